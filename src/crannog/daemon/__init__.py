@@ -1,0 +1,1 @@
+"""The per-user server process that the first local call starts."""

@@ -1,0 +1,1 @@
+"""The read-only layers that sandboxes start from."""

@@ -1,0 +1,1 @@
+"""What every layer shares: specs, statuses, errors and wire formats."""
