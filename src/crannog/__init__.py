@@ -1,1 +1,39 @@
-"""Self-hosted sandboxes for AI agents."""
+"""Self-hosted sandboxes for AI agents.
+
+Names are imported on first use, so that the guest and the CLI pay only for what they need.
+`__init__.pyi` lists the same names for type checkers.
+"""
+
+_EXPORTS = {
+    "model.commands": "ProcessInfo",
+    "model.errors": """
+        CapacityError CommandError CommandInterruptedError CommandTimeoutError ConflictError CrannogError
+        DiskFullError FileError InvalidRequestError NotFoundError PathNotFoundError ProcessNotFoundError
+        SandboxFailedError SandboxNotFoundError SandboxNotRunningError TooLargeError UnreachableError
+        UnsupportedError""",
+    "model.files": "FileEvent FileInfo GrepMatch",
+    "model.network": "Denial",
+    "model.results": "ExecResult OutputEvent",
+    "model.sandbox": "Mount SandboxInfo",
+    "model.sizes": "Size",
+    "model.version": "__version__",
+    "sdk.aio.process": "AsyncProcess",
+    "sdk.aio.sandbox": "AsyncSandbox",
+    "sdk.client": "Client",
+    "sdk.sync.process": "Process",
+    "sdk.sync.sandbox": "Sandbox",
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'crannog' has no attribute {name!r}")
+    globals()[name] = getattr(__import__(f"crannog.{_MODULES[name]}", fromlist=[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -8,7 +8,8 @@ CrannogError
 │   ├── ProcessNotFoundError
 │   └── PathNotFoundError
 ├── ConflictError
-│   └── SandboxNotRunningError
+│   ├── SandboxNotRunningError
+│   └── DaemonOutdatedError
 ├── FileError
 │   └── DiskFullError
 ├── CommandError
@@ -21,6 +22,8 @@ CrannogError
 """
 
 from __future__ import annotations
+
+import errno
 
 TYPE_CHECKING = False  # The guest imports this module, and `typing` would make every fork slower.
 if TYPE_CHECKING:
@@ -79,6 +82,12 @@ class ConflictError(CrannogError):
 
 class SandboxNotRunningError(ConflictError):
     code = "sandbox_not_running"
+
+
+class DaemonOutdatedError(ConflictError):
+    """The SDK answers this by replacing the daemon."""
+
+    code = "daemon_outdated"
 
 
 class FileError(CrannogError):
@@ -154,3 +163,15 @@ def from_wire(code: str, message: str, hint: str = "") -> CrannogError:
     error = _BY_CODE.get(code, CrannogError)(message, hint)
     error.code = code  # A newer server may know codes that this client does not.
     return error
+
+
+def from_os_error(error: OSError, path: str = "") -> CrannogError:
+    if isinstance(error, CrannogError):
+        return error
+    name = error.filename if isinstance(error.filename, str) else path
+    message = f"{name}: {error.strerror}." if name else f"{error.strerror}."
+    if error.errno == errno.ENOENT:
+        return PathNotFoundError(message)
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return DiskFullError(message, "Remove some files, or use a larger disk.")
+    return FileError(message)

@@ -1,0 +1,43 @@
+"""Routes for sandboxes themselves."""
+
+from crannog.api.route import Call, Routes
+from crannog.model.errors import InvalidRequestError
+from crannog.model.network import Denial
+from crannog.model.sandbox import SandboxFilter, SandboxInfo, SandboxSpec
+
+routes = Routes()
+
+SANDBOX = "/v1/sandboxes/{sandbox}"
+
+
+@routes.add("POST", "/v1/sandboxes", body=SandboxSpec, returns=SandboxInfo, status=201)
+async def create_sandbox(call: Call) -> SandboxInfo:
+    """Create a sandbox. Requests with the same `Idempotency-Key` header make one."""
+    request_id = call.request.headers.get("idempotency-key")
+    if len(request_id or "") > 256:
+        raise InvalidRequestError("Idempotency-Key is longer than 256 characters.")
+    return await call.control.sandboxes.create(call.principal, call.body, request_id)
+
+
+@routes.add("GET", "/v1/sandboxes", query=SandboxFilter, returns=list[SandboxInfo])
+async def list_sandboxes(call: Call) -> list[SandboxInfo]:
+    """List sandboxes, oldest first."""
+    return call.control.sandboxes.select(call.principal, call.query)
+
+
+@routes.add("GET", SANDBOX, returns=SandboxInfo)
+async def get_sandbox(call: Call) -> SandboxInfo:
+    """Describe a sandbox, by its id or name."""
+    return call.control.sandboxes.get(call.principal, call.sandbox)
+
+
+@routes.add("DELETE", SANDBOX, status=204)
+async def delete_sandbox(call: Call) -> None:
+    """Delete a sandbox and its files, whatever its status."""
+    await call.control.sandboxes.delete(call.principal, call.sandbox)
+
+
+@routes.add("GET", f"{SANDBOX}/denials", returns=list[Denial])
+async def list_denials(call: Call) -> list[Denial]:
+    """List what the gateway has refused the sandbox."""
+    return await call.control.sandboxes.denials(call.principal, call.sandbox)

@@ -1,0 +1,50 @@
+"""Holds back new work while the host is short of memory or disk."""
+
+import asyncio
+import os
+import time
+
+from crannog.guest.linux import read_file
+from crannog.model.errors import CapacityError, DiskFullError
+from crannog.model.settings import Settings
+from crannog.model.units import format_bytes
+
+_POLL_SECONDS = 0.1
+
+
+class Admission:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._home = str(settings.home)
+
+    def available_memory(self) -> int:
+        return int(read_file("/proc/meminfo").partition("MemAvailable:")[2].split(maxsplit=1)[0]) << 10
+
+    def available_disk(self) -> int:
+        disk = os.statvfs(self._home)
+        return disk.f_bavail * disk.f_frsize
+
+    def shortage(self) -> str | None:
+        for what, available, reserve in (
+            ("memory", self.available_memory(), self._settings.memory_reserve),
+            ("disk", self.available_disk(), self._settings.disk_reserve),
+        ):
+            if available < reserve:
+                amounts = f"{format_bytes(available)} is free, and {format_bytes(reserve)} is kept in reserve"
+                return f"The host is short of {what}: {amounts}."
+        return None
+
+    async def wait_for_room(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while reason := self.shortage():
+            if time.monotonic() >= deadline:
+                raise CapacityError(reason, "Remove some sandboxes, or wait longer.")
+            await asyncio.sleep(min(_POLL_SECONDS, deadline - time.monotonic()))
+
+    def require_disk(self) -> None:
+        """The watchdog stops a writer a moment late. Without this, many such moments would fill the disk."""
+        if self.available_disk() < self._settings.disk_reserve // 4:
+            raise DiskFullError(
+                "The host's disk is nearly full, so nothing that could write is started.",
+                "Remove files or sandboxes; that still works.",
+            )

@@ -1,0 +1,8 @@
+"""Who is asking."""
+
+import msgspec
+
+
+class Principal(msgspec.Struct, frozen=True):
+    workspace: str
+    member: str

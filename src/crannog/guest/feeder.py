@@ -1,0 +1,78 @@
+"""Copies one connection's data into a process's input, no faster than the process reads it."""
+
+from __future__ import annotations
+
+import os
+
+from crannog.guest.connection import Connection
+from crannog.guest.loop import HANG_UP, READ, WRITE
+from crannog.model import wire
+from crannog.model.errors import ConflictError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from crannog.guest.process import Process
+
+
+class Feeder:
+    def __init__(self, connection: Connection, process: Process, close: bool) -> None:
+        self._connection = connection
+        self._process = process
+        self._close = close
+        self._decoder = wire.Decoder()
+        self._pending = b""
+        self._complete = False
+        if process.stdin < 0:
+            raise self._refusal()
+        self._input = os.dup(process.stdin)  # Its own number, so that epoll can watch it for each feeder.
+        process.feeders.append(self)
+        connection.on_close = self._leave
+        self._advance()
+
+    def refuse(self) -> None:
+        self._leave()
+        self._connection.fail(self._refusal())
+
+    def _refusal(self) -> ConflictError:
+        return ConflictError(f"The input of process {self._process.id} is closed.")
+
+    def _advance(self, _events: int = 0) -> None:
+        connection, loop = self._connection, self._connection.loop
+        try:
+            while self._pending:
+                self._pending = self._pending[os.write(self._input, self._pending) :]
+        except BlockingIOError:
+            loop.watch(connection.descriptor, HANG_UP, lambda _: connection.close())
+            return loop.watch(self._input, WRITE, self._advance)
+        except OSError:
+            return self.refuse()
+        loop.forget(self._input)
+        if not self._complete:
+            return loop.watch(connection.descriptor, READ, self._receive)
+        self._leave()
+        if self._close:
+            self._process.close_input()
+        return connection.finish({})
+
+    def _receive(self, _events: int) -> None:
+        try:
+            chunk = os.read(self._connection.descriptor, 1 << 16)
+        except OSError:
+            chunk = b""
+        if not chunk:
+            return self._connection.close()
+        frames = self._decoder.feed(chunk)
+        self._pending = b"".join([data for kind, data in frames if kind == wire.DATA])
+        self._complete = any(kind == wire.END for kind, _ in frames)
+        if self._pending:
+            self._process.at_line_start = self._pending.endswith((b"\n", b"\r"))
+        if self._complete and self._close and self._process.is_terminal:
+            # A terminal cannot be half closed. Ctrl+D ends its input, once an open line is handed over.
+            self._pending += b"\x04" if self._process.at_line_start else b"\x04\x04"
+        return self._advance()
+
+    def _leave(self) -> None:
+        self._connection.on_close = None
+        self._connection.loop.forget(self._input)
+        os.close(self._input)
+        self._process.feeders.remove(self)

@@ -1,0 +1,118 @@
+"""A process's output, kept as the very frames that readers are sent.
+
+The start lives in memory and the rest in files. Past the limit the oldest segment goes, unless a
+reader still needs it: then the process is made to wait.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+from crannog.model.wire import HEADER
+
+_FIRST_SEGMENT = 1 << 14
+_FILE_SEGMENT = 1 << 22
+_MEMORY_LIMIT = 1 << 20  # Reached only while the disk is full.
+
+
+class Segment:
+    def __init__(self, start: int, name: str | None) -> None:
+        self.start = start  # The offset of its first byte of output.
+        self.name = name  # None while it lives in `memory`.
+        self.memory = bytearray()
+        self.size = 0  # With frame headers.
+        self.next: Segment | None = None
+        self.readers = 0
+
+
+class Output:
+    def __init__(self, directory: int, prefix: str, limit: int) -> None:
+        self.directory = directory
+        self.first = self.last = Segment(0, None)
+        self.end = 0
+        self.size = 0
+        self._prefix = prefix
+        self._limit = limit
+        self._in_memory = 0
+        self._file = -1
+
+    def append(self, kind: int, data: memoryview) -> None:
+        header = HEADER.pack(kind, len(data))
+        size = len(header) + len(data)
+        if self.size + size <= _FIRST_SEGMENT or not self._append_to_file(header, data, size):
+            if self.last.name or self.last.size >= _FIRST_SEGMENT:
+                self._begin(None)
+            self.last.memory += header
+            self.last.memory += data
+            self._in_memory += size
+        self.last.size += size
+        self.size += size
+        self.end += len(data)
+
+    def make_room(self) -> bool:
+        """Drops what is over the limit. False if a reader is in the way."""
+        while (self.size > self._limit or self._in_memory > _MEMORY_LIMIT) and self.first.next:
+            if self.first.readers:
+                return False
+            self._drop(self.first)
+            self.first = self.first.next
+        return True
+
+    def locate(self, offset: int) -> tuple[Segment, int, bytes]:
+        """Where `offset` lies: its segment, the position there, and a header for the rest of its frame."""
+        segment = self.first
+        while segment.next and segment.next.start <= offset:
+            segment = segment.next
+        if offset >= self.end:
+            return segment, segment.size, b""
+        position, skip = 0, offset - segment.start
+        frames = self._load(segment) if skip else b""
+        while skip:
+            kind, length = HEADER.unpack_from(frames, position)
+            position += HEADER.size + min(skip, length)
+            if skip < length:
+                return segment, position, HEADER.pack(kind, length - skip)
+            skip -= length
+        return segment, position, b""
+
+    def close(self) -> None:
+        if self._file >= 0:
+            os.close(self._file)
+            self._file = -1
+
+    def discard(self) -> None:
+        self.close()
+        segment: Segment | None = self.first
+        while segment:
+            self._drop(segment)
+            segment = segment.next
+
+    def _append_to_file(self, header: bytes, data: memoryview, size: int) -> bool:
+        try:
+            if self._file < 0 or self.last.size >= min(_FILE_SEGMENT, self._limit // 4):
+                name = f"{self._prefix}.{self.end}"
+                file = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self.directory)
+                self._begin(name)
+                self._file = file
+            return os.pwritev(self._file, (header, data), self.last.size) == size
+        except OSError:
+            return False
+
+    def _begin(self, name: str | None) -> None:
+        self.close()
+        self.last.next = Segment(self.end, name)
+        self.last = self.last.next
+
+    def _load(self, segment: Segment) -> bytes | bytearray:
+        if not segment.name:
+            return segment.memory
+        with open(os.open(segment.name, os.O_RDONLY, dir_fd=self.directory), "rb", buffering=0) as file:
+            return file.read()
+
+    def _drop(self, segment: Segment) -> None:
+        self.size -= segment.size
+        self._in_memory -= len(segment.memory)
+        if segment.name:
+            with contextlib.suppress(OSError):
+                os.unlink(segment.name, dir_fd=self.directory)

@@ -1,0 +1,125 @@
+"""The guest as PID 1: accepts the daemon's connections, dispatches them, and reaps every child."""
+
+from __future__ import annotations
+
+import _socket
+import os
+import signal
+import struct
+import sys
+import warnings  # noqa: F401  `re` imports it on demand, and nothing can be imported after the pivot.
+from functools import partial
+
+from crannog.guest import files, search, watch
+from crannog.guest.commands import Commands
+from crannog.guest.confinement import Confinement
+from crannog.guest.connection import Connection
+from crannog.guest.loop import READ, Loop
+from crannog.guest.worker import run_in_worker
+from crannog.model import wire
+from crannog.model.errors import CrannogError, UnsupportedError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from crannog.guest.worker import Operation
+
+_SEND_BUFFER = 1 << 20
+
+_COMMAND_OPERATIONS = ("start", "output", "input", "describe", "processes", "signal", "resize", "halt")
+_FILE_OPERATIONS: dict[str, Operation] = {
+    "read": files.read,
+    "write": files.write,
+    "stat": files.describe,
+    "list": files.list_directory,
+    "mkdir": files.make_directory,
+    "move": files.move,
+    "remove": files.remove,
+    "download": files.download,
+    "upload": files.upload,
+    "glob": search.glob,
+    "grep": search.grep,
+    "watch": watch.watch,
+}
+
+
+class Guest:
+    def __init__(
+        self,
+        loop: Loop,
+        listener: _socket.socket,
+        commands: Commands,
+        confinement: Confinement,
+        network: list[int],
+    ) -> None:
+        self._loop = loop
+        self._listener = listener
+        self._commands = commands
+        self._confinement = confinement
+        self._network = network
+        # A handler that does nothing: the byte on the pipe is what wakes the loop.
+        self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        loop.watch(self._signals, READ, self._reap)
+        self._listen()
+
+    def _listen(self) -> None:
+        self._loop.watch(self._listener.fileno(), READ, self._accept)
+
+    def _accept(self, _events: int) -> None:
+        try:
+            descriptor, _ = self._listener._accept()  # type: ignore[attr-defined]
+        except OSError:  # Out of descriptors: wait for some to close, without spinning.
+            self._loop.forget(self._listener.fileno())
+            self._loop.later(0.1, self._listen)
+            return
+        accepted = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, descriptor)
+        accepted.setblocking(False)
+        accepted.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, _SEND_BUFFER)
+        Connection(self._loop, accepted.detach()).read_request(self._dispatch)
+
+    def _dispatch(self, connection: Connection, request: wire.Json) -> None:
+        try:
+            self._handler(request)(connection, request)
+        except CrannogError as error:
+            connection.fail(error)
+        except Exception as error:
+            sys.excepthook(*sys.exc_info())
+            connection.fail(CrannogError(f"The guest failed: {error!r}."))
+
+    def _handler(self, request: wire.Json) -> Callable[[Connection, wire.Json], None]:
+        name = request["op"]
+        if request["version"] <= wire.PROTOCOL_VERSION:
+            if name in _COMMAND_OPERATIONS:
+                return getattr(self._commands, name)  # type: ignore[no-any-return]
+            if name in _FILE_OPERATIONS:
+                return partial(run_in_worker, _FILE_OPERATIONS[name], self._confinement)
+            if name == "network":
+                return self._hand_over_network
+        raise UnsupportedError(
+            f"The sandbox was started by an older Crannog, which cannot do {name!r}.",
+            "Stop the sandbox; it starts again with its files on its next use.",
+        )
+
+    def _hand_over_network(self, connection: Connection, _request: wire.Json) -> None:
+        """The guest keeps the redirected sockets, so that each new gateway can be given them."""
+        rights = struct.pack(f"{len(self._network)}i", *self._network)
+        carrier = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, connection.descriptor)
+        try:
+            carrier.sendmsg([wire.message(wire.END, {})], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
+        finally:
+            carrier.detach()
+        connection.close()
+
+    def _reap(self, _events: int) -> None:
+        os.read(self._signals, 4096)
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
+            if not pid:
+                return
+            self._commands.reaped(pid, status)

@@ -1,0 +1,56 @@
+"""Finds and signals every process that a command started, however it detached itself.
+
+Each command carries a number in RLIMIT_LOCKS, which Linux ignores. Descendants inherit it through
+fork, exec, setsid and sudo, and seccomp keeps them from changing it. It needs no cgroup.
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+import signal
+
+from crannog.guest import linux
+
+_MAX_ROUNDS = 2000
+
+
+def tag_for(serial: int) -> int:
+    """Counts down from the inherited limit, because a limit can only be lowered."""
+    return min(resource.getrlimit(linux.RLIMIT_LOCKS)[1] % (1 << 64), 1 << 62) - 1 - serial
+
+
+def tag_of(pid: int) -> int | None:
+    try:
+        return resource.prlimit(pid, linux.RLIMIT_LOCKS)[1]
+    except OSError:
+        return None
+
+
+def signal_tree(tag: int, number: int) -> None:
+    newest = _newest_pid()
+    _signal_tagged([int(name) for name in os.listdir("/proc") if name.isdigit()], tag, number)
+    if number != signal.SIGKILL:
+        return None
+    # A dying process cannot fork, so the tree is gone once no pid has been handed out behind our back.
+    for _ in range(_MAX_ROUNDS):
+        seen, newest = newest, _newest_pid()
+        if newest == seen:
+            return None
+        if newest < seen:  # The numbers wrapped around.
+            return signal_tree(tag, number)
+        _signal_tagged(range(newest, seen - 1, -1), tag, number)
+    return None
+
+
+def _signal_tagged(pids: list[int] | range, tag: int, number: int) -> None:
+    for pid in pids:
+        if tag_of(pid) == tag:
+            try:  # noqa: SIM105  A hot loop that races with a forking process.
+                os.kill(pid, number)
+            except ProcessLookupError:
+                pass
+
+
+def _newest_pid() -> int:
+    return int(linux.read_file("/proc/loadavg").split()[-1])

@@ -1,0 +1,83 @@
+"""Runs one file operation in a child that has only the user's rights.
+
+The guest itself never opens a path that a workload chose, and never waits on a disk.
+"""
+
+from __future__ import annotations
+
+import os
+
+from crannog.guest import linux, trees
+from crannog.guest.accounts import find_account
+from crannog.guest.confinement import Confinement
+from crannog.guest.connection import Connection
+from crannog.guest.launch import WORKSPACE
+from crannog.model import wire
+from crannog.model.errors import CrannogError, FileError, from_os_error
+from crannog.model.whole_file import write_all
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    Operation = Callable[["Channel", str, wire.Json], object]
+
+
+class Channel:
+    """The worker's blocking end of the connection."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+
+    def send(self, data: bytes) -> None:
+        header = wire.HEADER.pack(wire.DATA, len(data))
+        sent = os.writev(self.descriptor, (header, data))
+        if sent < len(header) + len(data):
+            write_all(self.descriptor, (header + data)[sent:])
+
+    def event(self, content: object) -> None:
+        write_all(self.descriptor, wire.message(wire.EVENT, content))
+
+    def receive(self) -> Iterator[bytes | memoryview]:
+        decoder = wire.Decoder()
+        while chunk := os.read(self.descriptor, wire.CHUNK):
+            for kind, data in decoder.feed(chunk):
+                if kind == wire.END:
+                    return
+                yield data
+        raise FileError("The upload was cut off.")
+
+
+def run_in_worker(
+    operation: Operation, confinement: Confinement, connection: Connection, request: wire.Json
+) -> None:
+    account = find_account(request.get("user"), many_ids=confinement.many_ids)
+    if confinement.fork():
+        return connection.close()
+    try:
+        descriptor = connection.descriptor
+        confinement.enter(trees.tag_for(0))
+        linux.close_all_except(descriptor)
+        os.dup2(0, 2)  # The guest's log is a file of the host.
+        confinement.become(account)
+        os.set_blocking(descriptor, True)
+        write_all(descriptor, _outcome(operation, Channel(descriptor), request, account.home))
+    finally:
+        os._exit(0)
+
+
+def _outcome(operation: Operation, channel: Channel, request: wire.Json, home: str) -> bytes:
+    for field in ("path", "to"):
+        if field in request:
+            path = request[field]
+            request[field] = (
+                home + path[1:] if path == "~" or path.startswith("~/") else os.path.join(WORKSPACE, path)
+            )
+    try:
+        return wire.message(wire.END, operation(channel, request["path"], request) or {})
+    except CrannogError as error:
+        return wire.error_message(error)
+    except OSError as error:
+        return wire.error_message(from_os_error(error, request["path"]))
+    except (RecursionError, OverflowError, ValueError) as error:
+        return wire.error_message(FileError(f"{request['path']}: {error}."))

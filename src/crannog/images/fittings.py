@@ -1,0 +1,154 @@
+"""What every image is given: mount points, the default user, name lookup and sudo.
+
+It runs chrooted in the new layer, so the image's links cannot lead it to the host.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+
+from crannog.guest.accounts import DEFAULT_UID
+from crannog.model.addresses import RESOLVER_ADDRESS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+RUNTIME_DIRECTORY = "/.crannog"
+BECOME = "/var/lib/crannog/become"
+
+_MOUNT_POINTS = ("/proc", "/sys", "/dev", RUNTIME_DIRECTORY)
+_PASSED_VARIABLES = (
+    "NODE_EXTRA_CA_CERTS NPM_CONFIG_GLOBALCONFIG PIP_CONFIG_FILE REQUESTS_CA_BUNDLE SSL_CERT_FILE"
+)
+
+_SUDO = """#!/bin/sh
+# The sandbox's user may become anyone in the sandbox, with no password.
+user=root shell=
+while [ $# -gt 0 ]; do
+    case $1 in
+        -u|--user) user=$2; shift ;;
+        --user=*) user=${1#*=} ;;
+        -u*) user=${1#-u} ;;
+        -p|--prompt) shift ;;
+        -i|--login) shell=-l ;;
+        -s|--shell) shell=-s ;;
+        -v|-k|-K|--validate) [ $# -gt 1 ] || exit 0 ;;
+        --preserve-env*|--non-interactive|--set-home|--stdin) ;;
+        --) shift; break ;;
+        -*[!EHnS]*) echo "sudo: $1 is not supported in this sandbox" >&2; exit 1 ;;
+        -*) ;;
+        *) break ;;
+    esac
+    shift
+done
+if [ $# = 0 ]; then
+    [ -n "$shell" ] || { echo "usage: sudo [-u USER] [-i | -s] [NAME=VALUE] COMMAND" >&2; exit 1; }
+    set -- "${SHELL:-/bin/sh}" "$shell"
+fi
+"""
+_AS_OTHER_USER = f"""while IFS=: read -r name _ uid gid _ home _; do
+    if [ "$name" = "$user" ] || [ "#$uid" = "$user" ]; then
+        exec {BECOME} --reuid="$uid" --regid="$gid" --init-groups -- env HOME="$home" USER="$name" \\
+            LOGNAME="$name" SUDO_USER="$USER" SUDO_UID="$(id -u)" SUDO_GID="$(id -g)" "$@"
+    fi
+done </etc/passwd
+echo "sudo: unknown user $user" >&2
+exit 1
+"""
+_AS_ONLY_USER = """# This host gives sandboxes a single user, who owns all their files.
+exec env "$@"
+"""
+
+
+class Fitter:
+    def __init__(self, outside: Callable[[int], int], many_ids: bool) -> None:
+        self._outside = outside
+        self._many_ids = many_ids
+
+    def fit(self) -> None:
+        os.chmod("/", 0o755)
+        for path in _MOUNT_POINTS:
+            if os.path.islink(path):
+                os.unlink(path)
+            self.make_directory(path)
+        for path in ("/tmp", "/var/tmp"):
+            self.make_directory(path)
+            os.chmod(path, 0o1777)
+        self.write("/etc/hostname", "sandbox\n")
+        self.write("/etc/hosts", "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n")
+        self.write("/etc/resolv.conf", f"nameserver {RESOLVER_ADDRESS}\n")
+        name, home = self._add_user()
+        for path in ("/workspace", home):
+            self.make_directory(path)
+            self.own(path, DEFAULT_UID)
+        self._add_sudo(name)
+        if os.path.isdir("/etc/apt/apt.conf.d"):
+            self.write(
+                "/etc/apt/apt.conf.d/50crannog", f'Acquire::https::CaInfo "{RUNTIME_DIRECTORY}/ca.pem";\n'
+            )
+
+    def own(self, path: str, inner: int) -> None:
+        os.lchown(path, self._outside(inner), self._outside(inner))
+
+    def make_directory(self, path: str) -> None:
+        if not os.path.isdir(path):
+            self.make_directory(os.path.dirname(path))
+            os.mkdir(path)
+            self.own(path, 0)
+
+    def write(self, path: str, text: str, mode: int = 0o644) -> None:
+        self.make_directory(os.path.dirname(path))
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+        with open(path, "w", errors="surrogateescape") as file:
+            file.write(text)
+        self.own(path, 0)
+        os.chmod(path, mode)
+
+    def _add_user(self) -> tuple[str, str]:
+        shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+        users = _rows("/etc/passwd") or [["root", "x", "0", "0", "root", "/root", shell]]
+        groups = _rows("/etc/group") or [["root", "x", "0", ""]]
+        number = str(DEFAULT_UID)
+        user = next((row for row in users if len(row) == 7 and row[2] == number), None)
+        if not user:
+            name = "crannog" if any(row[0] == "user" for row in users) else "user"
+            user = [name, "x", number, number, "", f"/home/{name}", shell]
+            users.append(user)
+            if os.path.isfile("/etc/shadow"):  # PAM takes a user without a row there for locked.
+                with open("/etc/shadow", "a") as shadow:
+                    shadow.write(f"{name}:*:1::::::\n")
+        user[3] = number  # Only this group stands for the caller's on the host.
+        if not any(row[2:3] == [number] for row in groups):
+            groups.append([user[0], "x", number, ""])
+        for path, rows in (("/etc/passwd", users), ("/etc/group", groups)):
+            self.write(path, "".join(":".join(row) + "\n" for row in rows))
+        return user[0], user[5]
+
+    def _add_sudo(self, name: str) -> None:
+        if not self._many_ids:
+            return self.write("/usr/local/bin/sudo", _SUDO + _AS_ONLY_USER, 0o755)
+        rule = f'Defaults env_keep += "{_PASSED_VARIABLES}"\n{name} ALL=(ALL:ALL) NOPASSWD: ALL\n'
+        self.write("/etc/sudoers.d/crannog", rule, 0o440)
+        if os.path.isfile("/usr/bin/sudo") and os.stat("/usr/bin/sudo").st_mode & 0o4000:
+            return None
+        # Without the real one, a set-uid copy of setpriv does the work. BusyBox's cannot change users.
+        setpriv = os.path.realpath("/usr/bin/setpriv")
+        if not os.path.isfile(BECOME) and os.path.isfile(setpriv) and not setpriv.endswith("busybox"):
+            self.make_directory(os.path.dirname(BECOME))
+            shutil.copyfile(setpriv, BECOME)
+        if os.path.isfile(BECOME):
+            self.own(BECOME, 0)
+            os.chmod(BECOME, 0o4755)
+            self.write("/usr/local/bin/sudo", _SUDO + _AS_OTHER_USER, 0o755)
+        return None
+
+
+def _rows(path: str) -> list[list[str]]:
+    if not os.path.isfile(path):
+        return []
+    with open(path, errors="surrogateescape") as file:
+        return [line.rstrip("\n").split(":") for line in file if line.strip()]

@@ -1,0 +1,152 @@
+"""Turns an image's name into layers, making each once. A layer is named for all that went into it."""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+import os
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+from crannog.images import host_system, host_tools
+from crannog.images.runtime import RUNTIME_BIND, RUNTIME_ENV
+from crannog.model.errors import CrannogError, InvalidRequestError, from_os_error
+from crannog.model.helper import helper_argv
+from crannog.model.pack import walk
+from crannog.model.rootfs import RootFileSystem
+from crannog.model.version import __version__
+
+HOST_IMAGE = "host"
+
+_KEEP_UNUSED_SECONDS = 7 * 86400
+_MAX_ENTRIES = 2_000_000
+_UNREADABLE = "Every file of an image must be readable by you: `sudo chown -R $USER DIRECTORY` makes it so."
+
+
+class Custodian(Protocol):
+    """Whoever can give files to the sandboxes' users, and take them away again."""
+
+    def layer_owner(self) -> tuple[int, bool, str]:
+        """The id that stands for a sandbox's root, whether there are others, and a name for the whole map."""
+
+    async def run_privileged(self, argv: list[str]) -> None: ...
+
+    def discard(self, tree: Path) -> None: ...
+
+
+class ImageLibrary:
+    def __init__(self, home: Path, custodian: Custodian) -> None:
+        self._home = home
+        self._custodian = custodian
+        self._directory = home / "layers"
+        self._directory.mkdir(mode=0o700, exist_ok=True)
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._ready: set[str] = set()
+        self._node = host_tools.find_node()
+        self._host_binds = (*host_system.system_binds(), RUNTIME_BIND)
+
+    def check(self, image: str) -> None:
+        if image == HOST_IMAGE:
+            return
+        if not os.path.isabs(image) or not os.path.isdir(image):
+            raise InvalidRequestError(
+                f"There is no image {image!r}.",
+                "Use `host`, or the path of a directory that holds a root file system.",
+            )
+        if self._home.is_relative_to(os.path.realpath(image)):
+            raise InvalidRequestError(f"{image} cannot be an image: it holds Crannog's own state.")
+        if not os.listdir(image):
+            raise InvalidRequestError(f"{image} cannot be an image: it is empty.")
+
+    async def resolve(self, image: str) -> RootFileSystem:
+        env = RUNTIME_ENV | {"PATH": host_system.PATH}
+        if image != HOST_IMAGE:
+            fingerprint = await asyncio.to_thread(_fingerprint, image)
+            return RootFileSystem(
+                (await self._layer("dir", fingerprint, source=image),), (RUNTIME_BIND,), env
+            )
+        system = await self._layer(
+            "system", _stamp(host_system.system_stamps()), host_system.build_system, host_system.USER_OWNED
+        )
+        tools = await self._layer(
+            "tools",
+            _stamp(host_tools.tool_stamps(self._node)),
+            lambda layer: host_tools.build_tools(layer, self._node),
+            ("/usr/local",),
+        )
+        return RootFileSystem((system, tools), self._host_binds, env)
+
+    def collect(self, in_use: set[str]) -> None:
+        """Drops half-made layers, and those that nothing has used for a week. Call it before any create."""
+        for layer in self._directory.glob("*"):
+            mark = layer.with_suffix(".used")
+            if layer == mark or f"layers/{layer.name}" in in_use:
+                continue
+            if not mark.exists() or time.time() - mark.stat().st_mtime > _KEEP_UNUSED_SECONDS:
+                self._custodian.discard(layer)
+                mark.unlink(missing_ok=True)
+
+    async def _layer(
+        self,
+        kind: str,
+        ingredients: str,
+        build: Callable[[Path], None] | None = None,
+        for_user: tuple[str, ...] = (),
+        source: str | None = None,
+    ) -> str:
+        root_id, many_ids, id_map = self._custodian.layer_owner()
+        digest = hashlib.sha256(os.fsencode(f"{__version__} {id_map} {ingredients}")).hexdigest()
+        name = f"layers/{kind}-{digest[:16]}"
+        if name in self._ready:
+            return name
+        async with self._locks[name]:
+            if not (self._home / name).exists():
+                job = {"root_id": root_id, "many_ids": many_ids, "source": source, "for_user": for_user}
+                await self._make(self._home / name, build, job | {"fit": kind != "tools"})
+            (self._home / f"{name}.used").touch()
+            self._ready.add(name)
+        return name
+
+    async def _make(self, layer: Path, build: Callable[[Path], None] | None, job: dict[str, object]) -> None:
+        draft = self._directory / f"draft-{secrets.token_hex(4)}"
+        try:
+            draft.mkdir()
+            if build:
+                await asyncio.to_thread(build, draft)
+            argv = helper_argv("crannog.images.layer_job", json.dumps(job | {"layer": str(draft)}))
+            await self._custodian.run_privileged(argv)
+            draft.rename(layer)
+        except OSError as error:
+            raise from_os_error(error) from None
+        except CrannogError as error:
+            if job["source"] and "Permission denied" in error.message:
+                raise InvalidRequestError(
+                    f"Cannot read the image {job['source']}: {error.message}", _UNREADABLE
+                ) from None
+            raise
+        finally:
+            self._custodian.discard(draft)
+
+
+def _stamp(paths: list[str]) -> str:
+    stamps = []
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            stamps.append(f"{path}@{os.stat(path).st_ctime_ns}")
+    return " ".join(stamps)
+
+
+def _fingerprint(directory: str) -> str:
+    """Changes when anything in the tree does, so an edited directory is never served stale."""
+    digest = hashlib.sha256(os.fsencode(os.path.realpath(directory)))
+    for count, (_, _, _, status) in enumerate(walk(directory, skip_unreadable=True)):
+        if count > _MAX_ENTRIES:
+            raise InvalidRequestError(
+                f"{directory} has more than {_MAX_ENTRIES:,} files, too many for an image."
+            )
+        digest.update(b"%d %d " % (status.st_ino, status.st_ctime_ns))
+    return digest.hexdigest()

@@ -1,0 +1,37 @@
+"""What makes pip, npm, git and curl work in any image: the host's trusted roots and package sources."""
+
+import configparser
+import io
+from pathlib import Path
+
+from crannog.images.fittings import RUNTIME_DIRECTORY
+from crannog.model.rootfs import Bind
+
+_CA = f"{RUNTIME_DIRECTORY}/ca.pem"
+
+RUNTIME_BIND = Bind("runtime", RUNTIME_DIRECTORY)
+RUNTIME_ENV = {
+    "LANG": "C.UTF-8",
+    "PIP_CONFIG_FILE": f"{RUNTIME_DIRECTORY}/pip.conf",
+    "NPM_CONFIG_GLOBALCONFIG": f"{RUNTIME_DIRECTORY}/npmrc",
+} | dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"), _CA)
+
+
+def write_runtime(home: Path, ca_bundle: bytes, pip_conf: str, npmrc: str) -> None:
+    pip = configparser.ConfigParser(interpolation=None)
+    pip.read_dict({"global": {"cert": _CA, "disable-pip-version-check": "true"}})
+    pip.read_string(pip_conf)
+    pip.write(text := io.StringIO())
+    directory = home / RUNTIME_BIND.source
+    directory.mkdir(exist_ok=True)
+    files = {
+        "ca.pem": ca_bundle,
+        "pip.conf": text.getvalue().encode(),
+        "npmrc": f"{npmrc}update-notifier=false\n".encode(),
+    }
+    for name, content in files.items():
+        path = directory / name
+        if not path.exists() or path.read_bytes() != content:
+            draft = directory / f".{name}"  # Running sandboxes are reading it.
+            draft.write_bytes(content)
+            draft.rename(path)

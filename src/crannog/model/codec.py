@@ -1,0 +1,44 @@
+"""Typed JSON.
+
+The text goes through the standard library because msgspec refuses lone surrogates,
+which is how Python spells a file name or argument that is not UTF-8.
+"""
+
+import json
+from typing import TypeVar
+
+import msgspec
+
+from crannog.model.errors import CrannogError, InvalidRequestError, from_wire
+
+T = TypeVar("T")
+
+
+class ErrorBody(msgspec.Struct):
+    code: str
+    message: str
+    hint: str = ""
+
+
+def encode(value: object) -> bytes:
+    return json.dumps(msgspec.to_builtins(value)).encode()
+
+
+def convert(value: object, kind: type[T], *, strict: bool = True) -> T:
+    try:
+        return msgspec.convert(value, kind, strict=strict)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InvalidRequestError(f"{error}.".replace("`$.", "`")) from None
+
+
+def decode(text: bytes | memoryview | str, kind: type[T], *, strict: bool = True) -> T:
+    try:
+        value = json.loads(text if isinstance(text, str) else bytes(text))
+    except (ValueError, RecursionError) as error:
+        raise InvalidRequestError(f"The JSON is malformed: {error}.") from None
+    return convert(value, kind, strict=strict)
+
+
+def decode_error(text: bytes | memoryview) -> CrannogError:
+    body = decode(text, ErrorBody)
+    return from_wire(body.code, body.message, body.hint)

@@ -1,0 +1,111 @@
+"""Turns a file or directory into a tar stream whose top entry is named `.`."""
+
+from __future__ import annotations
+
+import os
+import stat
+import tarfile
+
+from crannog.model.errors import FileError
+from crannog.model.wire import CHUNK
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+_TYPES = {
+    stat.S_IFREG: tarfile.REGTYPE,
+    stat.S_IFDIR: tarfile.DIRTYPE,
+    stat.S_IFLNK: tarfile.SYMTYPE,
+    stat.S_IFIFO: tarfile.FIFOTYPE,
+}
+
+
+def pack(top: str) -> Iterator[bytes]:
+    """Only `top` itself is followed if it is a link. Sockets and devices are left out."""
+    batch = bytearray()
+    for piece in _pieces(top):
+        if len(piece) == CHUNK and not batch:
+            yield piece
+            continue
+        batch += piece
+        if len(batch) >= CHUNK:
+            yield bytes(batch)
+            batch.clear()
+    yield bytes(batch) + bytes(2 * tarfile.BLOCKSIZE)
+
+
+def walk(top: str, *, skip_unreadable: bool = False) -> Iterator[tuple[str, int | None, str, os.stat_result]]:
+    """Each entry as (name in the archive, descriptor of its directory, name there, status).
+
+    Descriptors keep the walk inside `top` even if a sandbox that shares the tree swaps in a link.
+    """
+    top = os.path.realpath(top, strict=True)
+    status = os.stat(top)
+    if not stat.S_ISDIR(status.st_mode) and not stat.S_ISREG(status.st_mode):
+        raise FileError(f"{top} is neither a file nor a directory.")
+    yield from _walk(".", None, top, status, skip_unreadable)
+
+
+def _walk(
+    name: str, parent: int | None, leaf: str, status: os.stat_result, skip_unreadable: bool
+) -> Iterator[tuple[str, int | None, str, os.stat_result]]:
+    yield name, parent, leaf, status
+    if not stat.S_ISDIR(status.st_mode):
+        return
+    if skip_unreadable and not os.access(leaf, os.R_OK | os.X_OK, dir_fd=parent):
+        return
+    directory = _open(name, parent, leaf, os.O_DIRECTORY)
+    try:
+        for child in sorted(os.listdir(directory)):
+            yield from _walk(
+                f"{name}/{child}", directory, child, os.lstat(child, dir_fd=directory), skip_unreadable
+            )
+    finally:
+        os.close(directory)
+
+
+def _open(name: str, parent: int | None, leaf: str, flags: int) -> int:
+    try:
+        return os.open(leaf, os.O_RDONLY | os.O_NOFOLLOW | flags, dir_fd=parent)
+    except OSError as error:
+        error.filename = leaf if parent is None else name
+        raise
+
+
+def _pieces(top: str) -> Iterator[bytes]:
+    first_names: dict[tuple[int, int], str] = {}
+    for name, parent, leaf, status in walk(top):
+        kind = _TYPES.get(stat.S_IFMT(status.st_mode))
+        if kind is None:
+            continue
+        entry = tarfile.TarInfo(name)
+        entry.type, entry.mode, entry.mtime = kind, stat.S_IMODE(status.st_mode), int(status.st_mtime)
+        entry.uid, entry.gid = status.st_uid, status.st_gid
+        if entry.issym():
+            entry.linkname = os.readlink(leaf, dir_fd=parent)
+        elif entry.isreg():
+            first = (
+                first_names.setdefault((status.st_dev, status.st_ino), name) if status.st_nlink > 1 else name
+            )
+            if first == name:
+                entry.size = status.st_size
+            else:
+                entry.type, entry.linkname = tarfile.LNKTYPE, first
+        yield entry.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
+        if entry.size:
+            yield from _content(_open(name, parent, leaf, os.O_NONBLOCK), entry)
+
+
+def _content(descriptor: int, entry: tarfile.TarInfo) -> Iterator[bytes]:
+    try:
+        missing = entry.size
+        while missing:
+            piece = os.read(descriptor, min(missing, CHUNK))
+            if not piece:
+                raise FileError(f"{entry.name} shrank while it was being copied.")
+            missing -= len(piece)
+            yield piece
+        yield bytes(-entry.size % tarfile.BLOCKSIZE)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,20 @@
+"""What a sandbox's files start as. It is stored with the sandbox, so later images do not change it."""
+
+import msgspec
+
+
+class Bind(msgspec.Struct, frozen=True):
+    """A host tree, read-only. Beneath it, `keep` paths stay the sandbox's own and `hide` paths look empty."""
+
+    source: str
+    target: str
+    keep: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
+
+
+class RootFileSystem(msgspec.Struct, frozen=True):
+    """`layers` are directories relative to Crannog's home, topmost first."""
+
+    layers: tuple[str, ...]
+    binds: tuple[Bind, ...] = ()
+    env: dict[str, str] = {}

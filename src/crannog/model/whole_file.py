@@ -1,0 +1,42 @@
+"""Writes that are whole or absent."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+
+
+@contextlib.contextmanager
+def replacing(directory: int, name: str, *, at_once: bool = False) -> Iterator[int]:
+    """A descriptor whose content takes the place of `name` if the block ends well.
+
+    With `at_once`, the caller has all the content in hand, so a new file is spared the rename.
+    """
+    descriptor, draft = -1, name
+    if at_once:
+        with contextlib.suppress(FileExistsError):
+            descriptor = os.open(name, _CREATE, 0o600, dir_fd=directory)
+    if descriptor < 0:
+        draft = f".crannog-{os.urandom(8).hex()}"
+        descriptor = os.open(draft, _CREATE, 0o600, dir_fd=directory)
+    try:
+        yield descriptor
+        if draft != name:
+            os.rename(draft, name, src_dir_fd=directory, dst_dir_fd=directory)
+    except BaseException:
+        os.unlink(draft, dir_fd=directory)
+        raise
+    finally:
+        os.close(descriptor)
+
+
+def write_all(descriptor: int, data: bytes | memoryview) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]

@@ -1,0 +1,54 @@
+"""What a provider is asked to do. Commands and files are not here: they go through the guest."""
+
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+
+from crannog.model.diagnosis import Check
+from crannog.model.rootfs import RootFileSystem
+from crannog.model.sandbox import Mount
+from crannog.model.sizes import Limits
+
+
+class Launch(msgspec.Struct, frozen=True):
+    id: str
+    limits: Limits
+    rootfs: RootFileSystem
+    mounts: tuple[Mount, ...]
+    env: dict[str, str]
+
+
+class Provider(Protocol):
+    name: str
+
+    async def open(self, on_exit: Callable[[str], None]) -> set[str]:
+        """Adopts the sandboxes that outlived the last daemon, and returns their ids.
+
+        `on_exit` is told of each sandbox that ends without being stopped.
+        """
+
+    async def close(self) -> None:
+        """Leaves running what still runs."""
+
+    def check_mounts(self, mounts: tuple[Mount, ...]) -> tuple[Mount, ...]:
+        """Refuses what it will not share, and returns the rest in plain form."""
+
+    async def start(self, launch: Launch) -> None:
+        """With the files that the sandbox had before, if any. A failure leaves nothing running."""
+
+    async def stop(self, sandbox_id: str) -> None:
+        """Ends every process, and keeps every file."""
+
+    async def delete(self, sandbox_id: str) -> None:
+        """Works in any state, and for an id that it does not know."""
+
+    def state_directory(self, sandbox_id: str) -> Path:
+        """A directory of the host that the sandbox cannot see, and that goes when it is deleted."""
+
+    def connect(self, sandbox_id: str) -> socket.socket:
+        """A new, non-blocking byte stream to the guest."""
+
+    async def diagnose(self) -> list[Check]: ...

@@ -1,0 +1,104 @@
+"""The one client of the guest, for every provider. Nothing that a guest sends is trusted."""
+
+import asyncio
+import contextlib
+import os
+import socket
+from collections.abc import AsyncIterator
+from typing import Any, Self, TypeVar
+
+from crannog.model import codec, wire
+from crannog.model.errors import CrannogError, SandboxFailedError
+
+T = TypeVar("T")
+
+_RECEIVE = 1 << 20
+_SEND_BUFFER = 1 << 20
+
+
+class GuestGoneError(Exception):
+    """The stream ended before its last frame. Only the caller can know why."""
+
+
+class GuestCall:
+    """One operation, on a stream of its own."""
+
+    def __init__(self, stream: socket.socket) -> None:
+        self._stream = stream
+        self._loop = asyncio.get_running_loop()
+        self._decoder = wire.Decoder()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stream.close()
+
+    async def begin(self, operation: str, arguments: dict[str, Any]) -> None:
+        await self._send(
+            wire.message(wire.EVENT, {**arguments, "op": operation, "version": wire.PROTOCOL_VERSION})
+        )
+
+    async def upload(self, chunks: AsyncIterator[bytes]) -> None:
+        """Stops early if the guest does; its answer then says why."""
+        self._stream.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
+        async for chunk in chunks:
+            if chunk and not await self._send(wire.HEADER.pack(wire.DATA, len(chunk)) + chunk):
+                return
+        await self._send(wire.message(wire.END, {}))
+
+    async def receive(self) -> "list[wire.Frame]":
+        """At least one frame."""
+        frames: list[wire.Frame] = []
+        while not frames:
+            try:
+                chunk = await self._loop.sock_recv(self._stream, _RECEIVE)
+            except OSError:
+                chunk = b""
+            if not chunk:
+                raise GuestGoneError
+            frames = self._decoder.feed(chunk)
+        return frames
+
+    async def result(self, kind: type[T]) -> T:
+        last, payload = (await self.receive())[0]
+        if last == wire.ERROR:
+            raise read_error(payload)
+        if last != wire.END:
+            raise SandboxFailedError("The guest sent a stream where one answer was due.")
+        return validated(payload, kind)
+
+    async def receive_descriptors(self, count: int) -> list[int]:
+        readable = asyncio.Event()
+        self._loop.add_reader(self._stream.fileno(), readable.set)
+        try:
+            await readable.wait()
+        finally:
+            self._loop.remove_reader(self._stream.fileno())
+        descriptors: list[int] = []
+        with contextlib.suppress(OSError):
+            descriptors = socket.recv_fds(self._stream, 4096, count)[1]
+        if len(descriptors) != count:
+            for descriptor in descriptors:
+                os.close(descriptor)
+            raise GuestGoneError
+        return descriptors
+
+    async def _send(self, data: bytes) -> bool:
+        try:
+            await self._loop.sock_sendall(self._stream, data)
+        except OSError:
+            return False
+        return True
+
+
+def validated(payload: bytes | memoryview, kind: type[T]) -> T:
+    try:
+        return codec.decode(payload, kind, strict=False)  # The guest gives times as numbers.
+    except CrannogError as error:
+        raise SandboxFailedError(f"The guest sent a malformed answer: {error.message[:200]}") from None
+
+
+def read_error(payload: bytes | memoryview) -> CrannogError:
+    validated(payload, codec.ErrorBody)
+    return codec.decode_error(payload)

@@ -1,0 +1,195 @@
+"""Control groups, on v2 or on hybrid v1.
+
+    crannog-HOME/            one cap on memory and processes for all sandboxes
+        SANDBOX/             the limits, and an allowance for the guest; frozen to pause
+            guest/           on v2 only, where a group with children holds no process
+            work/            the limits
+
+The guest sits beside the workload, so it survives a workload that runs out, and can say why.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+
+from crannog.guest.linux import read_file, write_file
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from crannog.model.wire import Json
+
+CONTROLLERS = ("cpu", "memory", "pids")
+
+_PERIOD = 100_000
+_GUEST_MEMORY = 128 << 20
+_GUEST_PIDS = 16
+_HOST_LEAF = "crannog-host"
+
+
+class Hierarchy:
+    """`controllers` is empty for the v2 tree of a hybrid host, which serves only to freeze."""
+
+    def __init__(self, path: str, version: int, controllers: list[str]) -> None:
+        self.path, self.version, self.controllers = path, version, controllers
+
+
+class SandboxGroups:
+    """The groups of one sandbox. `views` maps paths inside it to the groups shown there."""
+
+    def __init__(self, hierarchies: list[Hierarchy], name: str) -> None:
+        self._hierarchies = hierarchies
+        self._name = name
+        self.paths = [f"{hierarchy.path}/{name}" for hierarchy in hierarchies]
+        self.birthplace: str | None = None
+        self.unified: str | None = None
+        self.legacy: list[str] = []
+        self.work: dict[str, str] = {}
+        self.views: dict[str, str] = {}
+        self.events: list[str] = []
+        self.delegated = False
+
+    def create(self, plan: Json) -> None:
+        for hierarchy, path in zip(self._hierarchies, self.paths, strict=True):
+            remove_group(path)
+            os.mkdir(path)
+            if hierarchy.version == 2:
+                self.unified = self.birthplace = path
+            if hierarchy.controllers:
+                self._create_work(hierarchy, path, plan)
+        self.events.sort(key=lambda path: path.endswith("pids.events"))
+
+    def _create_work(self, hierarchy: Hierarchy, path: str, plan: Json) -> None:
+        work = f"{path}/work"
+        if hierarchy.version == 2:
+            _enable(path, hierarchy.controllers)
+            self.birthplace, self.delegated = f"{path}/guest", True
+            os.mkdir(self.birthplace)
+            self.views["/sys/fs/cgroup"] = work
+        else:
+            self.legacy.append(path)
+            self.views["/sys/fs/cgroup"] = "views/cgroup"
+            self.views |= {f"/sys/fs/cgroup/{controller}": work for controller in hierarchy.controllers}
+        os.mkdir(work)
+        if hierarchy.version == 2:  # The guest needs these to bear children there; it sees them read-only.
+            for group in (path, work):
+                os.chown(f"{group}/cgroup.procs", plan["root_id"], -1)
+        _limit(hierarchy, path, plan["memory"] + _GUEST_MEMORY, plan["pids"] + _GUEST_PIDS)
+        _limit(hierarchy, work, plan["memory"], plan["pids"], plan["cpus"])
+        self.work |= dict.fromkeys(hierarchy.controllers, work)
+        if "memory" in hierarchy.controllers:
+            self.events.append(
+                f"{work}/memory.events" if hierarchy.version == 2 else f"{work}/memory.oom_control"
+            )
+        if "pids" in hierarchy.controllers:
+            self.events.append(f"{work}/pids.events")
+
+
+def prepare(name: str, memory: int, pids: int) -> list[Hierarchy]:
+    """Makes the parent group in every hierarchy where this process may, beneath its own group."""
+    usable = []
+    for own in _own_groups():
+        parent = Hierarchy(f"{own.path}/{name}", own.version, own.controllers)
+        try:
+            if own.version == 2 and own.controllers:
+                _delegate(own)
+            os.makedirs(parent.path, exist_ok=True)
+            if own.version == 2 and own.controllers:
+                _enable(parent.path, own.controllers)
+            _limit(parent, parent.path, memory, pids)
+        except OSError:
+            remove_group(parent.path)
+        else:
+            usable.append(parent)
+    return usable
+
+
+def release(parent: str) -> None:
+    """Undoes `prepare`, as far as nothing else has come to depend on it."""
+    remove_group(parent)
+    own = os.path.dirname(parent)
+    with contextlib.suppress(OSError):
+        if [entry.name for entry in os.scandir(own) if entry.is_dir()] == [_HOST_LEAF]:
+            enabled = read_file(f"{own}/cgroup.subtree_control").split()
+            write_file(f"{own}/cgroup.subtree_control", " ".join(f"-{controller}" for controller in enabled))
+            _move_all(f"{own}/{_HOST_LEAF}", own)
+            os.rmdir(f"{own}/{_HOST_LEAF}")
+
+
+def remove_group(path: str) -> bool:
+    """False while a process is still in it."""
+    try:
+        for entry in list(os.scandir(path)):
+            if entry.is_dir():
+                remove_group(entry.path)
+        os.rmdir(path)
+    except OSError as error:
+        return error.errno == errno.ENOENT
+    return True
+
+
+def _own_groups() -> list[Hierarchy]:
+    memberships = [line.split(":", 2)[1:] for line in read_file("/proc/self/cgroup").splitlines()]
+    found: dict[str, Hierarchy] = {}
+    for line in read_file("/proc/self/mountinfo").splitlines():
+        fields = line.split(" ")
+        root, mount_point, kind, options = fields[3], fields[4], fields[-3], fields[-1].split(",")
+        for names, group in memberships:
+            path = (
+                os.path.normpath(f"{mount_point}/{os.path.relpath(group, root)}") if "cgroup" in kind else ""
+            )
+            if names in found or not os.access(path, os.W_OK):
+                continue
+            if kind == "cgroup2" and not names:
+                path = path.removesuffix(f"/{_HOST_LEAF}")
+                offered = read_file(f"{path}/cgroup.controllers").split()
+                found[names] = Hierarchy(path, 2, [name for name in CONTROLLERS if name in offered])
+            elif kind == "cgroup" and (
+                wanted := [n for n in CONTROLLERS if n in names.split(",") and n in options]
+            ):
+                found[names] = Hierarchy(path, 1, wanted)
+    return list(found.values())
+
+
+def _delegate(own: Hierarchy) -> None:
+    """A v2 group gives controllers to its children only once its own processes have moved to a leaf."""
+    try:
+        _enable(own.path, own.controllers)
+    except OSError as error:
+        if error.errno not in (errno.EBUSY, errno.EOPNOTSUPP):
+            raise
+        os.makedirs(f"{own.path}/{_HOST_LEAF}", exist_ok=True)
+        _move_all(own.path, f"{own.path}/{_HOST_LEAF}")
+        _enable(own.path, own.controllers)
+
+
+def _move_all(source: str, target: str) -> None:
+    for _ in range(10):
+        for pid in read_file(f"{source}/cgroup.procs").split():
+            with contextlib.suppress(ProcessLookupError):
+                write_file(f"{target}/cgroup.procs", pid)
+
+
+def _enable(path: str, controllers: list[str]) -> None:
+    write_file(f"{path}/cgroup.subtree_control", " ".join(f"+{controller}" for controller in controllers))
+
+
+def _limit(hierarchy: Hierarchy, path: str, memory: int, pids: int, cpus: float | None = None) -> None:
+    unified = hierarchy.version == 2
+    if "memory" in hierarchy.controllers:
+        write_file(f"{path}/memory.max" if unified else f"{path}/memory.limit_in_bytes", str(memory))
+        with contextlib.suppress(FileNotFoundError):  # Swap is not always accounted.
+            if unified:
+                write_file(f"{path}/memory.swap.max", "0")
+            else:
+                write_file(f"{path}/memory.memsw.limit_in_bytes", str(memory))
+    if "pids" in hierarchy.controllers:
+        write_file(f"{path}/pids.max", str(pids))
+    if cpus and "cpu" in hierarchy.controllers:
+        quota = int(cpus * _PERIOD)
+        try:
+            write_file(f"{path}/cpu.max" if unified else f"{path}/cpu.cfs_quota_us", str(quota))
+        except OSError as error:
+            if unified or error.errno != errno.EINVAL:  # v1 refuses a quota above an ancestor's, which holds.
+                raise

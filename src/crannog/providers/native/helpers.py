@@ -1,0 +1,120 @@
+"""The daemon's side of its privileged helpers: the fork server, and one-off jobs on sandboxes' files."""
+
+import asyncio
+import hashlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from crannog.model.errors import CrannogError
+from crannog.model.helper import helper_argv, helper_environment
+from crannog.providers.native.cgroups import Hierarchy
+from crannog.providers.native.ids import Ids
+from crannog.providers.native.launcher import REFUSED
+from crannog.providers.native.refusals import explain_failure, no_user_namespaces
+
+_SHARE_OF_MEMORY = 0.9
+
+
+def privileged(ids: Ids, argv: list[str]) -> list[str]:
+    settings = json.dumps(ids.launcher_maps()), json.dumps(helper_environment())
+    return helper_argv("crannog.providers.native.launcher", *settings, *argv)
+
+
+async def run_privileged(ids: Ids, home: Path, argv: list[str]) -> None:
+    # In a thread, because subprocess uses vfork, where the loop's own way would copy the whole server.
+    done = await asyncio.to_thread(
+        subprocess.run, privileged(ids, argv), cwd=home, capture_output=True, text=True, errors="replace"
+    )
+    if done.returncode == REFUSED:
+        raise no_user_namespaces(done.stderr.strip())
+    if done.returncode:
+        raise CrannogError(done.stderr.strip()[-2000:] or f"A helper ended with code {done.returncode}.")
+
+
+class ForkServerProcess:
+    def __init__(self, process: subprocess.Popen[bytes], control: socket.socket, hello: bytes) -> None:
+        self._process = process
+        self._control = control
+        self._sending = asyncio.Lock()
+        self.hierarchies = [Hierarchy(**fields) for fields in json.loads(hello)]
+        self.controllers = {name for hierarchy in self.hierarchies for name in hierarchy.controllers}
+
+    @classmethod
+    def launch(cls, ids: Ids, home: Path) -> "ForkServerProcess":
+        settings = {
+            "id_map": ids.sandbox_map(),
+            "cgroup": f"crannog-{hashlib.sha256(bytes(home)).hexdigest()[:12]}",
+            "memory": int(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * _SHARE_OF_MEMORY),
+            "pids": min(
+                int(Path(f"/proc/sys/kernel/{name}").read_text()) for name in ("pid_max", "threads-max")
+            )
+            // 2,
+        }
+        for prefix in (*_systemd_scope(ids), []):
+            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            with theirs:
+                argv = helper_argv(
+                    "crannog.providers.native.forkserver", str(theirs.fileno()), json.dumps(settings)
+                )
+                process = subprocess.Popen(
+                    [*prefix, *privileged(ids, argv)],
+                    cwd=home,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.PIPE,
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=True,
+                )
+            if hello := ours.recv(1 << 16):
+                ours.setblocking(False)
+                return cls(process, ours, hello)
+            ours.close()
+            complaint = process.communicate()[1].decode(errors="replace").strip()
+        if process.returncode == REFUSED:
+            raise no_user_namespaces(complaint)
+        raise CrannogError(f"The fork server did not start: {complaint}")
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    async def start_sandbox(self, plan: dict[str, Any], details: dict[str, Any]) -> None:
+        """`details` reach the new sandbox alone, and never the memory that later ones inherit."""
+        loop = asyncio.get_running_loop()
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with ours:
+            with theirs, open(os.memfd_create("details"), "wb", buffering=0) as file:
+                file.write(json.dumps(details).encode())
+                await self._send(json.dumps(plan).encode(), [theirs.fileno(), file.fileno()])
+            ours.setblocking(False)
+            reply = await loop.sock_recv(ours, 1 << 16)
+        if reply != b"{}":
+            raise explain_failure(json.loads(reply) if reply else None)
+
+    async def _send(self, message: bytes, descriptors: list[int]) -> None:
+        async with self._sending:
+            while True:
+                try:
+                    socket.send_fds(self._control, [message], descriptors)
+                    return
+                except BlockingIOError:
+                    await asyncio.sleep(0.002)
+
+    def close(self) -> None:
+        self._control.close()
+        self._process.communicate()
+
+
+def _systemd_scope(ids: Ids) -> list[list[str]]:
+    """A scope of their own gives sandboxes cgroups, and spares them when the daemon's unit restarts."""
+    program = shutil.which("systemd-run")
+    if not program or not os.path.isdir("/run/systemd/system"):
+        return []
+    manager = [] if ids.is_root else ["--user"]
+    options = ["--scope", "--quiet", "--collect", "--property=Delegate=yes", "--property=TasksMax=infinity"]
+    return [[program, *manager, *options, "--description=Crannog sandboxes", "--"]]

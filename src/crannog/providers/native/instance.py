@@ -1,0 +1,55 @@
+"""The note that a running sandbox leaves in `run/`, by which a later daemon or the watchdog finds it."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from crannog.guest.linux import read_file
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from crannog.model.wire import Json
+
+RUN_DIRECTORY = "run"
+
+
+def process_status(pid: int) -> list[str]:
+    """The fields of /proc/PID/stat, numbered from zero at the state."""
+    return read_file(f"/proc/{pid}/stat").rpartition(") ")[2].split()
+
+
+def birth_of(pid: int) -> str:
+    """With the pid, this names one process for all time."""
+    return f"{read_file('/proc/sys/kernel/random/boot_id').strip()}/{process_status(pid)[19]}"
+
+
+def save_instance(name: str, note: Json) -> None:
+    draft = f"{RUN_DIRECTORY}/.{name}"
+    with open(draft, "wb", buffering=0) as file:
+        file.write(json.dumps(note).encode())
+    os.rename(draft, f"{RUN_DIRECTORY}/{name}")
+
+
+def load_instance(path: str) -> Json | None:
+    """None for a note that a power cut left empty."""
+    try:
+        note: Json = json.loads(read_file(path))
+    except (OSError, ValueError):
+        return None
+    return note
+
+
+def open_guest(note: Json) -> int | None:
+    """A pidfd for the guest, or None if it is gone."""
+    try:
+        pidfd = os.pidfd_open(note["pid"])
+    except OSError:
+        return None
+    try:
+        if birth_of(note["pid"]) == note["birth"] and process_status(note["pid"])[0] != "Z":
+            return pidfd
+    except OSError:
+        pass
+    os.close(pidfd)
+    return None

@@ -1,0 +1,192 @@
+"""Builds a sandbox's file system.
+
+Every target is opened beneath the new root with no link followed, because an image, an upper layer
+or a host directory may hold a link where a mount should go.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import struct
+
+from crannog.guest import linux
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from crannog.model.wire import Json
+
+MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_REC, MS_PRIVATE = 0x1, 0x2, 0x4, 0x8, 0x4000, 0x40000
+MOUNT_ATTR_IDMAP = 0x100000  # The other attributes have the values of the flags above.
+OPEN_TREE_CLONE, AT_RECURSIVE = 0x1, 0x8000
+MOVE_MOUNT_EMPTY_PATHS = 0x4 | 0x40
+MNT_DETACH = 2
+
+READ_ONLY = MS_RDONLY | MS_NOSUID | MS_NODEV
+_NOTHING_RUNS = MS_NOSUID | MS_NODEV | MS_NOEXEC
+
+DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+MAX_TERMINALS = 128
+
+_READ_ONLY_PATHS = ("/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger")
+_MASKED_PATHS = (
+    "/proc/acpi",
+    "/proc/asound",
+    "/proc/cmdline",
+    "/proc/interrupts",
+    "/proc/kcore",
+    "/proc/keys",
+    "/proc/latency_stats",
+    "/proc/sched_debug",
+    "/proc/scsi",
+    "/proc/timer_list",
+    "/proc/timer_stats",
+    "/sys/devices/virtual/powercap",
+    "/sys/firmware",
+)
+# Looked up once, on the host, which runs the same kernel.
+_READ_ONLY = [path for path in _READ_ONLY_PATHS if os.path.exists(path)]
+_MASKS = {
+    path: "views/empty" if os.path.isdir(path) else "/dev/null"
+    for path in _MASKED_PATHS
+    if os.path.exists(path)
+}
+
+
+class Root:
+    """A root file system that mounts are added to."""
+
+    def __init__(self, path: str) -> None:
+        self.descriptor = os.open(path, os.O_PATH | os.O_DIRECTORY)
+
+    def open(self, path: str) -> int:
+        try:
+            return linux.openat2(
+                self.descriptor, path, os.O_PATH, linux.RESOLVE_IN_ROOT | linux.RESOLVE_NO_SYMLINKS
+            )
+        except OSError as error:
+            error.filename = path
+            raise
+
+    def make_directory(self, path: str, owner: int) -> None:
+        parent, name = os.path.split(path)
+        with contextlib.suppress(FileNotFoundError):
+            return os.close(self.open(path))
+        self.make_directory(parent, owner)
+        descriptor = self.open(parent)
+        os.mkdir(name, dir_fd=descriptor)
+        os.chown(name, owner, owner, dir_fd=descriptor, follow_symlinks=False)
+        return os.close(descriptor)
+
+    def mount(self, kind: str, target: str, flags: int, options: str = "") -> None:
+        place = self.open(target)
+        mount(kind, f"/proc/self/fd/{place}", flags, options)
+        os.close(place)
+
+    def attach(self, tree: int, target: str) -> None:
+        place = self.open(target)
+        linux.syscall("move_mount", tree, b"", place, b"", MOVE_MOUNT_EMPTY_PATHS)
+        os.close(place)
+        os.close(tree)
+
+    def bind(self, source: str, target: str, attributes: int = READ_ONLY) -> None:
+        self.attach(clone_tree(linux.AT_FDCWD, source, attributes), target)
+
+    def clone(self, path: str, attributes: int) -> int:
+        place = self.open(path)
+        try:
+            return clone_tree(place, "", attributes)
+        finally:
+            os.close(place)
+
+    def guard(self, path: str, read_only: bool) -> None:
+        """A mount point cannot be renamed or removed, so binding a path onto itself pins it."""
+        self.attach(self.clone(path, MS_RDONLY if read_only else 0), path)
+
+
+def mount(kind: str, target: str, flags: int, options: str = "") -> None:
+    try:
+        linux.syscall("mount", kind.encode(), os.fsencode(target), kind.encode(), flags, os.fsencode(options))
+    except OSError as error:
+        error.filename = f"mount {kind}".rstrip()
+        raise
+
+
+def clone_tree(directory: int, path: str, attributes: int, idmap: int = 0) -> int:
+    flags = linux.AT_EMPTY_PATH | AT_RECURSIVE
+    try:
+        tree = linux.syscall(
+            "open_tree", directory, os.fsencode(path), OPEN_TREE_CLONE | os.O_CLOEXEC | flags
+        )
+    except OSError as error:
+        error.filename = path or "open_tree"
+        raise
+    if attributes:
+        settings = struct.pack("4Q", attributes | (MOUNT_ATTR_IDMAP if idmap else 0), 0, 0, idmap)
+        linux.syscall("mount_setattr", tree, b"", flags, settings, len(settings))
+    return tree
+
+
+def build_root(plan: Json, cgroup_views: dict[str, str], idmaps: list[int]) -> Root:
+    """Runs in a new mount namespace, in Crannog's home: relative paths keep that out of mount options."""
+    mount("", "/", MS_REC | MS_PRIVATE)
+    directory, owner = plan["directory"], plan["root_id"]
+    os.chown(f"{directory}/upper", owner, owner)
+    # Only host root may set trusted.* attributes, which are what lets a lower directory be renamed.
+    style = "redirect_dir=on" if os.geteuid() == 0 else "userxattr"
+    layers = f"lowerdir={':'.join(plan['layers'])},upperdir={directory}/upper,workdir={directory}/work"
+    mount("overlay", "views/root", MS_NODEV, f"{layers},{style},index=off,metacopy=off")
+    root = Root("views/root")
+    _mount_kernel_views(root, plan, cgroup_views)
+    _mount_devices(root, plan)
+    for bind in plan["binds"]:
+        kept = {path: root.clone(path, 0) for path in bind["keep"]}
+        root.bind(bind["source"], bind["target"])
+        for path in bind["hide"]:
+            with contextlib.suppress(FileNotFoundError):
+                root.bind("views/empty", path)
+        for path, tree in kept.items():
+            root.attach(tree, path)
+    for shared, idmap in zip(plan["shared"], idmaps, strict=True):
+        _share(root, shared, idmap, owner)
+    return root
+
+
+def pivot(root: Root) -> None:
+    os.fchdir(root.descriptor)
+    linux.syscall("pivot_root", b".", b".")
+    linux.syscall("umount2", b".", MNT_DETACH)
+    os.chdir("/")
+    os.close(root.descriptor)
+
+
+def _mount_kernel_views(root: Root, plan: Json, cgroup_views: dict[str, str]) -> None:
+    root.mount("proc", "/proc", _NOTHING_RUNS)
+    root.mount("sysfs", "/sys", _NOTHING_RUNS | MS_RDONLY)
+    for path in _READ_ONLY:
+        root.guard(path, read_only=True)
+    for path, cover in _MASKS.items():
+        root.bind(cover, path, MS_RDONLY)
+    for target, source in (plan["views"] | cgroup_views).items():
+        root.bind(source, target)
+
+
+def _mount_devices(root: Root, plan: Json) -> None:
+    root.bind("views/dev", "/dev")
+    for name in DEVICES:
+        root.bind(f"/dev/{name}", f"/dev/{name}", MS_RDONLY)
+    terminals = f"newinstance,ptmxmode=0666,mode=0620,gid={plan['tty_id']},max={MAX_TERMINALS}"
+    root.mount("devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, terminals)
+    # Half, so that a full /dev/shm still leaves room for the command that empties it.
+    owner = f"uid={plan['root_id']},gid={plan['root_id']}"
+    root.mount("tmpfs", "/dev/shm", MS_NOSUID | MS_NODEV, f"mode=1777,size={plan['memory'] // 2},{owner}")
+
+
+def _share(root: Root, shared: Json, idmap: int, owner: int) -> None:
+    # The path was resolved when it was checked. A link in it now was put there since.
+    source = Root("/").open(shared["source"])
+    attributes = READ_ONLY if shared["read_only"] else MS_NOSUID | MS_NODEV
+    root.make_directory(shared["target"], owner)
+    root.attach(clone_tree(source, "", attributes, idmap), shared["target"])
+    for path, read_only in shared["guards"]:
+        root.guard(f"{shared['target']}/{path}", read_only)

@@ -1,0 +1,154 @@
+"""Gives a new network namespace its only way out: a redirect of all TCP and DNS to two sockets."""
+
+from __future__ import annotations
+
+import _socket
+import os
+import struct
+
+from crannog.guest import linux
+from crannog.model.addresses import SANDBOX_ADDRESS
+
+# Nothing has used port 1 for decades, so workloads keep every port that they could want.
+_GATEWAY_PORT = 1
+_LOOPBACK = 1
+
+NETLINK_ROUTE, NETLINK_NETFILTER = 0, 12
+NLM_F_REQUEST, NLM_F_ACK, NLM_F_CREATE, NLM_F_APPEND = 0x1, 0x4, 0x400, 0x800
+NLA_F_NESTED = 0x8000
+RTM_NEWLINK, RTM_NEWADDR, RTM_NEWROUTE = 16, 20, 24
+IFF_UP, IFA_LOCAL, RTA_OIF, RTA_PREFSRC = 1, 2, 4, 7
+RT_TABLE_MAIN, RTPROT_BOOT, RT_SCOPE_LINK, RTN_UNICAST = 254, 3, 253, 1
+NFNL_MSG_BATCH_BEGIN, NFNL_MSG_BATCH_END, NFNL_SUBSYS_NFTABLES = 16, 17, 10
+NFT_MSG_NEWTABLE, NFT_MSG_NEWCHAIN, NFT_MSG_NEWRULE = 0, 3, 6
+NF_INET_LOCAL_OUT, NF_IP_PRI_NAT_DST = 3, -100
+NFT_PAYLOAD_NETWORK_HEADER, NFT_PAYLOAD_TRANSPORT_HEADER = 1, 2
+NFT_CMP_EQ, NFT_CMP_NEQ, NFT_REG_1 = 0, 1, 1
+
+
+def _attribute(kind: int, value: bytes) -> bytes:
+    return struct.pack("HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
+
+
+def _nested(kind: int, *attributes: bytes) -> bytes:
+    return _attribute(kind | NLA_F_NESTED, b"".join(attributes))
+
+
+def _number(kind: int, value: int) -> bytes:
+    return _attribute(kind, struct.pack(">i", value))
+
+
+def _message(kind: int, flags: int, *parts: bytes) -> bytes:
+    body = b"".join(parts)
+    return struct.pack("IHHII", 16 + len(body), kind, NLM_F_REQUEST | flags, 0, 0) + body
+
+
+def _expression(name: bytes, *attributes: bytes) -> bytes:
+    return _nested(1, _attribute(1, name + b"\0"), _nested(2, *attributes))
+
+
+def _match(header: int, offset: int, comparison: int, value: bytes) -> bytes:
+    load = _expression(
+        b"payload", _number(1, NFT_REG_1), _number(2, header), _number(3, offset), _number(4, len(value))
+    )
+    return load + _expression(
+        b"cmp", _number(1, NFT_REG_1), _number(2, comparison), _nested(3, _attribute(1, value))
+    )
+
+
+def _nftables(kind: int, flags: int, *attributes: bytes) -> bytes:
+    family = struct.pack("Bxxx", _socket.AF_INET)
+    return _message(
+        NFNL_SUBSYS_NFTABLES << 8 | kind,
+        NLM_F_CREATE | flags,
+        family,
+        _attribute(1, b"crannog\0"),
+        *attributes,
+    )
+
+
+def _redirect_rule(protocol: int, flags: int, *matches: bytes) -> bytes:
+    port = _nested(2, _attribute(1, struct.pack(">H", _GATEWAY_PORT)))
+    expressions = _nested(
+        4,
+        _match(NFT_PAYLOAD_NETWORK_HEADER, 16, NFT_CMP_NEQ, b"\x7f"),
+        _match(NFT_PAYLOAD_NETWORK_HEADER, 16, NFT_CMP_NEQ, _ADDRESS),
+        _match(NFT_PAYLOAD_NETWORK_HEADER, 9, NFT_CMP_EQ, bytes([protocol])),
+        *matches,
+        _expression(b"immediate", _number(1, NFT_REG_1), port),
+        _expression(b"redir", _number(1, NFT_REG_1)),
+    )
+    return _nftables(NFT_MSG_NEWRULE, NLM_F_APPEND | flags, _attribute(2, b"out\0"), expressions)
+
+
+_ADDRESS = _socket.inet_aton(SANDBOX_ADDRESS)
+_BATCH = struct.pack(">xxH", NFNL_SUBSYS_NFTABLES)
+
+# ip link set lo up; ip address add ADDRESS/32 dev lo; ip route add default dev lo src ADDRESS
+_ROUTING = (
+    _message(RTM_NEWLINK, 0, struct.pack("BxHiII", 0, 0, _LOOPBACK, IFF_UP, IFF_UP))
+    + _message(
+        RTM_NEWADDR,
+        NLM_F_CREATE,
+        struct.pack("4BI", _socket.AF_INET, 32, 0, 0, _LOOPBACK),
+        _attribute(IFA_LOCAL, _ADDRESS),
+    )
+    + _message(
+        RTM_NEWROUTE,
+        NLM_F_CREATE | NLM_F_ACK,
+        struct.pack(
+            "8BI", _socket.AF_INET, 0, 0, 0, RT_TABLE_MAIN, RTPROT_BOOT, RT_SCOPE_LINK, RTN_UNICAST, 0
+        ),
+        _attribute(RTA_OIF, struct.pack("I", _LOOPBACK)),
+        _attribute(RTA_PREFSRC, _ADDRESS),
+    )
+)
+
+# In a nat output chain: ip daddr != { 127.0.0.0/8, ADDRESS } and (tcp, or udp dport 53) redirect to :1
+_REDIRECT = (
+    _message(NFNL_MSG_BATCH_BEGIN, 0, _BATCH)
+    + _nftables(NFT_MSG_NEWTABLE, 0)
+    + _nftables(
+        NFT_MSG_NEWCHAIN,
+        0,
+        _attribute(3, b"out\0"),
+        _nested(4, _number(1, NF_INET_LOCAL_OUT), _number(2, NF_IP_PRI_NAT_DST)),
+        _attribute(7, b"nat\0"),
+    )
+    + _redirect_rule(_socket.IPPROTO_TCP, 0)
+    + _redirect_rule(
+        _socket.IPPROTO_UDP,
+        NLM_F_ACK,
+        _match(NFT_PAYLOAD_TRANSPORT_HEADER, 2, NFT_CMP_EQ, struct.pack(">H", 53)),
+    )
+    + _message(NFNL_MSG_BATCH_END, 0, _BATCH)
+)
+
+
+def set_up_network() -> list[int]:
+    """Returns the listening TCP socket and the DNS socket, for the gateway."""
+    _send(NETLINK_ROUTE, _ROUTING, "routing")
+    _send(NETLINK_NETFILTER, _REDIRECT, "nftables")
+    # No process in the sandbox has a capability over this namespace, not even its root.
+    linux.write_file("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
+    stream = _socket.socket(_socket.AF_INET, _socket.SOCK_STREAM)
+    datagrams = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
+    for endpoint in (stream, datagrams):
+        endpoint.bind((b"127.0.0.1", _GATEWAY_PORT))
+    stream.listen(1024)
+    return [stream.detach(), datagrams.detach()]
+
+
+def _send(protocol: int, messages: bytes, what: str) -> None:
+    """Only the last message asks for an answer, so the first answer is either that or an error."""
+    try:
+        channel = _socket.socket(_socket.AF_NETLINK, _socket.SOCK_RAW, protocol)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, what) from None
+    try:
+        channel.send(messages)
+        number = -struct.unpack_from("i", channel.recv(4096), 16)[0]
+    finally:
+        channel.close()
+    if number:
+        raise OSError(number, os.strerror(number), what)

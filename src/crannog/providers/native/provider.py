@@ -1,0 +1,292 @@
+"""The native provider, as the daemon sees it."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from crannog.model.diagnosis import Check
+from crannog.model.errors import CrannogError, InvalidRequestError, from_os_error
+from crannog.model.helper import helper_argv, helper_environment
+from crannog.model.sandbox import Mount
+from crannog.model.settings import Settings
+from crannog.providers.base import Launch
+from crannog.providers.native import cgroups, host_directory, quota
+from crannog.providers.native.checks import check_host, require_supported_kernel
+from crannog.providers.native.helpers import ForkServerProcess, run_privileged
+from crannog.providers.native.ids import recorded_ids
+from crannog.providers.native.instance import RUN_DIRECTORY, load_instance, open_guest
+from crannog.providers.native.trash import Trash
+from crannog.providers.native.views import Views
+
+_TTY_GROUP = 5
+
+
+class _Running:
+    def __init__(self, note: dict[str, Any], pidfd: int) -> None:
+        self.note = note
+        self.pidfd = pidfd
+        self.expected_to_end = False
+        self.ended = asyncio.Event()
+
+
+class NativeProvider:
+    name = "native"
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._home = home = settings.home
+        for name in ("sandboxes", RUN_DIRECTORY):
+            (home / name).mkdir(mode=0o700, exist_ok=True)
+        self._ids = recorded_ids(home)
+        self._trash = Trash(home, self.run_privileged)
+        self._views = Views(home)
+        self._hard_disk_limit = quota.enforces_quotas(home)
+        # Sockets are reached through this, because their own paths may be too long for an address.
+        self._sandboxes = os.open(home / "sandboxes", os.O_PATH)
+        self._running: dict[str, _Running] = {}
+        self._guarded: dict[str, list[str]] = {}
+        self._deleting: set[asyncio.Task[None]] = set()
+        self._fork_server: ForkServerProcess | None = None
+        self._watchdog: subprocess.Popen[bytes] | None = None
+        self._launching = asyncio.Lock()
+        self._on_exit: Callable[[str], None] = lambda _: None
+
+    async def open(self, on_exit: Callable[[str], None]) -> set[str]:
+        self._on_exit = on_exit
+        for path in (self._home / RUN_DIRECTORY).iterdir():
+            sharing = load_instance(f"{self._home}/sandboxes/{path.name}/shared.json")
+            self._guarded[path.name] = list(sharing["guarded"]) if sharing else []
+        for sandbox_id in list(self._guarded):
+            if not self._track(sandbox_id):
+                self._clear(sandbox_id)
+        with contextlib.suppress(CrannogError):  # A host that cannot isolate is told so by each create.
+            await self._helpers()
+        self._trash.empty_soon()
+        return set(self._running)
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._deleting)
+        await self._trash.empty_now()
+        if self._watchdog and self._watchdog.stdin:
+            self._watchdog.stdin.close()
+            if not self._running:
+                self._watchdog.kill()
+                self._watchdog.wait()
+        if self._fork_server:
+            self._fork_server.close()
+            if not self._running:
+                for hierarchy in self._fork_server.hierarchies:
+                    cgroups.release(hierarchy.path)
+
+    async def run_privileged(self, argv: list[str]) -> None:
+        await run_privileged(self._ids, self._home, argv)
+
+    def layer_owner(self) -> tuple[int, bool, str]:
+        return self._ids.outside(0), self._ids.many, repr(self._ids)
+
+    def discard(self, tree: Path) -> None:
+        self._trash.put(tree)
+
+    def check_mounts(self, mounts: tuple[Mount, ...]) -> tuple[Mount, ...]:
+        checked = sorted(
+            (host_directory.check_mount(mount, self._home) for mount in mounts), key=lambda m: m.target
+        )
+        for index, mount in enumerate(checked):
+            for earlier in checked[:index]:
+                if Path(mount.target).is_relative_to(earlier.target):
+                    raise InvalidRequestError(f"The mounts at {earlier.target} and {mount.target} overlap.")
+        return tuple(checked)
+
+    async def start(self, launch: Launch) -> None:
+        fork_server = await self._helpers()
+        try:
+            self._make_directories(launch)
+            shared = await self._share(launch) if launch.mounts else []
+            await fork_server.start_sandbox(*self._plan(launch, shared, fork_server.controllers))
+            if not self._track(launch.id):
+                raise CrannogError("The sandbox ended as soon as it had started.")
+        except BaseException as error:
+            self._track(launch.id)
+            await self.stop(launch.id)
+            if isinstance(error, OSError):
+                raise from_os_error(error) from None
+            raise
+
+    async def stop(self, sandbox_id: str) -> None:
+        if running := self._kill(sandbox_id):
+            await running.ended.wait()
+        else:
+            self._clear(sandbox_id)
+
+    async def delete(self, sandbox_id: str) -> None:
+        running = self._kill(sandbox_id)
+        directory = self.state_directory(sandbox_id)
+        if self._hard_disk_limit and directory.exists():
+            quota.set_quota(directory, 0)
+        self._trash.put(directory, after=running.ended if running else None)
+        if running and self._guarded.get(sandbox_id):
+            await running.ended.wait()  # The caller may rely on its directory being left alone from here on.
+        elif running:
+            # Unmounting waits for the host's whole file system to be written out, so nobody waits for it.
+            task = asyncio.create_task(self.stop(sandbox_id))
+            self._deleting.add(task)
+            task.add_done_callback(self._deleting.discard)
+
+    def state_directory(self, sandbox_id: str) -> Path:
+        return self._home / "sandboxes" / sandbox_id
+
+    def connect(self, sandbox_id: str) -> socket.socket:
+        stream = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        try:
+            stream.connect(f"/proc/self/fd/{self._sandboxes}/{sandbox_id}/guest.sock")
+        except OSError:
+            stream.close()
+            raise
+        return stream
+
+    async def diagnose(self) -> list[Check]:
+        try:
+            fork_server = await self._helpers()
+        except CrannogError as error:
+            return [Check("isolation", "failed", error.message, error.hint)]
+        return check_host(self._ids, fork_server.hierarchies, self._hard_disk_limit, self._settings)
+
+    async def _helpers(self) -> ForkServerProcess:
+        """Either is started again if it has died."""
+        async with self._launching:
+            if not self._fork_server or not self._fork_server.alive:
+                require_supported_kernel()
+                self._fork_server = await asyncio.to_thread(ForkServerProcess.launch, self._ids, self._home)
+            if not self._watchdog or self._watchdog.poll() is not None:
+                argv = helper_argv("crannog.providers.native.watchdog.main", str(self._settings.disk_reserve))
+                self._watchdog = subprocess.Popen(
+                    argv,
+                    cwd=self._home,
+                    env=helper_environment(),
+                    stdin=subprocess.PIPE,
+                    start_new_session=True,
+                )
+            return self._fork_server
+
+    def _make_directories(self, launch: Launch) -> None:
+        directory = f"{self._home}/sandboxes/{launch.id}"
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(directory, 0o711)
+        if self._hard_disk_limit:
+            quota.set_quota(Path(directory), launch.limits.disk)
+        for name in ("upper", "work", "output"):
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(f"{directory}/{name}")
+
+    async def _share(self, launch: Launch) -> list[dict[str, Any]]:
+        shared = []
+        guarded: dict[str, str] = {}
+        for mount in self.check_mounts(launch.mounts):
+            if mount not in launch.mounts:
+                raise InvalidRequestError(
+                    f"The directory shared at {mount.target} now leads to {mount.source}."
+                )
+            guards = (
+                []
+                if mount.read_only
+                else await asyncio.to_thread(host_directory.guards_for, Path(mount.source))
+            )
+            guarded |= {
+                f"{mount.source}/{path}": f"{mount.target}/{path}" for path, read_only in guards if read_only
+            }
+            shared.append(msgspec.structs.asdict(mount) | {"guards": guards})
+            self._guarded[launch.id] = list(guarded)
+        writable = [mount.source for mount in launch.mounts if not mount.read_only]
+        note = self.state_directory(launch.id) / "shared.json"
+        note.write_text(json.dumps({"writable": writable, "guarded": guarded}))
+        return shared
+
+    def _plan(
+        self, launch: Launch, shared: list[dict[str, Any]], controllers: set[str]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        limits, directory = launch.limits, f"sandboxes/{launch.id}"
+        affinity = self._views.choose_cpus(limits.cpus)
+        writes_to_host = any(not mount.read_only for mount in launch.mounts)
+        plan = {
+            "id": launch.id,
+            "directory": directory,
+            "cpus": limits.cpus,
+            "memory": limits.memory,
+            "disk": limits.disk,
+            "pids": limits.pids,
+            "root_id": self._ids.outside(0),
+            "many_ids": self._ids.many,
+            "hard_disk_limit": self._hard_disk_limit,
+            "shares": writes_to_host,
+            "idmaps": [self._ids.idmaps_for(os.stat(mount.source)) for mount in launch.mounts],
+            "filter": {
+                "guard_set_id": writes_to_host,
+                "guard_disk": writes_to_host or not self._hard_disk_limit,
+                "lock_affinity": "cpu" not in controllers,
+            },
+        }
+        details = {
+            "env": launch.env,
+            "layers": launch.rootfs.layers,
+            "binds": msgspec.to_builtins(launch.rootfs.binds),
+            "shared": shared,
+            "views": self._views.of_size(directory, affinity, limits.memory),
+            "affinity": affinity,
+            "tty_id": self._ids.outside(_TTY_GROUP),
+            "disk_reserve": 0
+            if self._hard_disk_limit and not writes_to_host
+            else self._settings.disk_reserve,
+        }
+        return plan, details
+
+    def _track(self, sandbox_id: str) -> bool:
+        note = load_instance(f"{self._home}/{RUN_DIRECTORY}/{sandbox_id}")
+        pidfd = open_guest(note) if note else None
+        if note is None or pidfd is None:
+            return False
+        self._running[sandbox_id] = _Running(note, pidfd)
+        asyncio.get_running_loop().add_reader(pidfd, self._guest_ended, sandbox_id)
+        return True
+
+    def _kill(self, sandbox_id: str) -> _Running | None:
+        """The kernel ends every process of a pid namespace with its first."""
+        if running := self._running.get(sandbox_id):
+            running.expected_to_end = True
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(running.pidfd, signal.SIGKILL)
+        return running
+
+    def _guest_ended(self, sandbox_id: str) -> None:
+        running = self._running.pop(sandbox_id)
+        asyncio.get_running_loop().remove_reader(running.pidfd)
+        os.close(running.pidfd)
+        self._clear(sandbox_id)
+        running.ended.set()
+        if not running.expected_to_end:
+            self._on_exit(sandbox_id)
+
+    def _clear(self, sandbox_id: str) -> None:
+        """Removes what a sandbox has only while it runs."""
+        path = self._home / RUN_DIRECTORY / sandbox_id
+        note = load_instance(str(path))
+        parents = [hierarchy.path for hierarchy in self._fork_server.hierarchies] if self._fork_server else []
+        for group in note["cgroups"] if note else [f"{parent}/{sandbox_id}" for parent in parents]:
+            cgroups.remove_group(group)
+            if (
+                os.path.dirname(group) not in parents
+            ):  # An earlier daemon's, which goes with its last sandbox.
+                with contextlib.suppress(OSError):
+                    os.rmdir(os.path.dirname(group))
+        path.unlink(missing_ok=True)
+        for guarded in self._guarded.pop(sandbox_id, []):
+            if not any(guarded in paths for paths in self._guarded.values()):
+                host_directory.remove_placeholder(Path(guarded))

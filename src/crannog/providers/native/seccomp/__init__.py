@@ -1,0 +1,1 @@
+"""The system call filter: its rules as data, and their compiler."""

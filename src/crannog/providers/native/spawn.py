@@ -1,0 +1,143 @@
+"""Turns a fresh child of the fork server into a sandbox, and then into its guest.
+
+The order matters. Mounts, network and hostname are set up first, in namespaces that belong to the
+fork server's user namespace. Only then does the sandbox get a user namespace of its own, which
+therefore has no power over any of the others.
+"""
+
+from __future__ import annotations
+
+import _socket
+import errno
+import os
+import resource
+import signal
+import sys
+
+from crannog.guest import linux
+from crannog.guest.commands import Commands
+from crannog.guest.confinement import GUEST_CAPABILITIES, WORKLOAD_CAPABILITIES, Confinement
+from crannog.guest.loop import READ, Loop
+from crannog.guest.server import Guest
+from crannog.guest.supervisor import Supervisor
+from crannog.guest.syscall_numbers import NUMBERS
+from crannog.providers.native import mounts, netlink
+from crannog.providers.native.cgroups import SandboxGroups
+from crannog.providers.native.seccomp.bpf import compile_filter, load_filter
+from crannog.providers.native.seccomp.rules import rules
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from crannog.model.wire import Json
+
+HOSTNAME = b"sandbox"
+NAMESPACES = linux.CLONE_NEWNS | linux.CLONE_NEWPID
+
+_LAST_CAPABILITY = int(linux.read_file("/proc/sys/kernel/cap_last_cap"))
+_NEVER_HELD = [number for number in range(_LAST_CAPABILITY + 1) if not WORKLOAD_CAPABILITIES >> number & 1]
+_SUPERVISED = {NUMBERS[name]: name for name in NUMBERS if "chmod" in name or name == "fallocate"}
+# Inotify is counted against the host user as well, so one sandbox gets only a part of it.
+_USER_LIMITS = {
+    "max_user_namespaces": 0,
+    "max_inotify_instances": int(linux.read_file("/proc/sys/fs/inotify/max_user_instances")) // 4,
+    "max_inotify_watches": int(linux.read_file("/proc/sys/fs/inotify/max_user_watches")) // 2,
+}
+
+_filters: dict[tuple[bool, ...], bytes] = {}
+
+
+def filter_for(plan: Json, supervised: bool = True) -> bytes:
+    """The fork server calls this before it forks, so that each variant is compiled once."""
+    options = plan["filter"] | {"supervised": supervised}
+    key = tuple(options.values())
+    if key not in _filters:
+        _filters[key] = compile_filter(rules(**options))
+    return _filters[key]
+
+
+def become_guest(plan: Json, groups: SandboxGroups, idmaps: list[int], parent: int, reply: int) -> Loop:
+    """`parent` leads to the fork server, which alone can write this process's id maps."""
+    directory = plan["directory"]
+    os.setsid()
+    for path in groups.legacy:
+        linux.write_file(f"{path}/tasks", "0")
+    linux.syscall("unshare", linux.CLONE_NEWNET | linux.CLONE_NEWIPC | linux.CLONE_NEWUTS)
+    linux.syscall("sethostname", HOSTNAME, len(HOSTNAME))
+    network = netlink.set_up_network()
+    listener = _listen(f"{directory}/guest.sock")
+    os.dup2(os.open(f"{directory}/guest.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), 2)
+    os.chown(f"{directory}/output", plan["root_id"], plan["root_id"])
+    # A mount of its own, so that `..` leads nowhere.
+    output = mounts.clone_tree(linux.AT_FDCWD, f"{directory}/output", mounts.MS_NOSUID | mounts.MS_NODEV)
+    tasks = [os.open(f"{path}/work/tasks", os.O_WRONLY) for path in groups.legacy]
+    events = [os.open(path, os.O_RDONLY) for path in groups.events]
+    user_limits = os.open("/proc/sys/user", os.O_PATH)
+    # Under pressure, the host gives up a sandbox's processes before its own.
+    linux.write_file("/proc/self/oom_score_adj", "500")
+
+    mounts.pivot(mounts.build_root(plan, groups.views, idmaps))
+    work = os.open("/sys/fs/cgroup", os.O_PATH) if groups.delegated else None
+
+    _enter_user_namespace(plan, parent, user_limits)
+    if "pids" not in groups.work:
+        resource.setrlimit(resource.RLIMIT_NPROC, (plan["pids"], plan["pids"]))
+    os.sched_setaffinity(0, plan["affinity"])
+    cookie = int.from_bytes(os.urandom(8))
+    notifications = _confine(plan, cookie)
+    kept = [listener.fileno(), output, *network, *tasks, *events, reply, work, notifications]
+    linux.close_all_except(*[descriptor for descriptor in kept if descriptor is not None])
+
+    loop = Loop()
+    confinement = Confinement(
+        cookie=cookie, many_ids=plan["many_ids"], pids=plan["pids"], cgroup=work, tasks=tasks, events=events
+    )
+    Guest(
+        loop, listener, Commands(loop, confinement, plan["env"], output, plan["disk"]), confinement, network
+    )
+    if notifications is not None:
+        supervisor = Supervisor(notifications, _SUPERVISED, cookie, plan["disk"], plan["disk_reserve"])
+        loop.watch(notifications, READ, supervisor.answer)
+    return loop
+
+
+def _listen(path: str) -> _socket.socket:
+    if os.path.lexists(path):
+        os.unlink(path)
+    listener = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    listener.bind(path)
+    listener.listen(4096)
+    listener.setblocking(False)
+    return listener
+
+
+def _enter_user_namespace(plan: Json, parent: int, user_limits: int) -> None:
+    linux.syscall("unshare", linux.CLONE_NEWUSER)
+    os.write(parent, b"?")
+    if os.read(parent, 1) != b"!":
+        raise OSError(errno.EPERM, os.strerror(errno.EPERM), "uid_map")
+    for name, value in _USER_LIMITS.items():
+        linux.write_file(name, str(value), user_limits)
+    if plan["many_ids"]:
+        os.setgroups([])
+        os.setresgid(0, 0, 0)
+        os.setresuid(0, 0, 0)
+
+
+def _confine(plan: Json, cookie: int) -> int | None:
+    for number in _NEVER_HELD:
+        linux.syscall("prctl", linux.PR_CAPBSET_DROP, number)
+    # Loading the filter while privileged spares no_new_privs, which would break sudo.
+    notifications = None
+    try:
+        notifications = load_filter(filter_for(plan), cookie, listen=True)
+    except OSError as error:
+        if error.errno != errno.EBUSY:  # A filter of the host has the one listener that Linux allows.
+            raise
+        load_filter(filter_for(plan, supervised=False), cookie, listen=False)
+    linux.capset(GUEST_CAPABILITIES)
+    linux.syscall("prctl", linux.PR_SET_DUMPABLE, 0)
+    # PID 1 gets no signal from its own namespace for which it has no handler.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    # From here on, a module would come from the image.
+    sys.meta_path.clear()
+    return notifications

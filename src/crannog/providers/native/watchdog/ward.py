@@ -1,0 +1,142 @@
+"""One sandbox under the watchdog's care."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import time
+
+from crannog.guest.linux import read_counters, read_file, write_file
+from crannog.model import wire
+from crannog.providers.native.instance import load_instance
+from crannog.providers.native.meminfo import meminfo
+from crannog.providers.native.watchdog.census import Census, cpu_ticks, memory_by_process
+from crannog.providers.native.watchdog.visits import guard_again, measure_disk, visit
+
+SLACK = 1 << 20
+SURVEY_SECONDS = 3.0
+
+
+class Ward:
+    def __init__(self, note: wire.Json, pidfd: int, census: Census) -> None:
+        self.note = note
+        self.pidfd = pidfd
+        self._census = census
+        sharing = (load_instance(f"{note['directory']}/shared.json") if note["shares"] else None) or {}
+        self.shared_directories: list[str] = sharing.get("writable", [])
+        self._guarded: dict[str, str] = sharing.get("guarded", {})
+        self._guarded_versions: dict[str, tuple[int, int] | None] = {}
+        self._ticks = -1
+        self._unsurveyed = True
+        self.active_at = 0.0
+        self.used = 0
+        self.allowed: int = note["disk"]
+        self.written_before = 0  # How much the whole disk had taken at the last survey.
+        self.survey: int | None = None
+        self._surveyed_at = time.monotonic()
+        self._just_halted = False
+
+    @property
+    def members(self) -> list[int]:
+        return self._census.members.get(self.note["pid"], [])
+
+    @property
+    def headroom(self) -> int:
+        return self.allowed - self.used
+
+    def notice_activity(self) -> bool:
+        before, self._ticks = self._ticks, cpu_ticks([self.note["pid"], *self.members])
+        if before == self._ticks:
+            return False
+        self._unsurveyed, self.active_at = True, time.monotonic()
+        return True
+
+    def wants_survey(self, written: int) -> bool:
+        if self.survey is not None or self.note["hard_disk_limit"]:
+            return False
+        if written - self.written_before > self.headroom:
+            if self.notice_activity() or self._unsurveyed:
+                return True
+            self.written_before = written  # It has not run, so others wrote all that.
+        # Others may free space as fast as this one takes it, so the disk's own count is not enough.
+        return self._just_halted or (
+            self._unsurveyed and time.monotonic() - self._surveyed_at > SURVEY_SECONDS
+        )
+
+    def begin_survey(self, written: int) -> None:
+        self.written_before, self._unsurveyed = written, False
+        self.survey = visit(lambda: measure_disk(self.note, self.pidfd, self.members))
+
+    def end_survey(self, report: bytes) -> None:
+        self.survey, self._surveyed_at = None, time.monotonic()
+        just_halted, self._just_halted = self._just_halted, False
+        if not report:
+            return
+        self.used = int(report)
+        if self.used > self.allowed and not just_halted:
+            self.halt("out_of_disk")
+            self._just_halted = True
+        else:
+            # One that is over its limit may still run, to delete files, but not grow.
+            ceiling = self.used + SLACK if just_halted else min(self.allowed, self.used + SLACK)
+            self.allowed = max(self.note["disk"], ceiling)
+
+    def hold_memory_and_pids(self) -> None:
+        """Only what no cgroup holds."""
+        members, note = self.members, self.note
+        if "pids" not in note["work"] and len(members) > note["pids"]:
+            self.halt("out_of_pids")
+        if (
+            "memory" in note["work"]
+            or sum(memory_by_process(members, exact=False).values()) <= note["memory"]
+        ):
+            return
+        usage = memory_by_process(members, exact=True)
+        if sum(usage.values()) > note["memory"]:
+            self.halt("out_of_memory", max(usage, key=usage.__getitem__))
+
+    def publish_memory(self) -> None:
+        with contextlib.suppress(OSError):
+            if group := self.note["work"].get("memory"):
+                counters = read_counters(read_file(f"{group}/memory.stat"))
+                used = counters.get("anon", counters.get("rss", 0)) + counters["shmem"]
+            else:
+                used = sum(memory_by_process(self.members, exact=False).values())
+            write_file(f"{self.note['directory']}/meminfo", meminfo(self.note["memory"], used))
+
+    def keep_guards(self) -> None:
+        versions = {source: _version(source) for source in self._guarded}
+        changed = [
+            self._guarded[path] for path in versions if versions[path] != self._guarded_versions.get(path)
+        ]
+        self._guarded_versions = versions
+        if changed:
+            os.close(visit(lambda: guard_again(self.note, changed)))
+
+    def halt(self, reason: str, victim: int | None = None) -> None:
+        """The guest is asked first, so that it can say why. Nothing depends on its answer."""
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as guest:
+            inner = (
+                int(read_file(f"/proc/{victim}/status").split("NSpid:")[1].split("\n")[0].split()[-1])
+                if victim
+                else -1
+            )
+            guest.settimeout(0.2)
+            guest.connect(f"{self.note['directory']}/guest.sock")
+            guest.sendall(
+                wire.message(wire.EVENT, {"op": "halt", "version": 1, "reason": reason, "pid": inner})
+            )
+            guest.recv(64)
+        for pid in [victim] if victim else self.members:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+
+
+def _version(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns

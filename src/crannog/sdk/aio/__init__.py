@@ -1,0 +1,1 @@
+"""The asynchronous SDK. The synchronous one is generated from it: run scripts/generate-sync."""

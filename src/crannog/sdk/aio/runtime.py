@@ -1,0 +1,98 @@
+"""All that the asynchronous SDK does differently from the synchronous one."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import queue
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+sleep = asyncio.sleep
+in_thread = asyncio.to_thread
+
+
+async def wait(descriptor: int, *, read: bool, write: bool = False, timeout: float | None = None) -> bool:
+    """True if it can be read. Raises TimeoutError."""
+    loop = asyncio.get_running_loop()
+    ready: asyncio.Future[bool] = loop.create_future()
+
+    def wake(readable: bool) -> None:
+        if not ready.done():
+            ready.set_result(readable)
+
+    if read:
+        loop.add_reader(descriptor, wake, True)
+    if write:
+        loop.add_writer(descriptor, wake, False)
+    try:
+        async with asyncio.timeout(timeout):
+            return await ready
+    finally:
+        loop.remove_reader(descriptor)
+        loop.remove_writer(descriptor)
+
+
+async def from_blocking(items: Iterator[T]) -> AsyncIterator[T]:
+    while (item := await asyncio.to_thread(next, items, None)) is not None:
+        yield item
+
+
+async def to_blocking(items: AsyncIterator[T], consume: Callable[[Iterator[T]], None]) -> None:
+    """`consume` gets a thread of its own: in the shared pool, many waiting copies would starve the rest."""
+    loop = asyncio.get_running_loop()
+    supply: queue.SimpleQueue[T | BaseException] = queue.SimpleQueue()
+    # True asks for an item. Anything else is how `consume` ended.
+    demand: asyncio.Queue[bool | BaseException] = asyncio.Queue()
+
+    def take() -> Iterator[T]:
+        while True:
+            loop.call_soon_threadsafe(demand.put_nowait, True)
+            item = supply.get()
+            if isinstance(item, StopAsyncIteration):
+                return
+            if isinstance(item, BaseException):
+                raise item
+            yield item
+
+    def run() -> None:
+        outcome: bool | BaseException = False
+        try:
+            consume(take())
+        except BaseException as error:
+            outcome = error
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(demand.put_nowait, outcome)
+
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        while (word := await demand.get()) is True:
+            try:
+                supply.put(await anext(items))
+            except Exception as error:
+                supply.put(error)
+    except BaseException as error:
+        supply.put(error)
+        raise
+    if word:
+        raise word
+
+
+class Background:
+    """Work beside the caller's own. Its failure is kept in `error`."""
+
+    def __init__(self, work: Callable[[], Awaitable[None]]) -> None:
+        self.error: Exception | None = None
+        self._task = asyncio.create_task(self._run(work))
+
+    async def _run(self, work: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await work()
+        except Exception as error:
+            self.error = error
+
+    def abandon(self) -> None:
+        self._task.cancel()

@@ -1,0 +1,195 @@
+"""The handle of a sandbox."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import json
+import os
+from collections.abc import AsyncIterator, Iterable, Mapping
+from typing import Any, Self
+
+from crannog.model import codec, errors
+from crannog.model.commands import ProcessInfo
+from crannog.model.network import Denial, NetworkPolicy, Preset
+from crannog.model.results import ExecResult, OutputEvent
+from crannog.model.sandbox import SandboxInfo, SandboxSpec
+from crannog.model.sizes import Size
+from crannog.model.units import Duration, parse_duration
+from crannog.sdk import arguments
+from crannog.sdk.aio.api import AsyncApi
+from crannog.sdk.aio.files import AsyncFiles
+from crannog.sdk.aio.process import AsyncProcess, body_of, collect, events
+from crannog.sdk.aio.streams import AsyncOutput, new_process_id
+from crannog.sdk.arguments import Command, Data, LocalPath, Mounts
+from crannog.sdk.client import Client, default_client
+from crannog.sdk.paths import process_path, sandbox_path, with_query
+
+
+class AsyncSandbox:
+    """An isolated Linux machine. Leaving its `with` block deletes it."""
+
+    def __init__(self, api: AsyncApi, described: SandboxInfo) -> None:
+        self.id = described.id
+        self.name = described.name
+        self.last_seen = described
+        self.files = AsyncFiles(api, described.id)
+        self._api = api
+        self._path = sandbox_path(described.id)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    @classmethod
+    async def create(
+        cls,
+        image: LocalPath | None = None,
+        *,
+        name: str | None = None,
+        profile: str | None = None,
+        provider: str | None = None,
+        size: str | Size | None = None,
+        mounts: Mounts = (),
+        env: Mapping[str, str] | None = None,
+        network: Preset = "balanced",
+        allow: Iterable[str] = (),
+        deny: Iterable[str] = (),
+        key: str | None = None,
+        used_by: Mapping[str, str] | None = None,
+        wait: Duration | None = None,
+        client: Client | None = None,
+    ) -> Self:
+        """`key` names a piece of work: the same key gives the same sandbox. `wait` is how long to queue."""
+        given: dict[str, Any] = {
+            "image": None if image is None else arguments.image_reference(image),
+            "name": name,
+            "profile": profile,
+            "provider": provider,
+            "size": size,
+            "mounts": arguments.parse_mounts(mounts or ()),
+            "env": dict(env or {}),
+            "network": NetworkPolicy(network, arguments.strings(allow), arguments.strings(deny)),
+            "key": key,
+            "used_by": dict(used_by or {}),
+            "wait": None if wait is None else parse_duration(wait),
+        }
+        spec = SandboxSpec(**{field: value for field, value in given.items() if value is not None})
+        api = AsyncApi(client or default_client())
+        once = f"idempotency-key: {os.urandom(16).hex()}\r\n"
+        reply = await api.call("POST", "/v1/sandboxes", codec.encode(spec), headers=once, repeatable=True)
+        return cls(api, codec.convert(reply, SandboxInfo))
+
+    @classmethod
+    async def get(cls, id_or_name: str, *, client: Client | None = None) -> Self:
+        api = AsyncApi(client or default_client())
+        described = codec.convert(await api.call("GET", sandbox_path(id_or_name)), SandboxInfo)
+        if described.status == "destroyed":
+            raise errors.SandboxNotFoundError(f"The sandbox {id_or_name} was deleted.")
+        return cls(api, described)
+
+    @classmethod
+    async def list(
+        cls,
+        *,
+        status: str | Iterable[str] | None = None,
+        profile: str | None = None,
+        label: str | Iterable[str] | Mapping[str, str] | None = None,
+        client: Client | None = None,
+    ) -> builtins.list[Self]:
+        """Those with one of the statuses and every label (`KEY` or `KEY=VALUE` of `used_by`), oldest first.
+
+        Destroyed ones are left out unless `status` asks for them.
+        """
+        api = AsyncApi(client or default_client())
+        labels = [f"{key}={value}" for key, value in label.items()] if isinstance(label, Mapping) else label
+        statuses = arguments.strings(status) or ("creating", "running", "paused", "failed")
+        url = with_query("/v1/sandboxes", status=statuses, profile=profile, label=arguments.strings(labels))
+        return [
+            cls(api, item) for item in codec.convert(await api.call("GET", url), builtins.list[SandboxInfo])
+        ]
+
+    async def info(self) -> SandboxInfo:
+        self.last_seen = codec.convert(await self._api.call("GET", self._path), SandboxInfo)
+        return self.last_seen
+
+    async def delete(self) -> None:
+        """Works in every status. It is no error if the sandbox is gone already."""
+        with contextlib.suppress(errors.SandboxNotFoundError):
+            await self._api.call("DELETE", self._path, repeatable=True)
+
+    async def exec(
+        self,
+        command: Command,
+        *,
+        cwd: LocalPath | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | int | None = None,
+        stdin: Data | None = None,
+        timeout: Duration | None = None,
+    ) -> ExecResult:
+        """Runs a shell line or an argument list to its end. A non-zero exit is a result, not an error."""
+        output = self._run(arguments.command_spec(command, cwd, env, user, timeout), stdin)
+        try:
+            return await collect(output)
+        except BaseException as error:
+            if not isinstance(error, Exception):  # Ctrl+C or cancellation: nobody wants the result any more.
+                with contextlib.suppress(errors.CrannogError):
+                    await output.signal(9)
+            raise
+
+    def exec_stream(
+        self,
+        command: Command,
+        *,
+        cwd: LocalPath | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | int | None = None,
+        stdin: Data | None = None,
+        timeout: Duration | None = None,
+    ) -> AsyncIterator[OutputEvent]:
+        """As `exec`, in events. The command starts with the iteration, and goes on if that is given up."""
+        return events(self._run(arguments.command_spec(command, cwd, env, user, timeout), stdin))
+
+    async def spawn(
+        self,
+        command: Command,
+        *,
+        pty: bool | tuple[int, int] = False,
+        cwd: LocalPath | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | int | None = None,
+        timeout: Duration | None = None,
+    ) -> AsyncProcess:
+        """Starts a command with its input open. `pty` gives it a terminal, of (rows, columns) if a pair."""
+        spec = arguments.command_spec(command, cwd, env, user, timeout)
+        spec |= {"id": new_process_id(), "stdin": True, "background": True}
+        if pty:
+            spec["terminal"] = {} if pty is True else {"rows": pty[0], "cols": pty[1]}
+        return self._handle(
+            await self._api.call(
+                "POST", f"{self._path}/processes", json.dumps(spec).encode(), repeatable=True
+            )
+        )
+
+    async def processes(self) -> builtins.list[AsyncProcess]:
+        """The commands that run or ran lately, oldest first."""
+        return [self._handle(item) for item in await self._api.call("GET", f"{self._path}/processes")]
+
+    async def process(self, process_id: str) -> AsyncProcess:
+        return self._handle(await self._api.call("GET", process_path(self.id, process_id)))
+
+    async def denials(self) -> builtins.list[Denial]:
+        """What the gateway has refused this sandbox, the most recent last."""
+        return codec.convert(await self._api.call("GET", f"{self._path}/denials"), builtins.list[Denial])
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.delete()
+
+    def _run(self, spec: dict[str, Any], stdin: Data | None) -> AsyncOutput:
+        return AsyncOutput.of_new_command(self._api, self.id, spec, None if stdin is None else body_of(stdin))
+
+    def _handle(self, described: object) -> AsyncProcess:
+        return AsyncProcess(self._api, self.id, codec.convert(described, ProcessInfo))

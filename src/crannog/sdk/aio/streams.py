@@ -1,0 +1,113 @@
+"""A command's streams as plain frames, picked up again by offset when a connection breaks."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from crannog.model import errors, wire
+from crannog.sdk.aio import runtime
+from crannog.sdk.aio.api import ATTEMPTS, AsyncApi, error_in_frame, lost
+from crannog.sdk.aio.http import read_frames
+from crannog.sdk.paths import process_path, sandbox_path, with_query
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import AsyncIterator
+
+    from crannog.sdk.aio.http import Body
+
+
+def new_process_id() -> str:
+    return os.urandom(6).hex()
+
+
+class AsyncOutput:
+    """Iterate for (kind, bytes). `offset`, `dropped` and at last `ending` are kept up to date meanwhile."""
+
+    def __init__(
+        self, api: AsyncApi, sandbox: str, process_id: str, offset: int = 0, follow: bool = True
+    ) -> None:
+        self.id = process_id
+        self.offset = offset
+        self.dropped = 0
+        self.backlog_end = 0  # Output before this offset was written before the stream was opened.
+        self.ending: wire.Json = {}
+        self._api = api
+        self._sandbox = sandbox
+        self._follow = follow
+        self._command: bytes | None = None
+        self._stdin: Body | None = None
+        self._feeding: runtime.Background | None = None
+
+    @classmethod
+    def of_new_command(cls, api: AsyncApi, sandbox: str, spec: wire.Json, stdin: Body | None) -> AsyncOutput:
+        """The command starts when the iteration does."""
+        output = cls(api, sandbox, new_process_id())
+        output._command = json.dumps(spec | {"id": output.id, "stdin": stdin is not None}).encode()
+        output._stdin = stdin
+        return output
+
+    @property
+    def path(self) -> str:
+        return process_path(self._sandbox, self.id)
+
+    async def signal(self, number: int) -> None:
+        await self._api.call("POST", f"{self.path}/signal", b'{"signal": %d}' % number)
+
+    async def __aiter__(self) -> AsyncIterator[wire.Frame]:
+        failures = 0
+        try:
+            while not self.ending:
+                try:
+                    async for kind, data in await self._open():
+                        if kind <= wire.STDERR:
+                            self.offset += len(data)
+                            failures = 0
+                            yield kind, data
+                        else:
+                            self._take_message(kind, data)
+                    if not self.ending:
+                        raise ConnectionAbortedError("the stream ended early")
+                except ConnectionError as error:
+                    failures += 1
+                    if failures == ATTEMPTS:
+                        raise lost(error) from None
+        finally:
+            if self._feeding:
+                self._feeding.abandon()
+        if self._feeding and self._feeding.error:
+            raise self._feeding.error
+
+    async def _open(self) -> AsyncIterator[wire.Frame]:
+        if self._command:
+            path = f"{sandbox_path(self._sandbox)}/exec"
+            return read_frames(
+                await self._api.open("POST", path, self._command, frames=True, repeatable=True)
+            )
+        path = with_query(f"{self.path}/output", offset=self.offset, follow=self._follow)
+        return read_frames(await self._api.open("GET", path, frames=True))
+
+    def _take_message(self, kind: int, data: bytes | memoryview) -> None:
+        if kind == wire.ERROR:
+            raise error_in_frame(data)
+        message = json.loads(bytes(data))
+        if kind == wire.END:
+            self.ending = message
+            return
+        self.offset, self.backlog_end = message["offset"], self.backlog_end or message["end"]
+        self.dropped += message["dropped"]
+        self._command = None
+        if self._stdin is not None and not self._feeding:
+            self._feeding = runtime.Background(self._feed)
+
+    async def _feed(self) -> None:
+        try:
+            await self._api.call("POST", f"{self.path}/input?close=true", self._stdin or b"")
+        except (errors.ConflictError, errors.CommandInterruptedError):
+            pass  # A command need not read all its input.
+        except Exception as error:
+            if self._feeding:
+                self._feeding.error = error
+            await self.signal(9)  # Or it would take a part of its input for the whole, or wait for ever.
+            raise
