@@ -18,7 +18,8 @@ _FROM_HOST = """
     ImageMagick-* R/Renviron R/ldpaths R/Makeconf alternatives chromium.d crypto-policies debian_version
     fonts inputrc java*/jvm*.cfg java*/logging.properties java*/security java/*/*/conf/security ld.so.cache
     ld.so.conf ld.so.conf.d magic maven/logging maven/m2.conf mime.types nanorc os-release protocols
-    pki/tls/openssl.cnf python3/debian_config services shells ssl/certs/java ssl/openssl.cnf terminfo vim/vimrc"""
+    pki/tls/openssl.cnf python3/debian_config services shells
+    ssl/certs/java ssl/openssl.cnf terminfo vim/vimrc"""
 _CA_BUNDLES = ("etc/ssl/certs/ca-certificates.crt", "etc/ssl/cert.pem", "etc/pki/tls/certs/ca-bundle.crt")
 
 _NO_APT = """#!/bin/sh

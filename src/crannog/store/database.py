@@ -14,7 +14,7 @@ from crannog.model.errors import CrannogError, DiskFullError, UnsupportedError
 from crannog.store.records import SandboxRecord
 from crannog.store.schema import REVISION, sandboxes
 
-_COLUMNS = [column.name for column in sandboxes.columns if column.name != "details"]
+_COLUMNS = [str(column.name) for column in sandboxes.columns if column.name != "details"]
 _INSERT = sandboxes.insert()
 _UPDATE = sandboxes.update().where(sandboxes.c.id == sa.bindparam("which"))
 _DELETE = sandboxes.delete().where(sandboxes.c.id == sa.bindparam("which"))

@@ -81,6 +81,7 @@ class NativeProvider:
             if not self._running:
                 self._watchdog.kill()
                 self._watchdog.wait()
+                (self._home / "watchdog.pid").unlink(missing_ok=True)
         if self._fork_server:
             self._fork_server.close()
             if not self._running:

@@ -19,7 +19,8 @@ from crannog.sdk.aio import runtime
 from crannog.sdk.aio.api import AsyncApi, error_in_frame, lost
 from crannog.sdk.aio.http import AsyncResponse, read_frames
 from crannog.sdk.aio.process import body_of
-from crannog.sdk.arguments import Data, LocalPath
+from crannog.sdk.arguments import Data
+from crannog.sdk.command import LocalPath
 from crannog.sdk.paths import sandbox_path, with_query
 
 Progress = Callable[[int, int], None]  # Bytes done, and bytes in all.

@@ -21,8 +21,9 @@ from crannog.sdk.aio.api import AsyncApi
 from crannog.sdk.aio.files import AsyncFiles
 from crannog.sdk.aio.process import AsyncProcess, body_of, collect, events
 from crannog.sdk.aio.streams import AsyncOutput, new_process_id
-from crannog.sdk.arguments import Command, Data, LocalPath, Mounts
+from crannog.sdk.arguments import Data, Mounts
 from crannog.sdk.client import Client, default_client
+from crannog.sdk.command import Command, LocalPath, command_spec
 from crannog.sdk.paths import process_path, sandbox_path, with_query
 
 
@@ -128,7 +129,7 @@ class AsyncSandbox:
         timeout: Duration | None = None,
     ) -> ExecResult:
         """Runs a shell line or an argument list to its end. A non-zero exit is a result, not an error."""
-        output = self._run(arguments.command_spec(command, cwd, env, user, timeout), stdin)
+        output = self._run(command_spec(command, cwd, env, user, timeout), stdin)
         try:
             return await collect(output)
         except BaseException as error:
@@ -148,7 +149,7 @@ class AsyncSandbox:
         timeout: Duration | None = None,
     ) -> AsyncIterator[OutputEvent]:
         """As `exec`, in events. The command starts with the iteration, and goes on if that is given up."""
-        return events(self._run(arguments.command_spec(command, cwd, env, user, timeout), stdin))
+        return events(self._run(command_spec(command, cwd, env, user, timeout), stdin))
 
     async def spawn(
         self,
@@ -161,7 +162,7 @@ class AsyncSandbox:
         timeout: Duration | None = None,
     ) -> AsyncProcess:
         """Starts a command with its input open. `pty` gives it a terminal, of (rows, columns) if a pair."""
-        spec = arguments.command_spec(command, cwd, env, user, timeout)
+        spec = command_spec(command, cwd, env, user, timeout)
         spec |= {"id": new_process_id(), "stdin": True, "background": True}
         if pty:
             spec["terminal"] = {} if pty is True else {"rows": pty[0], "cols": pty[1]}

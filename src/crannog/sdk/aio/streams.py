@@ -13,7 +13,7 @@ from crannog.sdk.paths import process_path, sandbox_path, with_query
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import AsyncIterator
+    from collections.abc import AsyncIterator, Callable
 
     from crannog.sdk.aio.http import Body
 
@@ -33,6 +33,7 @@ class AsyncOutput:
         self.dropped = 0
         self.backlog_end = 0  # Output before this offset was written before the stream was opened.
         self.ending: wire.Json = {}
+        self.on_start: Callable[[], None] = lambda: None  # From then on, the process exists.
         self._api = api
         self._sandbox = sandbox
         self._follow = follow
@@ -98,6 +99,7 @@ class AsyncOutput:
         self.offset, self.backlog_end = message["offset"], self.backlog_end or message["end"]
         self.dropped += message["dropped"]
         self._command = None
+        self.on_start()
         if self._stdin is not None and not self._feeding:
             self._feeding = runtime.Background(self._feed)
 

@@ -16,7 +16,8 @@ from typing import Any, Self
 from crannog.model import codec, errors, wire
 from crannog.model.files import FileEvent, FileInfo, GrepMatch
 from crannog.model.units import Duration, parse_duration
-from crannog.sdk.arguments import Data, LocalPath
+from crannog.sdk.arguments import Data
+from crannog.sdk.command import LocalPath
 from crannog.sdk.paths import sandbox_path, with_query
 from crannog.sdk.sync import runtime
 from crannog.sdk.sync.api import Api, error_in_frame, lost

@@ -18,8 +18,9 @@ from crannog.model.sandbox import SandboxInfo, SandboxSpec
 from crannog.model.sizes import Size
 from crannog.model.units import Duration, parse_duration
 from crannog.sdk import arguments
-from crannog.sdk.arguments import Command, Data, LocalPath, Mounts
+from crannog.sdk.arguments import Data, Mounts
 from crannog.sdk.client import Client, default_client
+from crannog.sdk.command import Command, LocalPath, command_spec
 from crannog.sdk.paths import process_path, sandbox_path, with_query
 from crannog.sdk.sync.api import Api
 from crannog.sdk.sync.files import Files
@@ -127,7 +128,7 @@ class Sandbox:
         timeout: Duration | None = None,
     ) -> ExecResult:
         """Runs a shell line or an argument list to its end. A non-zero exit is a result, not an error."""
-        output = self._run(arguments.command_spec(command, cwd, env, user, timeout), stdin)
+        output = self._run(command_spec(command, cwd, env, user, timeout), stdin)
         try:
             return collect(output)
         except BaseException as error:
@@ -147,7 +148,7 @@ class Sandbox:
         timeout: Duration | None = None,
     ) -> Iterator[OutputEvent]:
         """As `exec`, in events. The command starts with the iteration, and goes on if that is given up."""
-        return events(self._run(arguments.command_spec(command, cwd, env, user, timeout), stdin))
+        return events(self._run(command_spec(command, cwd, env, user, timeout), stdin))
 
     def spawn(
         self,
@@ -160,7 +161,7 @@ class Sandbox:
         timeout: Duration | None = None,
     ) -> Process:
         """Starts a command with its input open. `pty` gives it a terminal, of (rows, columns) if a pair."""
-        spec = arguments.command_spec(command, cwd, env, user, timeout)
+        spec = command_spec(command, cwd, env, user, timeout)
         spec |= {"id": new_process_id(), "stdin": True, "background": True}
         if pty:
             spec["terminal"] = {} if pty is True else {"rows": pty[0], "cols": pty[1]}

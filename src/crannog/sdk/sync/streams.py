@@ -14,7 +14,7 @@ from crannog.sdk.sync.http import read_frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from crannog.sdk.sync.http import Body
 
@@ -32,6 +32,7 @@ class Output:
         self.dropped = 0
         self.backlog_end = 0  # Output before this offset was written before the stream was opened.
         self.ending: wire.Json = {}
+        self.on_start: Callable[[], None] = lambda: None  # From then on, the process exists.
         self._api = api
         self._sandbox = sandbox
         self._follow = follow
@@ -95,6 +96,7 @@ class Output:
         self.offset, self.backlog_end = message["offset"], self.backlog_end or message["end"]
         self.dropped += message["dropped"]
         self._command = None
+        self.on_start()
         if self._stdin is not None and not self._feeding:
             self._feeding = runtime.Background(self._feed)
 

@@ -1,0 +1,3 @@
+from crannog.cli.main import main
+
+main()

@@ -1,0 +1,70 @@
+"""`crannog create`, and the options that describe a new sandbox."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+import msgspec
+
+from crannog import Sandbox
+from crannog.cli.options import combined, env_option
+from crannog.model.sizes import DEFAULT_SIZE, NAMED_SIZES, named_size
+
+_SIZE_PARTS = ("cpus", "memory", "disk", "pids")
+
+
+def _parse_labels(_ctx: click.Context, _param: click.Parameter, items: tuple[str, ...]) -> dict[str, str]:
+    for item in items:
+        if "=" not in item:
+            raise click.BadParameter(f"{item!r} is not KEY=VALUE.")
+    return dict(item.split("=", 1) for item in items)
+
+
+sandbox_options = combined(
+    click.option("--name", help="A name to find it by."),
+    click.option("--image", metavar="host|DIR", help="The host's /usr (default), or a root file system."),
+    click.option("--profile", "--preset", help="A named definition."),
+    click.option("--size", type=click.Choice(list(NAMED_SIZES)), help=f"Default: {DEFAULT_SIZE}."),
+    click.option("--cpus", type=float, help="In place of the size's."),
+    click.option("--memory", metavar="AMOUNT", help="In place of the size's, such as 512M."),
+    click.option("--disk", metavar="AMOUNT", help="Default: 10G."),
+    click.option("--pids", type=int, help="The most processes and threads."),
+    click.option(
+        "--mount", "mounts", multiple=True, metavar="DIR[:TARGET][:ro]", help="Share a host directory."
+    ),
+    env_option,
+    click.option(
+        "--network", type=click.Choice(["balanced", "deny-all", "allow-all"]), help="Default: balanced."
+    ),
+    click.option(
+        "--allow-network", "allow", multiple=True, metavar="RULE", help="Also allow a host or range."
+    ),
+    click.option("--deny-network", "deny", multiple=True, metavar="RULE", help="Refuse a host or range."),
+    click.option(
+        "--label", "used_by", multiple=True, metavar="KEY=VALUE", callback=_parse_labels, help="To filter by."
+    ),
+    click.option("--key", help="The piece of work: the same key gives the same sandbox."),
+    click.option("--wait", metavar="DURATION", help="How long to queue while the host is short of room."),
+)
+
+
+def create_arguments(paths: tuple[str, ...], options: dict[str, Any]) -> dict[str, Any]:
+    """The keywords for `Sandbox.create`, without those that the user left out."""
+    given = {name: value for name, value in options.items() if value not in (None, (), {})}
+    if parts := {name: given.pop(name) for name in _SIZE_PARTS if name in given}:
+        given["size"] = msgspec.structs.replace(named_size(given.get("size", DEFAULT_SIZE)), **parts)
+    if paths:
+        given["mounts"] = (*paths, *given.get("mounts", ()))
+    return given
+
+
+@click.command()
+@click.argument("paths", metavar="[PATH[:ro]]...", nargs=-1, type=click.Path(readable=False))
+@sandbox_options
+def create(paths: tuple[str, ...], **options: Any) -> None:
+    """Create a sandbox and print its id.
+
+    The first PATH is shared as /workspace, and any others at their own paths.
+    """
+    click.echo(Sandbox.create(**create_arguments(paths, options)).id)

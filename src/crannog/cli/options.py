@@ -1,0 +1,58 @@
+"""Arguments and options that several verbs share."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from crannog.model.errors import CrannogError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def combined(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def complete_sandbox(_ctx: click.Context, _param: click.Parameter, start: str) -> list[str]:
+    from crannog import Client, Sandbox
+    from crannog.sdk.local_daemon import is_listening
+
+    with contextlib.suppress(CrannogError):
+        if is_listening(Client().home):  # A press of Tab starts no daemon.
+            return [sandbox.name for sandbox in Sandbox.list() if sandbox.name.startswith(start)]
+    return []
+
+
+def _parse_variables(_ctx: click.Context, _param: click.Parameter, items: tuple[str, ...]) -> dict[str, str]:
+    variables = {}
+    for name, equals, value in (item.partition("=") for item in items):
+        if not equals and name not in os.environ:
+            raise click.BadParameter(f"{name} has no value, and is not set here either.")
+        variables[name] = value if equals else os.environ[name]
+    return variables
+
+
+sandbox_argument = click.argument("sandbox", shell_complete=complete_sandbox)
+env_option = click.option(
+    "-e",
+    "--env",
+    multiple=True,
+    metavar="NAME[=VALUE]",
+    callback=_parse_variables,
+    help="Set a variable, or pass on your own.",
+)
+command_options = combined(
+    click.option("-w", "--cwd", "--workdir", metavar="DIR", help="Start here, not in /workspace."),
+    click.option("-u", "--user", help="Run as this user, such as root."),
+    click.option("--timeout", metavar="DURATION", help="Kill it after this long, and exit with 124."),
+)

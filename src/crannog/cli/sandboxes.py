@@ -1,0 +1,103 @@
+"""`crannog ls`, `inspect` and `rm`."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import Any, get_args
+
+import click
+import msgspec
+
+from crannog import CrannogError, Sandbox, SandboxInfo
+from crannog.cli.display import json_option, show_error, show_json, show_table
+from crannog.cli.options import combined, complete_sandbox, sandbox_argument
+from crannog.model.sandbox import Status
+from crannog.model.units import format_bytes, format_duration
+
+filter_options = combined(
+    click.option(
+        "--status", multiple=True, type=click.Choice(get_args(Status)), help="Only those in this status."
+    ),
+    click.option("--profile", "--preset", help="Only those of this profile."),
+    click.option("--label", multiple=True, metavar="KEY[=VALUE]", help="Only those with this label."),
+)
+force_option = click.option("-f", "--force", is_flag=True, help="Do not ask first.")
+
+
+@click.command()
+@filter_options
+@click.option("-a", "--all", "everything", is_flag=True, help="Also those destroyed in the last minute.")
+@click.option("-q", "--quiet", is_flag=True, help="Print only ids.")
+@json_option
+def ls(everything: bool, quiet: bool, as_json: bool, **filters: Any) -> None:
+    """List sandboxes."""
+    if everything and not filters["status"]:
+        filters["status"] = get_args(Status)
+    found = [sandbox.last_seen for sandbox in Sandbox.list(**filters)]
+    if as_json:
+        show_json(found)
+    elif quiet:
+        click.echo("".join(f"{info.id}\n" for info in found), nl=False)
+    else:
+        show_table(
+            ["NAME", "STATUS", "SIZE", "IMAGE", "AGE", "WORKSPACE", "LABELS"], [_row(info) for info in found]
+        )
+
+
+def _row(info: SandboxInfo) -> list[str]:
+    size = info.size
+    return [
+        info.name,
+        f"{info.status} ({info.kept})" if info.kept else info.status,
+        f"{size.cpus:g} CPU, {format_bytes(size.memory)}" if size.name == "custom" else size.name,
+        info.image,
+        format_duration(time.time() - info.created_at.timestamp()),
+        ", ".join(mount.source + ":ro" * mount.read_only for mount in info.mounts) or "-",
+        ", ".join(f"{key}={value}" for key, value in info.used_by.items()) or "-",
+    ]
+
+
+@click.command()
+@sandbox_argument
+@click.option("--json", is_flag=True, hidden=True, expose_value=False)
+def inspect(sandbox: str) -> None:
+    """Print all about a sandbox as JSON, with its processes."""
+    found = Sandbox.get(sandbox)
+    details = msgspec.structs.asdict(found.last_seen)
+    if found.last_seen.status == "running":
+        details |= {
+            "processes": [process.last_seen for process in found.processes()],
+            "denials": found.denials(),
+        }
+    show_json(details)
+
+
+@click.command()
+@click.argument("names", metavar="[SANDBOX]...", nargs=-1, shell_complete=complete_sandbox)
+@filter_options
+@click.option("-a", "--all", "everything", is_flag=True, help="Every sandbox.")
+@force_option
+def rm(names: tuple[str, ...], everything: bool, force: bool, **filters: Any) -> int:
+    """Delete sandboxes and their files, by name or by filter."""
+    if bool(names) == (everything or any(filters.values())):
+        raise click.UsageError("Give either names, or filters or --all.")
+    if not names:
+        matching = Sandbox.list(**filters)
+        if matching and not force:
+            confirm(f"Delete {', '.join(sandbox.name for sandbox in matching)}, with their files?")
+        names = tuple(sandbox.id for sandbox in matching)
+    failures = 0
+    for name in names:
+        try:
+            Sandbox.get(name).delete()
+        except CrannogError as error:
+            show_error(error)
+            failures += 1
+    return min(failures, 1)
+
+
+def confirm(question: str) -> None:
+    if not sys.stdin.isatty():
+        raise click.UsageError(f"{question} There is no terminal to ask on; --force says yes.")
+    click.confirm(question, abort=True, err=True)
