@@ -83,7 +83,8 @@ def _progress() -> Iterator[Progress]:
                 return None
             due = time.monotonic() + (0.1 if on_terminal else _LOG_SECONDS)
             if not on_terminal:
-                return click.echo(f"Copied {format_bytes(done)} of {format_bytes(total)}", err=True)
+                click.echo(f"Copied {format_bytes(done)} of {format_bytes(total)}", err=True)
+                return
             if not bars:
                 from rich import console, progress
 
@@ -94,6 +95,6 @@ def _progress() -> Iterator[Progress]:
                     )
                 )
                 bars[0].add_task("", total=total)
-            return bars[0].update(bars[0].task_ids[0], completed=done)
+            bars[0].update(bars[0].task_ids[0], completed=done)
 
         yield report

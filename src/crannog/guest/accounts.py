@@ -15,6 +15,7 @@ class Account:
         self.groups = [
             int(row[2]) for row in _rows("/etc/group", 4) if _is_id(row[2]) and name in row[3].split(",")
         ]
+        self.identity = uid, gid, self.groups
 
 
 def find_account(user: str | None, *, many_ids: bool) -> Account:

@@ -8,6 +8,7 @@ import os
 import signal
 
 from crannog.guest import trees
+from crannog.guest.children import Children
 from crannog.guest.confinement import Confinement
 from crannog.guest.connection import Connection
 from crannog.guest.feeder import Feeder
@@ -25,10 +26,17 @@ FINISHED_LIMIT = 100  # Of spawned processes, and as many again of the others.
 
 class Commands:
     def __init__(
-        self, loop: Loop, confinement: Confinement, env: dict[str, str], directory: int, disk: int
+        self,
+        loop: Loop,
+        confinement: Confinement,
+        children: Children,
+        env: dict[str, str],
+        directory: int,
+        disk: int,
     ) -> None:
         self._loop = loop
         self._confinement = confinement
+        self._children = children
         self._env = env
         self._directory = directory
         self._output_limit = min(OUTPUT_LIMIT, disk // 8)
@@ -79,6 +87,7 @@ class Commands:
     def halt(self, connection: Connection, request: wire.Json) -> None:
         """The watchdog found a limit passed. It names one process to end, or -1 for all."""
         pid = request["pid"]
+        self._children.dismiss()
         for process in self._by_pid.values():
             if pid == -1 or trees.tag_of(pid) == process.tag:
                 process.reason = request["reason"]
@@ -95,12 +104,13 @@ class Commands:
         process.exited(status)
         self._finished.append(process)
         self._forget_oldest()
+        self._loop.later(0, self._children.prepare)
 
     def _launch(self, request: wire.Json) -> Process:
         self._serial += 1
         tag = trees.tag_for(self._serial)
         events = self._confinement.read_events()
-        launched = launch(request, self._env, self._confinement, tag)
+        launched = launch(request, self._env, self._children, tag)
         output = Output(self._directory, request["id"], self._output_limit)
         process = Process(request, launched, tag, output, self._loop, self._buffer)
         process.events_at_start = events

@@ -68,11 +68,14 @@ class Confinement:
                 f"The sandbox cannot start a process: {cause}.", "Kill one that runs, or use a larger size."
             ) from None
 
-    def enter(self, tag: int) -> None:
-        """In the child: join the workload's limits and take the tag that all descendants will keep."""
+    def enter(self) -> None:
+        """In the child: join the workload's limits."""
         for tasks in self._tasks:
             os.write(tasks, b"0")  # A thread that moves itself takes no global lock.
         linux.syscall("unshare", linux.CLONE_NEWCGROUP, cookie=self.cookie)
+
+    def take_tag(self, tag: int) -> None:
+        """In the child: take the number that all its descendants will keep."""
         linux.syscall("prlimit64", 0, linux.RLIMIT_LOCKS, struct.pack("2Q", tag, tag), cookie=self.cookie)
 
     def become(self, account: Account) -> None:

@@ -8,7 +8,8 @@ import os
 import struct
 import termios
 
-from crannog.guest.accounts import Account, find_account
+from crannog.guest.accounts import Account
+from crannog.guest.children import Children
 from crannog.guest.confinement import Confinement
 from crannog.model import wire
 from crannog.model.errors import CommandError, PathNotFoundError
@@ -32,8 +33,8 @@ class Launched:
         self.pid, self.argv, self.stdin, self.outputs = pid, argv, stdin, outputs
 
 
-def launch(request: wire.Json, base_env: dict[str, str], confinement: Confinement, tag: int) -> Launched:
-    account = find_account(request.get("user"), many_ids=confinement.many_ids)
+def launch(request: wire.Json, base_env: dict[str, str], children: Children, tag: int) -> Launched:
+    account = children.account(request.get("user"))
     cwd = os.path.join(WORKSPACE, request["cwd"]) if request.get("cwd") else WORKSPACE
     if request.get("cwd") and not os.path.isdir(cwd):
         raise PathNotFoundError(f"The working directory {cwd} does not exist.")
@@ -47,9 +48,7 @@ def launch(request: wire.Json, base_env: dict[str, str], confinement: Confinemen
             stdin, outputs = _open_terminal(terminal, account, ours, theirs)
         else:
             stdin, outputs = _open_pipes(request.get("stdin", False), account, ours, theirs)
-        pid = confinement.fork()
-        if pid == 0:
-            _become_command(argv, env, cwd, account, theirs, confinement, tag)
+        pid = children.run(account, "command", (argv, env, cwd, tag), theirs)
     except BaseException:
         theirs += ours
         raise
@@ -111,24 +110,19 @@ def _open_terminal(
     return ours[1], {master: wire.DATA}
 
 
-def _become_command(
-    argv: list[str],
-    env: dict[str, str],
-    cwd: str,
-    account: Account,
-    streams: list[int],
-    confinement: Confinement,
-    tag: int,
+def become_command(
+    arguments: tuple[list[str], dict[str, str], str, int], streams: list[int], confinement: Confinement
 ) -> NoReturn:
+    """A job for a child."""
+    argv, env, cwd, tag = arguments
     code = 126
     try:
         for number in range(3):
             os.dup2(streams[number % len(streams)], number)
-        confinement.enter(tag)
+        confinement.take_tag(tag)
         os.setsid()
         if len(streams) == 1:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-        confinement.become(account)
         os.chdir(cwd)
         _execute(argv, env)
     except OSError as error:

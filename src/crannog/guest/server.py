@@ -8,14 +8,12 @@ import signal
 import struct
 import sys
 import warnings  # noqa: F401  `re` imports it on demand, and nothing can be imported after the pivot.
-from functools import partial
 
-from crannog.guest import files, search, watch
+from crannog.guest.children import Children
 from crannog.guest.commands import Commands
-from crannog.guest.confinement import Confinement
 from crannog.guest.connection import Connection
+from crannog.guest.jobs import FILE_OPERATIONS
 from crannog.guest.loop import READ, Loop
-from crannog.guest.worker import run_in_worker
 from crannog.model import wire
 from crannog.model.errors import CrannogError, UnsupportedError
 
@@ -23,25 +21,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from crannog.guest.worker import Operation
 
 _SEND_BUFFER = 1 << 20
 
 _COMMAND_OPERATIONS = ("start", "output", "input", "describe", "processes", "signal", "resize", "halt")
-_FILE_OPERATIONS: dict[str, Operation] = {
-    "read": files.read,
-    "write": files.write,
-    "stat": files.describe,
-    "list": files.list_directory,
-    "mkdir": files.make_directory,
-    "move": files.move,
-    "remove": files.remove,
-    "download": files.download,
-    "upload": files.upload,
-    "glob": search.glob,
-    "grep": search.grep,
-    "watch": watch.watch,
-}
 
 
 class Guest:
@@ -50,13 +33,13 @@ class Guest:
         loop: Loop,
         listener: _socket.socket,
         commands: Commands,
-        confinement: Confinement,
+        children: Children,
         network: list[int],
     ) -> None:
         self._loop = loop
         self._listener = listener
         self._commands = commands
-        self._confinement = confinement
+        self._children = children
         self._network = network
         # A handler that does nothing: the byte on the pipe is what wakes the loop.
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -64,6 +47,7 @@ class Guest:
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         loop.watch(self._signals, READ, self._reap)
         self._listen()
+        loop.later(0, children.prepare)
 
     def _listen(self) -> None:
         self._loop.watch(self._listener.fileno(), READ, self._accept)
@@ -94,14 +78,19 @@ class Guest:
         if request["version"] <= wire.PROTOCOL_VERSION:
             if name in _COMMAND_OPERATIONS:
                 return getattr(self._commands, name)  # type: ignore[no-any-return]
-            if name in _FILE_OPERATIONS:
-                return partial(run_in_worker, _FILE_OPERATIONS[name], self._confinement)
+            if name in FILE_OPERATIONS:
+                return self._work_on_files
             if name == "network":
                 return self._hand_over_network
         raise UnsupportedError(
             f"The sandbox was started by an older Crannog, which cannot do {name!r}.",
             "Stop the sandbox; it starts again with its files on its next use.",
         )
+
+    def _work_on_files(self, connection: Connection, request: wire.Json) -> None:
+        account = self._children.account(request.get("user"))
+        self._children.run(account, "files", (request, account.home), [connection.descriptor])
+        connection.close()
 
     def _hand_over_network(self, connection: Connection, _request: wire.Json) -> None:
         """The guest keeps the redirected sockets, so that each new gateway can be given them."""

@@ -7,10 +7,6 @@ from __future__ import annotations
 
 import os
 
-from crannog.guest import linux, trees
-from crannog.guest.accounts import find_account
-from crannog.guest.confinement import Confinement
-from crannog.guest.connection import Connection
 from crannog.guest.launch import WORKSPACE
 from crannog.model import wire
 from crannog.model.errors import CrannogError, FileError, from_os_error
@@ -48,22 +44,9 @@ class Channel:
         raise FileError("The upload was cut off.")
 
 
-def run_in_worker(
-    operation: Operation, confinement: Confinement, connection: Connection, request: wire.Json
-) -> None:
-    account = find_account(request.get("user"), many_ids=confinement.many_ids)
-    if confinement.fork():
-        return connection.close()
-    try:
-        descriptor = connection.descriptor
-        confinement.enter(trees.tag_for(0))
-        linux.close_all_except(descriptor)
-        os.dup2(0, 2)  # The guest's log is a file of the host.
-        confinement.become(account)
-        os.set_blocking(descriptor, True)
-        write_all(descriptor, _outcome(operation, Channel(descriptor), request, account.home))
-    finally:
-        os._exit(0)
+def serve(operation: Operation, request: wire.Json, home: str, descriptor: int) -> None:
+    os.set_blocking(descriptor, True)
+    write_all(descriptor, _outcome(operation, Channel(descriptor), request, home))
 
 
 def _outcome(operation: Operation, channel: Channel, request: wire.Json, home: str) -> bytes:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from crannog.model.wire import Json
 
 _MAX_REQUEST = 1 << 16
+_BALLAST = 1 << 15
 _MAX_OPEN_FILES = 1 << 16
 
 
@@ -151,6 +152,13 @@ def _take_neutral_name() -> None:
     linux.syscall("prctl", linux.PR_SET_NAME, name)
 
 
+def _fill_holes() -> list[object]:
+    """Imports leave the heap full of gaps. An object put in one would unshare a whole page for itself."""
+    return [bytes(size - 33) for size in range(48, 513, 16) for _ in range(_BALLAST // size)] + [
+        float(number) for number in range(_BALLAST // 32)
+    ]
+
+
 def main(arguments: list[str]) -> None:
     control = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, int(arguments[0]))
     server = ForkServer(control, json.loads(arguments[1]))
@@ -166,4 +174,5 @@ def main(arguments: list[str]) -> None:
     # A collection would write to every object, and so unshare the guests' memory.
     gc.collect()
     gc.freeze()
+    ballast = _fill_holes()  # noqa: F841
     server.serve()

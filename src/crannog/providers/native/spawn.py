@@ -15,8 +15,10 @@ import signal
 import sys
 
 from crannog.guest import linux
+from crannog.guest.children import Children
 from crannog.guest.commands import Commands
 from crannog.guest.confinement import GUEST_CAPABILITIES, WORKLOAD_CAPABILITIES, Confinement
+from crannog.guest.jobs import JOBS
 from crannog.guest.loop import READ, Loop
 from crannog.guest.server import Guest
 from crannog.guest.supervisor import Supervisor
@@ -91,9 +93,9 @@ def become_guest(plan: Json, groups: SandboxGroups, idmaps: list[int], parent: i
     confinement = Confinement(
         cookie=cookie, many_ids=plan["many_ids"], pids=plan["pids"], cgroup=work, tasks=tasks, events=events
     )
-    Guest(
-        loop, listener, Commands(loop, confinement, plan["env"], output, plan["disk"]), confinement, network
-    )
+    children = Children(loop, confinement, JOBS)
+    commands = Commands(loop, confinement, children, plan["env"], output, plan["disk"])
+    Guest(loop, listener, commands, children, network)
     if notifications is not None:
         supervisor = Supervisor(notifications, _SUPERVISED, cookie, plan["disk"], plan["disk_reserve"])
         loop.watch(notifications, READ, supervisor.answer)

@@ -1,0 +1,134 @@
+"""Hands each job to a confined child.
+
+Forking an interpreter takes a millisecond, so a sandbox that is in use keeps one child waiting.
+It is let go after a few quiet seconds, since it costs more memory than the guest itself.
+"""
+
+from __future__ import annotations
+
+import _socket
+import marshal
+import os
+import struct
+
+from crannog.guest import linux
+from crannog.guest.accounts import Account, find_account
+from crannog.guest.confinement import Confinement
+from crannog.guest.loop import READ, Loop, Timer
+from crannog.model.errors import CrannogError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
+
+    # It is given its arguments and descriptors, and says whether the child is fit for another job.
+    Job = Callable[[Any, list[int], Confinement], bool]
+
+MAX_LINGER_SECONDS = 5
+
+_MAX_MESSAGE = 1 << 15
+_MAX_DESCRIPTORS = 3
+
+
+class _Child:
+    def __init__(self, pid: int, channel: _socket.socket, account: Account) -> None:
+        self.pid, self.channel, self.account = pid, channel, account
+
+
+class Children:
+    def __init__(self, loop: Loop, confinement: Confinement, jobs: dict[str, Job]) -> None:
+        self._loop = loop
+        self._confinement = confinement
+        self._jobs = jobs
+        self._waiting: _Child | None = None
+        self._dismissal: Timer | None = None
+        self._jobs_done = 0
+
+    def account(self, user: str | None) -> Account:
+        return find_account(user, many_ids=self._confinement.many_ids)
+
+    def run(self, account: Account, job: str, arguments: Any, descriptors: list[int]) -> int:
+        """Returns the child's pid. The descriptors stay the caller's to close."""
+        self._jobs_done += 1
+        child = self._waiting
+        if child and child.account.identity == account.identity:
+            message = marshal.dumps((job, arguments))
+            rights = struct.pack(f"{len(descriptors)}i", *descriptors)
+            try:
+                if len(message) <= _MAX_MESSAGE:
+                    child.channel.sendmsg([message], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
+                    self._waiting = None
+                    return child.pid
+            except OSError:  # It was killed as it waited.
+                self.dismiss()
+        return self._fork(account, (job, arguments, descriptors)).pid
+
+    def prepare(self) -> None:
+        """Call it where a job is likely to come soon."""
+        try:
+            if not self._waiting:
+                self._keep(self._fork(self.account(None), None))
+        except (CrannogError, OSError):
+            pass  # The job will find out why.
+
+    def dismiss(self) -> None:
+        if self._waiting:
+            self._release(self._waiting)
+
+    def _fork(self, account: Account, first: tuple[str, object, list[int]] | None) -> _Child:
+        ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+        pid = self._confinement.fork()
+        if pid == 0:
+            self._work(theirs, account, first)
+        theirs.close()
+        ours.setblocking(False)
+        child = _Child(pid, ours, account)
+        self._loop.watch(ours.fileno(), READ, lambda _: self._on_word(child))
+        return child
+
+    def _work(
+        self, channel: _socket.socket, account: Account, first: tuple[str, object, list[int]] | None
+    ) -> NoReturn:
+        try:
+            self._confinement.enter()
+            linux.close_all_except(channel.fileno(), *(first[2] if first else ()))
+            os.dup2(0, 2)  # The guest's log is a file of the host.
+            self._confinement.become(account)
+            job, arguments, descriptors = first or _receive(channel)
+            while self._jobs[job](arguments, descriptors, self._confinement):
+                linux.close_all_except(channel.fileno())
+                channel.send(b"+")
+                job, arguments, descriptors = _receive(channel)
+        finally:
+            os._exit(126)
+
+    def _on_word(self, child: _Child) -> None:
+        try:
+            is_free = bool(child.channel.recv(1))
+        except OSError:
+            is_free = False
+        if is_free and not self._waiting:
+            self._keep(child)
+        else:
+            self._release(child)
+
+    def _keep(self, child: _Child) -> None:
+        self._waiting = child
+        self._loop.cancel(self._dismissal)
+        # Many sandboxes run one command and no more.
+        self._dismissal = self._loop.later(min(max(self._jobs_done, 0.5), MAX_LINGER_SECONDS), self.dismiss)
+
+    def _release(self, child: _Child) -> None:
+        if child is self._waiting:
+            self._waiting = None
+        self._loop.forget(child.channel.fileno())
+        child.channel.close()
+
+
+def _receive(channel: _socket.socket) -> tuple[str, object, list[int]]:
+    """Raises EOFError once the guest has let this child go."""
+    room = _socket.CMSG_SPACE(4 * _MAX_DESCRIPTORS)
+    message, ancillary, _, _ = channel.recvmsg(_MAX_MESSAGE, room, _socket.MSG_CMSG_CLOEXEC)
+    job, arguments = marshal.loads(message)
+    return job, arguments, memoryview(ancillary[0][2]).cast("i").tolist()
