@@ -80,7 +80,7 @@ def _progress() -> Iterator[Progress]:
         def report(done: int, total: int) -> None:
             nonlocal due
             if time.monotonic() < due:
-                return None
+                return
             due = time.monotonic() + (0.1 if on_terminal else _LOG_SECONDS)
             if not on_terminal:
                 click.echo(f"Copied {format_bytes(done)} of {format_bytes(total)}", err=True)

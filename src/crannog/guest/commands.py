@@ -49,7 +49,7 @@ class Commands:
     def start(self, connection: Connection, request: wire.Json) -> None:
         process = self._by_id.get(request["id"]) or self._launch(request)
         if request.get("follow"):
-            Reader(connection, process, 0, follow=True)
+            Reader(connection, process, 0, follow=True, eager=process.stdin >= 0)
         else:
             connection.finish(process.describe())
 

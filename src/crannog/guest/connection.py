@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 
 from crannog.guest.loop import HANG_UP, READ, WRITE, Loop
@@ -34,7 +33,7 @@ class Connection:
                 return self.close()
             self._received += piece
         self.loop.forget(self.descriptor)
-        request, self._received = json.loads(self._received[wire.HEADER.size :]), b""
+        request, self._received = wire.parse(self._received[wire.HEADER.size :]), b""
         return handle(self, request)
 
     def close_on_hang_up(self) -> None:

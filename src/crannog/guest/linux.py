@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import ctypes
 import os
 import struct
@@ -54,6 +55,10 @@ CAP_SYS_ADMIN = 21
 CAP_SYS_RESOURCE = 24
 CAP_AUDIT_WRITE = 29
 CAP_SETFCAP = 31
+
+# `signal.signal` goes through enum, which would unshare 40 pages in every guest.
+set_signal_handler = _signal.signal
+SIG_DFL = _signal.SIG_DFL
 
 _UNUSED_ARGUMENTS = (None,) * 5
 

@@ -15,8 +15,14 @@ if TYPE_CHECKING:
     from crannog.guest.process import Process
 
 
+_PATIENCE_SECONDS = 0.01
+
+
 class Reader:
-    def __init__(self, connection: Connection, process: Process, offset: int, follow: bool) -> None:
+    def __init__(
+        self, connection: Connection, process: Process, offset: int, follow: bool, *, eager: bool = True
+    ) -> None:
+        """One that is not `eager` keeps its first word a moment, so that a quick command takes one trip."""
         output = process.output
         if offset > output.end:
             raise InvalidRequestError(f"The output has {output.end} bytes, so it has no offset {offset}.")
@@ -33,10 +39,11 @@ class Reader:
         self._segment.readers += 1
         process.readers.append(self)
         connection.on_close = self._leave
-        if follow and process.running:
-            self.send()
-        else:
+        self._first_word = None if eager else connection.loop.later(_PATIENCE_SECONDS, self.send)
+        if not follow or not process.running:
             self.stop_here()
+        elif eager:
+            self.send()
 
     def stop_here(self) -> None:
         """Ends the stream at the output so far. A background child may well write more."""
@@ -103,5 +110,6 @@ class Reader:
         self._process.resume_output()
 
     def _leave(self) -> None:
+        self._connection.loop.cancel(self._first_word)
         self._process.readers.remove(self)
         self._release(self._segment)

@@ -9,6 +9,7 @@ import struct
 import sys
 import warnings  # noqa: F401  `re` imports it on demand, and nothing can be imported after the pivot.
 
+from crannog.guest import linux
 from crannog.guest.children import Children
 from crannog.guest.commands import Commands
 from crannog.guest.connection import Connection
@@ -43,7 +44,7 @@ class Guest:
         self._network = network
         # A handler that does nothing: the byte on the pipe is what wakes the loop.
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
+        linux.set_signal_handler(linux.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         loop.watch(self._signals, READ, self._reap)
         self._listen()

@@ -32,6 +32,14 @@ HEADER = struct.Struct(">BI")
 MAX_PAYLOAD = 32 << 20
 CHUNK = 1 << 18
 
+_decoder = json.JSONDecoder()
+
+
+def parse(payload: bytes) -> Json:
+    """For JSON that Crannog wrote. `json.loads` would run regular expressions, and so unshare their pages."""
+    content: Json = _decoder.raw_decode(payload.decode())[0]
+    return content
+
 
 def message(kind: int, content: object) -> bytes:
     payload = json.dumps(content).encode()

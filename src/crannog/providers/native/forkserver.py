@@ -18,6 +18,7 @@ import struct
 import sys
 
 from crannog.guest import linux
+from crannog.model import wire
 from crannog.providers.native import cgroups, spawn
 from crannog.providers.native.instance import birth_of, process_status, save_instance
 
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from crannog.model.wire import Json
 
 _MAX_REQUEST = 1 << 16
-_BALLAST = 1 << 15
 _MAX_OPEN_FILES = 1 << 16
 
 
@@ -57,7 +57,7 @@ class ForkServer:
             return False
         reply, details = struct.unpack("2i", ancillary[0][2])
         try:
-            self._start(json.loads(message), reply, details)
+            self._start(wire.parse(message), reply, details)
         except OSError as error:
             _report(reply, error)
         os.close(reply)
@@ -123,7 +123,7 @@ def _run_child(
     plan: Json, groups: cgroups.SandboxGroups, idmaps: list[int], parent: int, reply: int, details: int
 ) -> NoReturn:
     try:
-        plan |= json.loads(os.pread(details, os.fstat(details).st_size, 0))
+        plan |= wire.parse(os.pread(details, os.fstat(details).st_size, 0))
         linux.close_all_except(parent, reply, *idmaps)
         loop = spawn.become_guest(plan, groups, idmaps, parent, reply)
         os.write(reply, b"{}")
@@ -152,13 +152,6 @@ def _take_neutral_name() -> None:
     linux.syscall("prctl", linux.PR_SET_NAME, name)
 
 
-def _fill_holes() -> list[object]:
-    """Imports leave the heap full of gaps. An object put in one would unshare a whole page for itself."""
-    return [bytes(size - 33) for size in range(48, 513, 16) for _ in range(_BALLAST // size)] + [
-        float(number) for number in range(_BALLAST // 32)
-    ]
-
-
 def main(arguments: list[str]) -> None:
     control = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, int(arguments[0]))
     server = ForkServer(control, json.loads(arguments[1]))
@@ -174,5 +167,4 @@ def main(arguments: list[str]) -> None:
     # A collection would write to every object, and so unshare the guests' memory.
     gc.collect()
     gc.freeze()
-    ballast = _fill_holes()  # noqa: F841
     server.serve()

@@ -139,7 +139,7 @@ def _confine(plan: Json, cookie: int) -> int | None:
     linux.capset(GUEST_CAPABILITIES)
     linux.syscall("prctl", linux.PR_SET_DUMPABLE, 0)
     # PID 1 gets no signal from its own namespace for which it has no handler.
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    linux.set_signal_handler(signal.SIGPIPE, linux.SIG_DFL)
     # From here on, a module would come from the image.
     sys.meta_path.clear()
     return notifications
