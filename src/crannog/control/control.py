@@ -65,6 +65,7 @@ class Control:
                 ):
                     self._registry.forget(entry)
             self._store.sync()
+            await self._provider.tend()
         except CrannogError as error:
             logger.error("%s", error)
 

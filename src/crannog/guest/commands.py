@@ -101,6 +101,9 @@ class Commands:
             return
         if status and not process.reason:
             process.reason = self._confinement.limit_hit_since(process.events_at_start)
+            if process.reason:  # The counters are the whole sandbox's, and this rise is now explained.
+                for other in self._by_pid.values():
+                    other.events_at_start = self._confinement.read_events()
         process.exited(status)
         self._finished.append(process)
         self._forget_oldest()

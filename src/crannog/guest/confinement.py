@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import resource
 import struct
 
 from crannog.guest import linux
@@ -54,6 +55,8 @@ class Confinement:
         self._cgroup = cgroup  # cgroup v2: a directory to be born in.
         self._tasks = tasks  # cgroup v1: files to join by.
         self._events = events
+        # Descriptors in flight are counted by user, against the sender's limit. The guest's must stay higher.
+        self._open_files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1] * 3 // 4, 1 << 16)
 
     def fork(self) -> int:
         try:
@@ -73,6 +76,7 @@ class Confinement:
         for tasks in self._tasks:
             os.write(tasks, b"0")  # A thread that moves itself takes no global lock.
         linux.syscall("unshare", linux.CLONE_NEWCGROUP, cookie=self.cookie)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (self._open_files, self._open_files))
 
     def take_tag(self, tag: int) -> None:
         """In the child: take the number that all its descendants will keep."""

@@ -67,7 +67,7 @@ class Output:
         if offset >= self.end:
             return segment, segment.size, b""
         position, skip = 0, offset - segment.start
-        frames = self._load(segment) if skip else b""
+        frames = self.load(segment) if skip else b""
         while skip:
             kind, length = HEADER.unpack_from(frames, position)
             position += HEADER.size + min(skip, length)
@@ -104,7 +104,7 @@ class Output:
         self.last.next = Segment(self.end, name)
         self.last = self.last.next
 
-    def _load(self, segment: Segment) -> bytes | bytearray:
+    def load(self, segment: Segment) -> bytes | bytearray:
         if not segment.name:
             return segment.memory
         with open(os.open(segment.name, os.O_RDONLY, dir_fd=self.directory), "rb", buffering=0) as file:

@@ -49,12 +49,12 @@ if [ $# = 0 ]; then
     set -- "${SHELL:-/bin/sh}" "$shell"
 fi
 """
-_AS_OTHER_USER = f"""while IFS=: read -r name _ uid gid _ home _; do
+_AS_OTHER_USER = f"""while IFS=: read -r name _ uid gid _ home _ <&9; do
     if [ "$name" = "$user" ] || [ "#$uid" = "$user" ]; then
         exec {BECOME} --reuid="$uid" --regid="$gid" --init-groups -- env HOME="$home" USER="$name" \\
-            LOGNAME="$name" SUDO_USER="$USER" SUDO_UID="$(id -u)" SUDO_GID="$(id -g)" "$@"
+            LOGNAME="$name" SUDO_USER="$USER" SUDO_UID="$(id -u)" SUDO_GID="$(id -g)" "$@" 9<&-
     fi
-done </etc/passwd
+done 9</etc/passwd
 echo "sudo: unknown user $user" >&2
 exit 1
 """

@@ -26,11 +26,16 @@ _MAX_DEPTH = 512
 
 
 def unpack(
-    chunks: Iterator[bytes | memoryview], target: str, name: str = "", owner: Owner | None = None
+    chunks: Iterator[bytes | memoryview],
+    target: str,
+    name: str = "",
+    merge: bool = True,
+    owner: Owner | None = None,
 ) -> None:
     """A directory merges into `target`. A lone file becomes `target`, or `name` in it if it is a directory.
 
-    Owners and set-id bits are kept only when `owner` says who owns each entry.
+    Without `merge`, a directory is refused if `target` holds anything. Owners and set-id bits
+    are kept only when `owner` says who owns each entry.
     """
     source = _Source(chunks)
     tree = _Tree(target, owner)
@@ -44,6 +49,11 @@ def unpack(
                 tree = _Tree(directory, owner)
                 tree.add([leaf], entry, source)
                 break
+            if index == 0 and not merge and os.path.isdir(target) and os.listdir(target):
+                raise FileError(
+                    f"{name} is a directory, and {target} holds files that it could overwrite.",
+                    f"Ask for {name}/ to merge them, or download to {os.path.join(target, name)}.",
+                )
             tree.add(parts, entry, source)
         tree.finish()
         for _ in chunks:  # The sender's own error, if it has one, comes last.

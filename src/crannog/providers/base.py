@@ -33,6 +33,9 @@ class Provider(Protocol):
     async def close(self) -> None:
         """Leaves running what still runs."""
 
+    async def tend(self) -> None:
+        """Called about once a second, to start again whatever helper has died."""
+
     def check_mounts(self, mounts: tuple[Mount, ...]) -> tuple[Mount, ...]:
         """Refuses what it will not share, and returns the rest in plain form."""
 

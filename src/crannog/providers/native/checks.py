@@ -14,7 +14,7 @@ from crannog.providers.native.ids import SUBORDINATE_FIX, Ids
 _OLDEST_KERNEL = (5, 15)
 _WITHOUT_CGROUP = {
     "cpu": "held to whole CPUs by affinity, with no fair share between sandboxes",
-    "memory": "held by the watchdog, which a fast or hostile program can overshoot",
+    "memory": "held by the watchdog, which stops a mistake but not hostile code",
     "pids": "held by RLIMIT_NPROC and the watchdog",
 }
 _CGROUP_FIX = (

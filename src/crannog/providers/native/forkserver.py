@@ -20,7 +20,7 @@ import sys
 from crannog.guest import linux
 from crannog.model import wire
 from crannog.providers.native import cgroups, spawn
-from crannog.providers.native.instance import birth_of, process_status, save_instance
+from crannog.providers.native.instance import birth_of, draft_instance, process_status, publish_instance
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from crannog.model.wire import Json
 
 _MAX_REQUEST = 1 << 16
-_MAX_OPEN_FILES = 1 << 16
 
 
 class ForkServer:
@@ -38,9 +37,7 @@ class ForkServer:
         self._id_map: str = settings["id_map"]
         self._hierarchies = cgroups.prepare(settings["cgroup"], settings["memory"], settings["pids"])
         self._idmaps: dict[tuple[str, ...], int] = {}
-        self._unmapped: dict[
-            int, int
-        ] = {}  # A socket to each child that still needs its id maps, and its pid.
+        self._unmapped: dict[int, Json] = {}  # A socket to each child that needs id maps, and its note.
 
     def serve(self) -> None:
         self._control.send(json.dumps([vars(hierarchy) for hierarchy in self._hierarchies]).encode())
@@ -75,10 +72,8 @@ class ForkServer:
             pid = linux.clone3(spawn.NAMESPACES, birthplace)
             if pid == 0:
                 _run_child(plan, groups, idmaps, theirs, reply, details)
-            # The child goes no further than its id maps until this note is there to find it by.
             note = {"pid": pid, "birth": birth_of(pid), "cgroups": groups.paths, "work": groups.work}
-            save_instance(plan["id"], plan | note | {"unified": groups.unified})
-            self._unmapped[ours] = pid
+            self._unmapped[ours] = draft_instance(plan | note | {"unified": groups.unified})
         except BaseException:
             os.close(ours)
             raise
@@ -88,10 +83,12 @@ class ForkServer:
                 os.close(birthplace)
 
     def _map_ids(self, child: int) -> None:
-        pid = self._unmapped.pop(child)
+        """The child has pivoted, and goes no further until there is a note to find it by."""
+        note = self._unmapped.pop(child)
         try:
             if os.read(child, 1):
-                _write_maps(pid, self._id_map, self._id_map)
+                publish_instance(note)
+                _write_maps(note["pid"], self._id_map, self._id_map)
                 os.write(child, b"!")
         except OSError:
             pass  # The child sees the socket close, and reports it.
@@ -154,11 +151,12 @@ def _take_neutral_name() -> None:
 
 def main(arguments: list[str]) -> None:
     control = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, int(arguments[0]))
+    linux.close_all_except(control.fileno())
     server = ForkServer(control, json.loads(arguments[1]))
     _take_neutral_name()
     os.umask(0o022)
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _MAX_OPEN_FILES), hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     # Whatever the caller's shell ignored or blocked would be passed down to every workload.
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE}:
         signal.signal(number, signal.SIG_DFL)

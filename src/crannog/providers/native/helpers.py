@@ -92,7 +92,11 @@ class ForkServerProcess:
                 file.write(json.dumps(details).encode())
                 await self._send(json.dumps(plan).encode(), [theirs.fileno(), file.fileno()])
             ours.setblocking(False)
-            reply = await loop.sock_recv(ours, 1 << 16)
+            try:
+                reply = await loop.sock_recv(ours, 1 << 16)
+            except asyncio.CancelledError:  # The start goes on regardless, and cannot be undone half way.
+                await loop.sock_recv(ours, 1 << 16)
+                raise
         if reply != b"{}":
             raise explain_failure(json.loads(reply) if reply else None)
 

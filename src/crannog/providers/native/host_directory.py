@@ -1,13 +1,13 @@
 """Keeps a shared host directory from becoming a way out.
 
-Git runs what its hooks and config name, and Python what its own files hold, so those are read-only,
-and each directory on the way to them is pinned against being renamed and replaced.
+Whatever the host would run from it unasked is read-only: Git's hooks and config, the Python that
+Crannog runs on, and set-id programs. Each directory on the way to those is pinned against being
+renamed and replaced.
 """
 
-import contextlib
+import itertools
 import os
-import re
-import subprocess
+import stat
 import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -15,12 +15,9 @@ from pathlib import Path, PurePosixPath
 import crannog
 from crannog.model.errors import InvalidRequestError, TooLargeError
 from crannog.model.sandbox import Mount
+from crannog.providers.native import git_guards
 
 MAX_GUARDS = 2000
-
-# Git takes its config and hooks from wherever this file points, so it must exist before a sandbox makes it.
-COMMONDIR = "commondir"
-POINTS_AT_ITSELF = "./\n"
 
 _KERNEL_TREES = ("/proc", "/sys", "/dev")
 _RESERVED_TARGETS = (*_KERNEL_TREES, "/.crannog")
@@ -54,9 +51,10 @@ def check_mount(mount: Mount, home: Path) -> Mount:
 def guards_for(source: Path) -> list[tuple[str, bool]]:
     """Paths relative to `source`, parents first, and whether each is read-only or only pinned."""
     guards: dict[Path, bool] = {}
-    for path in (*_git_paths(source), Path(sys.prefix), Path(sys.base_prefix), Path(crannog.__file__).parent):
+    own_code = (Path(sys.prefix), Path(sys.base_prefix), Path(crannog.__file__).parent)
+    for path in itertools.chain(_dangerous_paths(source), own_code):
         real = Path(os.path.realpath(path))
-        if not real.is_relative_to(source) or not real.exists():
+        if not real.is_relative_to(source) or not os.path.exists(real):
             continue
         if real == source:
             raise InvalidRequestError(
@@ -72,83 +70,30 @@ def guards_for(source: Path) -> list[tuple[str, bool]]:
     return [(str(path), read_only) for path, read_only in sorted(guards.items())]
 
 
-def remove_placeholder(path: Path) -> None:
-    with contextlib.suppress(OSError, ValueError):
-        if (
-            path.name == COMMONDIR
-            and not path.is_symlink()
-            and path.is_file()
-            and path.read_text() == POINTS_AT_ITSELF
-        ):
-            path.unlink()
-
-
-def _git_paths(source: Path) -> Iterator[Path]:
-    for folder, folders, files in os.walk(source):
-        directory = Path(folder)
-        if ".git" in files:  # A worktree or submodule: the file says where its repository is.
-            yield _unlinked(directory / ".git")
-        elif ".git" in folders:
-            _unlinked(directory / ".git")
-        if "HEAD" not in files or not (COMMONDIR in files or {"objects", "refs"} <= set(folders)):
+def _dangerous_paths(source: Path) -> Iterator[Path]:
+    """An earlier sandbox may have shaped this tree, so nothing that it could write steers the walk."""
+    pending = [source]
+    while pending:
+        directory = pending.pop()
+        try:
+            with os.scandir(directory) as listing:
+                modes = {entry.name: _mode(entry) for entry in listing}
+        except FileNotFoundError:
             continue
-        folders[:] = [name for name in folders if name in ("modules", "worktrees")]
-        yield from _repository_paths(directory, linked="gitdir" in files)
+        except PermissionError:  # A sandbox could open it up again, and find a repository in it.
+            yield directory
+            continue
+        for name, mode in modes.items():
+            if stat.S_ISREG(mode) and mode & (stat.S_ISUID | stat.S_ISGID):
+                yield directory / name  # Writing through a mapping would keep the bit.
+            elif stat.S_ISDIR(mode) and (directory.name != ".git" or name in ("modules", "worktrees")):
+                pending.append(directory / name)
+        if ".git" in modes or "config" in modes or ".git" in directory.parts:
+            yield from git_guards.paths_to_guard(directory, modes, source)
 
 
-def _repository_paths(repository: Path, linked: bool) -> Iterator[Path]:
-    config = repository / "config"
-    if not linked:
-        _ensure(config, "")
-        _ensure(repository / "hooks", None)
-        _ensure(repository / COMMONDIR, POINTS_AT_ITSELF)
-    if _settings(repository / "../../config" if linked else config, r"^extensions\.worktreeconfig$"):
-        _ensure(repository / "config.worktree", "")
-    yield from (_unlinked(repository / name) for name in ("config", "config.worktree", "hooks", COMMONDIR))
-    if (repository / "hooks").is_dir():
-        yield from (hook for hook in (repository / "hooks").iterdir() if hook.is_symlink())
-    for key, value in _settings(config, r"^(core\.hookspath|include\.path|includeif\..*\.path)$"):
-        is_hooks = key == "core.hookspath"
-        start = repository.parent if is_hooks and repository.name == ".git" else repository
-        path = Path(os.path.normpath(start / os.path.expanduser(value)))
-        if path.is_relative_to(start):
-            _ensure(path, None if is_hooks else "")
-        # Husky's hooks in .husky/_ only call the scripts beside that directory.
-        yield path.parent if path.name == "_" else path
-
-
-def _unlinked(path: Path) -> Path:
-    if path.is_symlink():
-        raise InvalidRequestError(
-            f"{path} is a symbolic link, which a sandbox could point elsewhere.", "Replace it, or add :ro."
-        )
-    return path
-
-
-def _ensure(path: Path, content: str | None) -> None:
-    """What is missing cannot be mounted over, and a sandbox could make it. None makes a directory."""
-    if os.path.lexists(path) or Path(os.path.realpath(path)) != path:
-        return
-    existing = next(parent for parent in path.parents if parent.exists())
-    if not os.access(existing, os.W_OK):
-        return
-    if path.parent != existing:
-        _ensure(path.parent, None)
-    if content is None:
-        path.mkdir()
-    else:
-        with path.open("x") as file:
-            file.write(content)
-    if os.geteuid() == 0:
-        os.chown(path, existing.stat().st_uid, existing.stat().st_gid, follow_symlinks=False)
-
-
-def _settings(config: Path, keys: str) -> list[tuple[str, str]]:
-    if not config.is_file() or not re.search(rb"(?i)path|worktreeconfig", config.read_bytes()):
-        return []
+def _mode(entry: os.DirEntry[str]) -> int:
     try:
-        command = ["git", "config", "--file", str(config), "--no-includes", "--null", "--get-regexp", keys]
-        listing = os.fsdecode(subprocess.run(command, cwd="/", capture_output=True, timeout=10).stdout)
-    except FileNotFoundError:  # A host without Git runs no hooks.
-        return []
-    return [(key, value) for key, _, value in (item.partition("\n") for item in listing.split("\0")) if value]
+        return entry.stat(follow_symlinks=False).st_mode
+    except FileNotFoundError:
+        return 0

@@ -24,11 +24,14 @@ def birth_of(pid: int) -> str:
     return f"{read_file('/proc/sys/kernel/random/boot_id').strip()}/{process_status(pid)[19]}"
 
 
-def save_instance(name: str, note: Json) -> None:
-    draft = f"{RUN_DIRECTORY}/.{name}"
-    with open(draft, "wb", buffering=0) as file:
+def draft_instance(note: Json) -> Json:
+    with open(f"{RUN_DIRECTORY}/.{note['id']}", "wb", buffering=0) as file:
         file.write(json.dumps(note).encode())
-    os.rename(draft, f"{RUN_DIRECTORY}/{name}")
+    return note
+
+
+def publish_instance(note: Json) -> None:
+    os.rename(f"{RUN_DIRECTORY}/.{note['id']}", f"{RUN_DIRECTORY}/{note['id']}")
 
 
 def load_instance(path: str) -> Json | None:

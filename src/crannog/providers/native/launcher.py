@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import json
 import os
+import signal
 import sys
 
 from crannog.guest import linux
+from crannog.providers.native import mounts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,6 +53,33 @@ def _enter_namespace(maps: Json) -> None:
         raise OSError(0, "newuidmap or newgidmap failed")
 
 
+def _read_only_interpreter() -> int:
+    """A workload starts as a fork of this program, so /proc/self/exe would lead it to the host's file.
+
+    The file is opened through a read-only mount in a namespace apart, where it has its usual path,
+    since the loader may look for libpython beside it.
+    """
+    real = os.path.realpath(sys.executable)
+    pid = os.fork()
+    if pid == 0:
+        try:
+            linux.syscall("unshare", linux.CLONE_NEWNS)
+            mounts.mount("", "/", mounts.MS_REC | mounts.MS_PRIVATE)
+            mounts.Root("/").guard(real, read_only=True)
+            os.kill(os.getpid(), signal.SIGSTOP)
+        finally:
+            os._exit(1)
+    if not os.WIFSTOPPED(os.waitpid(pid, os.WUNTRACED)[1]):
+        print("mount: not permitted", file=sys.stderr)
+        sys.exit(REFUSED)
+    try:
+        os.set_inheritable(os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY), True)
+        return os.open(f"/proc/{pid}/root{real}", os.O_PATH)
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+
+
 def main(arguments: list[str]) -> None:
     maps, environment, argv = json.loads(arguments[0]), json.loads(arguments[1]), arguments[2:]
     if maps:
@@ -60,4 +89,6 @@ def main(arguments: list[str]) -> None:
         except OSError as error:
             print(f"{error.filename or 'id map'}: {error.strerror}", file=sys.stderr)
             sys.exit(REFUSED)
+    if argv[0] == sys.executable:
+        os.execve(_read_only_interpreter(), argv, environment)
     os.execvpe(argv[0], argv, environment)

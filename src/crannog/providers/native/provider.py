@@ -19,7 +19,7 @@ from crannog.model.helper import helper_argv, helper_environment
 from crannog.model.sandbox import Mount
 from crannog.model.settings import Settings
 from crannog.providers.base import Launch
-from crannog.providers.native import cgroups, host_directory, quota
+from crannog.providers.native import cgroups, git_guards, host_directory, quota
 from crannog.providers.native.checks import check_host, require_supported_kernel
 from crannog.providers.native.helpers import ForkServerProcess, run_privileged
 from crannog.providers.native.ids import recorded_ids
@@ -62,9 +62,10 @@ class NativeProvider:
 
     async def open(self, on_exit: Callable[[str], None]) -> set[str]:
         self._on_exit = on_exit
-        for path in (self._home / RUN_DIRECTORY).iterdir():
-            sharing = load_instance(f"{self._home}/sandboxes/{path.name}/shared.json")
-            self._guarded[path.name] = list(sharing["guarded"]) if sharing else []
+        for name in os.listdir(self._home / RUN_DIRECTORY):
+            sandbox_id = name.lstrip(".")
+            sharing = load_instance(f"{self._home}/sandboxes/{sandbox_id}/shared.json")
+            self._guarded[sandbox_id] = list(sharing["guarded"]) if sharing else []
         for sandbox_id in list(self._guarded):
             if not self._track(sandbox_id):
                 self._clear(sandbox_id)
@@ -87,6 +88,10 @@ class NativeProvider:
             if not self._running:
                 for hierarchy in self._fork_server.hierarchies:
                     cgroups.release(hierarchy.path)
+
+    async def tend(self) -> None:
+        if self._running:
+            await self._helpers()
 
     async def run_privileged(self, argv: list[str]) -> None:
         await run_privileged(self._ids, self._home, argv)
@@ -249,8 +254,13 @@ class NativeProvider:
         }
         return plan, details
 
+    def _note(self, sandbox_id: str) -> dict[str, Any] | None:
+        """The draft is all that a start which failed or was cut short leaves."""
+        directory = f"{self._home}/{RUN_DIRECTORY}"
+        return load_instance(f"{directory}/{sandbox_id}") or load_instance(f"{directory}/.{sandbox_id}")
+
     def _track(self, sandbox_id: str) -> bool:
-        note = load_instance(f"{self._home}/{RUN_DIRECTORY}/{sandbox_id}")
+        note = self._note(sandbox_id)
         pidfd = open_guest(note) if note else None
         if note is None or pidfd is None:
             return False
@@ -277,8 +287,7 @@ class NativeProvider:
 
     def _clear(self, sandbox_id: str) -> None:
         """Removes what a sandbox has only while it runs."""
-        path = self._home / RUN_DIRECTORY / sandbox_id
-        note = load_instance(str(path))
+        note = self._note(sandbox_id)
         parents = [hierarchy.path for hierarchy in self._fork_server.hierarchies] if self._fork_server else []
         for group in note["cgroups"] if note else [f"{parent}/{sandbox_id}" for parent in parents]:
             cgroups.remove_group(group)
@@ -287,7 +296,9 @@ class NativeProvider:
             ):  # An earlier daemon's, which goes with its last sandbox.
                 with contextlib.suppress(OSError):
                     os.rmdir(os.path.dirname(group))
-        path.unlink(missing_ok=True)
+        for name in (sandbox_id, f".{sandbox_id}"):
+            (self._home / RUN_DIRECTORY / name).unlink(missing_ok=True)
         for guarded in self._guarded.pop(sandbox_id, []):
+            git_guards.disarm_impostor(Path(guarded))
             if not any(guarded in paths for paths in self._guarded.values()):
-                host_directory.remove_placeholder(Path(guarded))
+                git_guards.remove_placeholder(Path(guarded))

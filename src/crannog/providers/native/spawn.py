@@ -8,6 +8,7 @@ therefore has no power over any of the others.
 from __future__ import annotations
 
 import _socket
+import contextlib
 import errno
 import os
 import resource
@@ -65,6 +66,9 @@ def become_guest(plan: Json, groups: SandboxGroups, idmaps: list[int], parent: i
         linux.write_file(f"{path}/tasks", "0")
     linux.syscall("unshare", linux.CLONE_NEWNET | linux.CLONE_NEWIPC | linux.CLONE_NEWUTS)
     linux.syscall("sethostname", HOSTNAME, len(HOSTNAME))
+    if "memory" not in groups.work:  # A segment that no process holds is hidden from the watchdog.
+        with contextlib.suppress(PermissionError):
+            linux.write_file("/proc/sys/kernel/shmall", str(plan["memory"] // 2 // resource.getpagesize()))
     network = netlink.set_up_network()
     listener = _listen(f"{directory}/guest.sock")
     os.dup2(os.open(f"{directory}/guest.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), 2)

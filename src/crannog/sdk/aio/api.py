@@ -51,9 +51,9 @@ class AsyncApi:
     ) -> AsyncResponse:
         """A request that may have arrived is sent again only if it is a GET or `repeatable`."""
         accept = wire.MEDIA_TYPE if frames else "application/json"
-        head = f"{method} {path} HTTP/1.1\r\n{_HEADERS}accept: {accept}\r\n{headers}".encode()
         failures = 0
         while True:
+            head = f"{method} {path} HTTP/1.1\r\n{_HEADERS}accept: {accept}\r\n{headers}".encode()
             idle = self.client.take_connection()
             response = AsyncResponse(self.client, idle or await self._connect(), deadline)
             try:

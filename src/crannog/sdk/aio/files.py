@@ -126,9 +126,11 @@ class AsyncFiles:
         target, name = os.path.expanduser(local), posixpath.basename(os.fspath(remote).rstrip("/"))
         if not target:
             raise errors.InvalidRequestError("The path to download to is an empty string.")
+        # The sandbox decides what `remote` is, so a directory's files are not mixed with others unasked.
+        merge = os.fspath(remote).endswith("/") or name in (".", os.path.basename(os.path.abspath(target)))
         chunks = self._receive(self._url("/archive", remote, measure=bool(progress)), progress)
         try:
-            await runtime.to_blocking(chunks, lambda blocking: unpack(blocking, target, name))
+            await runtime.to_blocking(chunks, lambda blocking: unpack(blocking, target, name, merge))
         except OSError as error:
             raise errors.from_os_error(error, target) from None
 
@@ -149,7 +151,7 @@ class AsyncFiles:
                 elif kind == wire.EVENT and progress:
                     total = json.loads(bytes(data))["size"]
                 if progress:
-                    progress(min(done, total), total)
+                    progress(total if kind == wire.END else min(done, total), total)
         except ConnectionError as error:
             raise lost(error) from None
 
@@ -194,3 +196,4 @@ def _reporting(chunks: Iterator[bytes], total: int, progress: Progress) -> Itera
         yield chunk
         done += len(chunk)
         progress(min(done, total), total)
+    progress(total, total)

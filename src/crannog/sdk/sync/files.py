@@ -123,9 +123,11 @@ class Files:
         target, name = os.path.expanduser(local), posixpath.basename(os.fspath(remote).rstrip("/"))
         if not target:
             raise errors.InvalidRequestError("The path to download to is an empty string.")
+        # The sandbox decides what `remote` is, so a directory's files are not mixed with others unasked.
+        merge = os.fspath(remote).endswith("/") or name in (".", os.path.basename(os.path.abspath(target)))
         chunks = self._receive(self._url("/archive", remote, measure=bool(progress)), progress)
         try:
-            runtime.to_blocking(chunks, lambda blocking: unpack(blocking, target, name))
+            runtime.to_blocking(chunks, lambda blocking: unpack(blocking, target, name, merge))
         except OSError as error:
             raise errors.from_os_error(error, target) from None
 
@@ -146,7 +148,7 @@ class Files:
                 elif kind == wire.EVENT and progress:
                     total = json.loads(bytes(data))["size"]
                 if progress:
-                    progress(min(done, total), total)
+                    progress(total if kind == wire.END else min(done, total), total)
         except ConnectionError as error:
             raise lost(error) from None
 
@@ -191,3 +193,4 @@ def _reporting(chunks: Iterator[bytes], total: int, progress: Progress) -> Itera
         yield chunk
         done += len(chunk)
         progress(min(done, total), total)
+    progress(total, total)

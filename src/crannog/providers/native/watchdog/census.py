@@ -64,9 +64,12 @@ def memory_by_process(pids: list[int], *, exact: bool) -> dict[int, int]:
     usage = {}
     for pid in pids:
         try:
-            usage[pid] = int(read_file(f"/proc/{pid}/statm").split()[1]) * _PAGE
+            thread = f"/proc/{pid}"
+            if read_file(f"{thread}/statm").startswith("0 "):  # Its first thread has ended.
+                thread += f"/task/{os.listdir(f'{thread}/task')[-1]}"
+            usage[pid] = int(read_file(f"{thread}/statm").split()[1]) * _PAGE
             if exact:
-                counters = read_counters(read_file(f"/proc/{pid}/smaps_rollup"))
+                counters = read_counters(read_file(f"{thread}/smaps_rollup"))
                 usage[pid] = (counters["Pss_Anon"] + counters["Pss_Shmem"]) << 10
         except (OSError, LookupError):
             continue

@@ -12,6 +12,7 @@ import resource
 import select
 import signal
 import time
+import traceback
 
 from crannog.guest.linux import read_file
 from crannog.providers.native.instance import RUN_DIRECTORY, load_instance, open_guest
@@ -52,10 +53,13 @@ class Watchdog:
             self._census.update({ward.note["pid"] for ward in self._wards.values()})
             self._hold_disk()
             for ward in self._wards.values():
-                if ward.members:
-                    ward.hold_memory_and_pids()
-                if ward.shared_directories:
-                    ward.keep_guards()
+                try:
+                    if ward.members:
+                        ward.hold_memory_and_pids()
+                    if ward.shared_directories:
+                        ward.keep_guards()
+                except Exception:  # One sandbox must not end the watch over the others.
+                    traceback.print_exc()
             if time.monotonic() > self._next_round and not self._do_round():
                 return
             self._nap()

@@ -22,15 +22,19 @@ if TYPE_CHECKING:
 NS_GET_USERNS = 0xB701
 
 
-def visit(job: Callable[[], int]) -> int:
+def visit(job: Callable[[], list[int]]) -> int:
     """Returns a pipe that gives the job's result as text, or nothing if it failed."""
     reading, writing = os.pipe()
-    if os.fork():
+    try:
+        pid = os.fork()
+    except OSError:  # The host is out of processes for now.
+        pid = -1
+    if pid:
         os.close(writing)
         return reading
     try:
-        os.write(writing, str(job()).encode())
-    except (FileNotFoundError, ProcessLookupError):
+        os.write(writing, " ".join(map(str, job())).encode())
+    except (OSError, StopIteration):
         pass  # The sandbox went away meanwhile.
     except BaseException:
         sys.excepthook(*sys.exc_info())
@@ -38,9 +42,15 @@ def visit(job: Callable[[], int]) -> int:
         os._exit(0)
 
 
-def measure_disk(note: Json, pidfd: int, members: list[int]) -> int:
-    """Runs as the sandbox's root, which can read all of its files and none of the host's."""
+def measure(note: Json, pidfd: int, members: list[int]) -> list[int]:
+    """Its bytes on disk, and in memfds.
+
+    Runs as the sandbox's root, which can read all of its files and none of the host's.
+    """
     os.chdir(note["directory"])
+    mounted = (line.split() for line in linux.read_file(f"/proc/{note['pid']}/mountinfo").splitlines())
+    overlay = next(os.makedev(*map(int, fields[2].split(":"))) for fields in mounted if fields[4] == "/")
+    memfds = os.fstat(os.memfd_create("")).st_dev
     linux.syscall("setns", pidfd, linux.CLONE_NEWUSER)
     if note["many_ids"]:
         os.setresgid(0, 0, 0)
@@ -49,23 +59,27 @@ def measure_disk(note: Json, pidfd: int, members: list[int]) -> int:
     # du follows no link and copes with any depth. It complains of files that vanish, and goes on.
     command = ["du", "-skc", "upper", "output", "guest.log"]
     report = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL).stdout
-    return (int(report.split()[-2]) << 10) + _deleted_but_open(members)
+    unnamed = _unnamed_files(members)
+    return [(int(report.split()[-2]) << 10) + unnamed.get(overlay, 0), unnamed.get(memfds, 0)]
 
 
-def _deleted_but_open(pids: list[int]) -> int:
-    sizes = {}
+def _unnamed_files(pids: list[int]) -> dict[int, int]:
+    """For each device, the bytes in files that are open and have no name."""
+    files = {}
     for pid in pids:
         with contextlib.suppress(OSError):
             for entry in os.scandir(f"/proc/{pid}/fd"):
                 with contextlib.suppress(OSError):
                     status = entry.stat()
-                    unnamed = stat.S_ISREG(status.st_mode) and not status.st_nlink
-                    if unnamed and not os.readlink(entry.path).startswith(("/memfd:", "/dev/shm/")):
-                        sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
-    return sum(sizes.values())
+                    if stat.S_ISREG(status.st_mode) and not status.st_nlink:
+                        files[status.st_dev, status.st_ino] = status.st_blocks * 512
+    return {
+        device: sum(size for key, size in files.items() if key[0] == device)
+        for device in {key[0] for key in files}
+    }
 
 
-def guard_again(note: Json, targets: list[str]) -> int:
+def guard_again(note: Json, targets: list[str]) -> list[int]:
     """Linux drops a mount when the host replaces the file beneath it, as Git does with its config."""
     namespace = os.open(f"/proc/{note['pid']}/ns/mnt", os.O_RDONLY)
     if os.geteuid():
@@ -76,4 +90,4 @@ def guard_again(note: Json, targets: list[str]) -> int:
         with contextlib.suppress(FileNotFoundError):
             if not os.fstatvfs(root.open(target)).f_flag & os.ST_RDONLY:
                 root.guard(target, read_only=True)
-    return 0
+    return [len(targets)]

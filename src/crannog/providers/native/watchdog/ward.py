@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import signal
 import socket
 import time
+from pathlib import Path
 
 from crannog.guest.linux import read_counters, read_file, write_file
 from crannog.model import wire
+from crannog.providers.native.git_guards import disarm_impostor
 from crannog.providers.native.instance import load_instance
 from crannog.providers.native.meminfo import meminfo
 from crannog.providers.native.watchdog.census import Census, cpu_ticks, memory_by_process
-from crannog.providers.native.watchdog.visits import guard_again, measure_disk, visit
+from crannog.providers.native.watchdog.visits import guard_again, measure, visit
 
 SLACK = 1 << 20
 SURVEY_SECONDS = 3.0
@@ -29,6 +32,7 @@ class Ward:
         self._guarded: dict[str, str] = sharing.get("guarded", {})
         self._guarded_versions: dict[str, tuple[int, int] | None] = {}
         self._ticks = -1
+        self._in_memfds = 0
         self._unsurveyed = True
         self.active_at = 0.0
         self.used = 0
@@ -67,14 +71,14 @@ class Ward:
 
     def begin_survey(self, written: int) -> None:
         self.written_before, self._unsurveyed = written, False
-        self.survey = visit(lambda: measure_disk(self.note, self.pidfd, self.members))
+        self.survey = visit(lambda: measure(self.note, self.pidfd, self.members))
 
     def end_survey(self, report: bytes) -> None:
         self.survey, self._surveyed_at = None, time.monotonic()
         just_halted, self._just_halted = self._just_halted, False
         if not report:
             return
-        self.used = int(report)
+        self.used, self._in_memfds = map(int, report.split())
         if self.used > self.allowed and not just_halted:
             self.halt("out_of_disk")
             self._just_halted = True
@@ -88,14 +92,15 @@ class Ward:
         members, note = self.members, self.note
         if "pids" not in note["work"] and len(members) > note["pids"]:
             self.halt("out_of_pids")
-        if (
-            "memory" in note["work"]
-            or sum(memory_by_process(members, exact=False).values()) <= note["memory"]
-        ):
+        if "memory" in note["work"]:
             return
-        usage = memory_by_process(members, exact=True)
-        if sum(usage.values()) > note["memory"]:
-            self.halt("out_of_memory", max(usage, key=usage.__getitem__))
+        if self._in_memfds > note["memory"]:
+            self._in_memfds = 0
+            self.halt("out_of_memory")
+        elif sum(memory_by_process(members, exact=False).values()) > note["memory"]:
+            usage = memory_by_process(members, exact=True)
+            if sum(usage.values()) > note["memory"]:
+                self.halt("out_of_memory", max(usage, key=usage.__getitem__))
 
     def publish_memory(self) -> None:
         with contextlib.suppress(OSError):
@@ -111,15 +116,18 @@ class Ward:
         changed = [
             self._guarded[path] for path in versions if versions[path] != self._guarded_versions.get(path)
         ]
-        self._guarded_versions = versions
         if changed:
-            os.close(visit(lambda: guard_again(self.note, changed)))
+            with open(visit(lambda: guard_again(self.note, changed)), "rb") as outcome:
+                if select.select([outcome], [], [], 1)[0] and outcome.read():
+                    self._guarded_versions = versions
+        for source in self._guarded:
+            disarm_impostor(Path(source))
 
     def halt(self, reason: str, victim: int | None = None) -> None:
         """The guest is asked first, so that it can say why. Nothing depends on its answer."""
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as guest:
             inner = (
-                int(read_file(f"/proc/{victim}/status").split("NSpid:")[1].split("\n")[0].split()[-1])
+                int(read_file(f"/proc/{victim}/status").split("\nNSpid:")[1].split("\n")[0].split()[-1])
                 if victim
                 else -1
             )

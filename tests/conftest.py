@@ -1,0 +1,46 @@
+import contextlib
+import json
+
+import pytest
+from hypothesis import settings
+
+from crannog import Sandbox
+from tests.support import temporary_home
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_home():
+    with temporary_home(CRANNOG_HOSTS="site.test=127.0.0.1,other.test=127.0.0.1") as home:
+        yield home.start()
+
+
+@pytest.fixture
+def home(shared_home):
+    """A running daemon with no sandboxes."""
+    yield shared_home
+    for sandbox in Sandbox.list(client=shared_home.client):
+        sandbox.delete()
+
+
+@pytest.fixture
+def own_home():
+    """Makes homes for tests that stop, kill or configure the daemon."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(temporary_home(**settings))
+
+
+@pytest.fixture
+def sandbox(home):
+    return home.create()
+
+
+@pytest.fixture(scope="session")
+def offers(shared_home):
+    """For each check of `diagnose`, whether this host offers it in full."""
+    return {
+        check["name"]: check["status"] == "ok"
+        for check in json.loads(shared_home.cli("diagnose", "--json").stdout)
+    }

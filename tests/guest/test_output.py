@@ -1,0 +1,38 @@
+import os
+import tempfile
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from crannog.guest.output import Output
+from crannog.model import wire
+
+WRITES = st.lists(
+    st.tuples(st.sampled_from([wire.DATA, wire.STDERR]), st.integers(1, 20_000)), min_size=1, max_size=20
+)
+
+
+def read(output, offset):
+    segment, position, content = output.locate(offset)
+    while segment:
+        content += output.load(segment)[position : segment.size]
+        segment, position = segment.next, 0
+    return [(kind, byte) for kind, data in wire.Decoder().feed(content) for byte in data]
+
+
+@given(WRITES, st.floats(0, 1), st.booleans())
+def test_what_is_kept_reads_back_from_any_offset_even_with_no_disk(writes, fraction, disk_works):
+    with tempfile.TemporaryDirectory() as directory:
+        descriptor = os.open(directory, os.O_RDONLY)
+        output, written = Output(descriptor if disk_works else -1, "p", 60_000), []
+        for kind, size in writes:
+            data = os.urandom(size)
+            output.append(kind, memoryview(data))
+            assert output.make_room()
+            written += [(kind, byte) for byte in data]
+        offset = output.first.start + int((output.end - output.first.start) * fraction)
+        assert read(output, offset) == written[offset:]
+        assert output.size <= 60_000
+        output.discard()
+        assert os.listdir(directory) == []
+        os.close(descriptor)

@@ -1,0 +1,53 @@
+"""The core suite again, on the hosts that users have: as an ordinary user, and on cgroup v2 under systemd."""
+
+import os
+import shlex
+import sys
+
+import pytest
+
+from tests.rigs.debian import debian_rootfs
+from tests.rigs.ordinary_user import ordinary_user
+from tests.rigs.vm import run_in_vm
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+
+PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
+CORE = ["tests/sdk", "tests/cli", "tests/providers", "tests/images", "tests/daemon", "tests/control"]
+# Emulation is some twenty times slower, so the machine runs what depends on its kernel and cgroups.
+KERNEL_BOUND = [
+    "tests/sdk/test_commands.py",
+    "tests/providers/native/test_isolation.py",
+    "tests/providers/native/test_limits.py",
+    "tests/providers/native/test_host_directory.py",
+    "tests/hosts/on_cgroup_v2.py",
+]
+
+
+@pytest.mark.parametrize("subordinate_ids", [True, False], ids=["with subordinate ids", "with one id"])
+def test_as_an_ordinary_user(subordinate_ids):
+    with ordinary_user(subordinate_ids=subordinate_ids) as run:
+        image = run.home / "debian"
+        wanted = "not slow"
+        if subordinate_ids:
+            os.spawnlp(os.P_WAIT, "cp", "cp", "-a", debian_rootfs(), image)
+            os.spawnlp(os.P_WAIT, "chown", "chown", "-Rh", f"{run.uid}:{run.uid}", image)
+            wanted = "not slow or apt_install or pip_and_npm"
+        done = run(
+            [sys.executable, *PYTEST, *CORE, "-k", wanted],
+            env={"DEBIAN_IMAGE": str(image)},
+            capture_output=True,
+            text=True,
+        )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    ["as-tester env", "env TMPDIR=/mnt/quota"],
+    ids=["as an ordinary user", "as root, with project quotas"],
+)
+def test_on_cgroup_v2_under_systemd(prefix):
+    selection = shlex.join([*PYTEST, *KERNEL_BOUND, "-m", "not slow", "--timeout=600"])
+    done = run_in_vm(f"{prefix} python {selection}", timeout=1100)
+    assert done.returncode == 0, done.stdout

@@ -1,0 +1,52 @@
+import contextlib
+import sqlite3
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from crannog import CrannogError, UnsupportedError
+from crannog.model.sandbox import SandboxSpec
+from crannog.model.sizes import limits_of
+from crannog.store.database import Store
+from crannog.store.records import SandboxRecord
+from crannog.store.schema import metadata
+
+
+def test_the_migrations_lead_to_the_schema(tmp_path):
+    Store(tmp_path / "db").close()
+    engine = sa.create_engine(f"sqlite:///{tmp_path}/db")
+    with engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+    engine.dispose()
+
+
+def test_a_record_comes_back_whole(tmp_path):
+    record = SandboxRecord(
+        id="sb-1", workspace="w", owner="o", node="n", name="a", request_id=None,
+        spec=SandboxSpec(env={"A": "\udcff é"}, used_by={"k": "v"}),
+        limits=limits_of("micro"),
+        created_at=1.5,
+        changed_at=2.5,
+    )
+    with contextlib.closing(Store(tmp_path / "db")) as store:
+        store.add(record)
+        record.status = "running"
+        store.save(record)
+    with contextlib.closing(Store(tmp_path / "db")) as store:
+        assert store.load() == [record]
+
+
+def test_a_newer_store_is_refused_untouched(tmp_path):
+    Store(tmp_path / "db").close()
+    with contextlib.closing(sqlite3.connect(tmp_path / "db")) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(UnsupportedError, match="newer"):
+        Store(tmp_path / "db")
+
+
+def test_a_damaged_store_is_named(tmp_path):
+    (tmp_path / "db").write_text("not a database" * 100)
+    with pytest.raises(CrannogError, match="not a database"):
+        Store(tmp_path / "db")
