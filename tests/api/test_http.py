@@ -46,7 +46,8 @@ def test_a_sandbox_can_be_used_with_curl_alone(curl):
     reply = json.loads(curl("POST", "/v1/sandboxes/plain/exec", {"command": "ls; exit 2"})[1])
     assert (reply["stdout"], reply["process"]["exit_code"]) == ("a b\n", 2)
     archive = curl("GET", "/v1/sandboxes/plain/files/archive?path=.")[1]
-    assert tarfile.open(fileobj=io.BytesIO(archive)).getnames() == [".", "./a b"]
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        assert tar.getnames() == [".", "./a b"]
     assert curl("PUT", "/v1/sandboxes/plain/files/archive?path=/tmp/copy", archive)[0] == 204
     assert curl("DELETE", "/v1/sandboxes/plain")[0] == 204
 

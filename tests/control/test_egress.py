@@ -21,13 +21,13 @@ def site(tmp_path):
 
 
 def test_curl_and_git_reach_an_allowed_host_with_no_flags(home, site, tmp_path):
-    make = "git init -q r && cd r && git -c user.name=T -c user.email=t@example.test commit -qm one --allow-empty"
+    make = "git init -q r && cd r && git -c user.name=T -c user.email=t@t.test commit -qm one --allow-empty"
     subprocess.run(f"{make} && git update-server-info", shell=True, cwd=tmp_path, check=True)
     sandbox = home.create(network="deny-all", allow=["site.test", f"127.0.0.1:{site}"])
     assert out(sandbox, f"curl -sS site.test:{site}/page") == "hello"
     assert out(sandbox, f"git clone -q http://site.test:{site}/r/.git r && git -C r log --format=%s") == "one"
     assert sandbox.exec(f"curl -sS other.test:{site}/page").exit_code == 6
-    assert [(denial.host, denial.reason) for denial in sandbox.denials()][0] == ("other.test", "not-allowed")
+    assert [(denial.host, denial.reason) for denial in sandbox.denials()] == [("other.test", "not-allowed")]
 
 
 @pytest.mark.parametrize("preset", ["balanced", "deny-all", "allow-all"])

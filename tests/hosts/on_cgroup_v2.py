@@ -1,4 +1,4 @@
-"""Run only in the virtual machine: it must offer what the tests beside this one rely on to be tested there."""
+"""Run only in the virtual machine: it must really offer what the other tests are sent there to meet."""
 
 import os
 from pathlib import Path

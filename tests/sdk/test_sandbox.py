@@ -83,7 +83,7 @@ def test_a_failed_create_leaves_nothing_running_and_can_be_deleted(home, tmp_pat
         home.create(mounts={tmp_path: "/etc/passwd/beneath"})
     (failed,) = Sandbox.list(status="failed", client=home.client)
     assert "did not start" in failed.info().failure
-    assert (list(home.path.glob("run/*")), list(home.path.glob("sandboxes/*")), home.cgroups()) == (
+    assert (list(home.path.glob("run/*")), list(home.path.glob("sandboxes/sb-*")), home.cgroups()) == (
         [],
         [],
         groups,

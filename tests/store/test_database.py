@@ -24,7 +24,12 @@ def test_the_migrations_lead_to_the_schema(tmp_path):
 
 def test_a_record_comes_back_whole(tmp_path):
     record = SandboxRecord(
-        id="sb-1", workspace="w", owner="o", node="n", name="a", request_id=None,
+        id="sb-1",
+        workspace="w",
+        owner="o",
+        node="n",
+        name="a",
+        request_id=None,
         spec=SandboxSpec(env={"A": "\udcff é"}, used_by={"k": "v"}),
         limits=limits_of("micro"),
         created_at=1.5,

@@ -107,7 +107,8 @@ def test_host_sockets_are_out_of_reach(sandbox):
         abstract.listen()
         script = (
             "import socket\n"
-            f"print(socket.socket().connect_ex({tcp.getsockname()!r}), socket.socket(1).connect_ex({name!r}))\n"
+            f"print(socket.socket().connect_ex({tcp.getsockname()!r}))\n"
+            f"print(socket.socket(socket.AF_UNIX).connect_ex({name!r}))\n"
             "print(*[name for _, name in socket.if_nameindex()])"
         )
         assert out(sandbox, ["python", "-c", script]).split() == [str(errno.ECONNREFUSED)] * 2 + ["lo"]

@@ -70,7 +70,7 @@ def test_shared_memory_cannot_take_all_of_it(home):
 
 def test_processes_are_capped_and_a_neighbour_goes_on(home):
     sandbox, neighbour = home.create(size=Size(pids=32)), home.create()
-    script = "$| = 1; for (1..200) { $pid = fork; last unless defined $pid; exec 'sleep 999' unless $pid; $n++ } print $n; sleep"
+    script = "$| = 1; for (1..200) { $pid = fork // last; $pid or exec 'sleep 999'; $n++ } print $n; sleep"
     process = sandbox.spawn(["perl", "-e", script])
     assert 20 < int(next(process.output()).data) < 32
     assert out(neighbour, "echo fine") == "fine"

@@ -105,7 +105,7 @@ def available_ids() -> Ids:
 def recorded_ids(home: Path) -> Ids:
     """The recorded choice holds for as long as any sandbox has files."""
     record, available = home / "ids.json", available_ids()
-    if not (record.exists() and any((home / "sandboxes").iterdir())):
+    if not (record.exists() and any(home.glob("sandboxes/sb-*"))):
         record.write_bytes(msgspec.json.encode(available))
         return available
     recorded = msgspec.json.decode(record.read_bytes(), type=Ids)

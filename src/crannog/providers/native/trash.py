@@ -11,26 +11,26 @@ from crannog.model.errors import CrannogError
 
 _GATHER_SECONDS = 0.5
 _BATCH = 1000
+_PREFIX = ".trash-"
 
 logger = logging.getLogger(__name__)
 
 
 class Trash:
-    def __init__(self, home: Path, run_privileged: Callable[[list[str]], Awaitable[None]]) -> None:
-        self._directory = home / "trash"
-        self._directory.mkdir(mode=0o700, exist_ok=True)
+    def __init__(self, home: Path, run_privileged: Callable[[list[str]], Awaitable[object]]) -> None:
         self._run_privileged = run_privileged
-        self._in_use: dict[str, asyncio.Event] = {}
+        self._trees: dict[Path, asyncio.Event | None] = dict.fromkeys(home.glob(f"*/{_PREFIX}*"))
         self._task: asyncio.Task[None] | None = None
         self._hurry = asyncio.Event()
 
     def put(self, tree: Path, after: asyncio.Event | None = None) -> None:
         """`after` is set once no process can change the tree any more."""
-        name = f"{tree.name}.{secrets.token_hex(4)}"
+        if tree.name.startswith(_PREFIX):
+            return
+        # It stays in its directory, since moving it to another takes the rights of its owner.
+        doomed = tree.with_name(f"{_PREFIX}{secrets.token_hex(4)}")
         with contextlib.suppress(FileNotFoundError):
-            tree.rename(self._directory / name)
-            if after:
-                self._in_use[name] = after
+            self._trees[tree.rename(doomed)] = after
             self.empty_soon()
 
     def empty_soon(self) -> None:
@@ -44,16 +44,15 @@ class Trash:
         self._hurry.clear()
 
     async def _empty(self) -> None:
-        while self._directory.exists() and any(self._directory.iterdir()):
+        while self._trees:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._hurry.wait(), _GATHER_SECONDS)
-            trees = list(self._directory.iterdir())[:_BATCH]
+            trees = list(self._trees)[:_BATCH]
             for tree in trees:
-                if tree.name in self._in_use:
-                    await self._in_use.pop(tree.name).wait()
+                if unused := self._trees.pop(tree):
+                    await unused.wait()
             try:
                 # rm follows no link and copes with any depth.
                 await self._run_privileged(["rm", "-rf", "--", *map(str, trees)])
-            except CrannogError as error:
+            except (CrannogError, OSError) as error:
                 logger.error("Could not empty the trash: %s", error)
-                return

@@ -1,0 +1,51 @@
+"""A new user's first minute, from outside the checkout."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.rigs.host import CHECKOUT
+from tests.rigs.ordinary_user import ordinary_user
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
+JOB = 'pip install -q pandas && python -c "import pandas; print(pandas.__version__)"'
+FIRST_MINUTE = """
+set -e
+"$1" -m venv venv
+venv/bin/pip install -q -c "$2" "$3"
+export CRANNOG_HOME="$PWD/state"
+trap 'venv/bin/crannog daemon stop --purge --force' EXIT
+venv/bin/crannog run -- sh -c "$4"
+"""
+
+
+def first_minute(run, directory, requirement):
+    argv = [
+        "sh",
+        "-c",
+        FIRST_MINUTE,
+        "-",
+        sys._base_executable,
+        CHECKOUT / "constraints.txt",
+        requirement,
+        JOB,
+    ]
+    done = run(argv, cwd=directory, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == 0, done.stderr
+    assert re.fullmatch(r"\d+\.\d+\.\d+\n", done.stdout)
+
+
+def test_a_wheel_works_for_an_ordinary_user_with_nothing_else_installed(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "-o", tmp_path, CHECKOUT], check=True, capture_output=True
+    )
+    with ordinary_user(subordinate_ids=False) as run:
+        first_minute(run, run.home, shutil.copy(next(tmp_path.glob("*.whl")), run.home))
+
+
+def test_a_git_url_works_for_root(tmp_path):
+    first_minute(subprocess.run, tmp_path, f"git+file://{CHECKOUT}")
