@@ -22,7 +22,7 @@ SMALL, LARGE = os.urandom(1024), os.urandom(100 << 20)
 ECHO = ["echo", "hi"]
 
 
-def compare(name, goal, ours, theirs, rounds=30, gap=GAP):
+def medians(ours, theirs, rounds=30, gap=GAP):
     """Each side is a function, or a pair of one to time and one to clean up after it."""
     samples = [[], []]
     for _ in range(rounds):
@@ -35,7 +35,11 @@ def compare(name, goal, ours, theirs, rounds=30, gap=GAP):
             if clean:
                 clean(result)
             del result
-    mine, docker = map(statistics.median, samples)
+    return map(statistics.median, samples)
+
+
+def compare(name, goal, *sides, **options):
+    mine, docker = medians(*sides, **options)
     print(f"| {name} | {mine:.1f} ms | {docker:.0f} ms | {docker / mine:.1f}x | {goal} |", flush=True)
 
 
@@ -56,23 +60,29 @@ def start_container(peer):
     return peer.client.containers.run(peer.image, ["sleep", "infinity"], detach=True, network_mode="none")
 
 
-def starts(home, peer):
-    def first_result(image=None):
-        sandbox = home.create(image)
-        expect(sandbox.exec(ECHO).stdout, "hi\n")
-        return sandbox
+def first_result(home, image=None):
+    sandbox = home.create(image)
+    expect(sandbox.exec(ECHO).stdout, "hi\n")
+    return sandbox
 
+
+def starts(home, peer):
     def dockers_first_result():
         container = start_container(peer)
         expect(container.exec_run(ECHO).output, b"hi\n")
         return container
 
     docker = dockers_first_result, lambda container: container.remove(force=True)
-    first_result().delete()
-    compare("Create to first result", "20x", (first_result, lambda sandbox: sandbox.delete()), docker)
+    first_result(home).delete()
+    compare(
+        "Create to first result",
+        "20x",
+        (lambda: first_result(home), lambda sandbox: sandbox.delete()),
+        docker,
+    )
     rootfs = debian_rootfs()
-    first_result(rootfs).delete()
-    ours = lambda: first_result(rootfs), lambda sandbox: sandbox.delete()
+    first_result(home, rootfs).delete()
+    ours = lambda: first_result(home, rootfs), lambda sandbox: sandbox.delete()
     compare("The same, from a directory image", "", ours, docker, rounds=10)
 
 
@@ -128,6 +138,39 @@ def transfer(sandbox, container, label, content, goal, rounds):
         compare(f"{label} of stdout", goal, ours, lambda: container.exec_run(cat), rounds)
 
 
+def sleep(home, peer):
+    """Docker's pause needs the v1 freezer on a hybrid host, so Docker is timed without it."""
+    sandbox, container = home.create(), start_container(peer)
+    sides = lambda: (sandbox.pause(), sandbox.exec(ECHO)), lambda: container.exec_run(ECHO)
+    compare("Pause, wake and exec (Docker: exec alone)", "10x", *sides)
+
+    sandbox.files.write("/tmp/file", LARGE)
+    container.put_archive("/tmp", tar_of(LARGE))
+    ours = sandbox.snapshot, lambda snapshot: snapshot.delete()
+    theirs = lambda: container.commit(pause=False), lambda image: peer.client.images.remove(image.id)
+    compare("Snapshot of 100 MB", "3x", ours, theirs, rounds=7, gap=1)
+
+    times = []
+    for _ in range(5):
+        time.sleep(3)
+        start = time.perf_counter()
+        forks = sandbox.fork(100)
+        times.append(time.perf_counter() - start)
+        for fork in forks:
+            expect(fork.files.stat("/tmp/file").size, len(LARGE))
+            fork.delete()
+    print(f"| 100 forks of that ready | {statistics.median(times):.2f} s | | | 2 s |")
+
+    sandbox.exec("head -c 1G /dev/zero > big; mkdir many; cd many; seq 20000 | xargs touch")
+    home.client.on_restart = lambda _: None
+    sandbox.hibernate()
+    wake = lambda: sandbox.exec(ECHO), lambda _: sandbox.hibernate()
+    create = lambda: first_result(home), lambda created: created.delete()
+    woken, created = medians(wake, create, rounds=20, gap=0.3)
+    print(f"| Wake with 1.1 GB, to first result | {woken:.1f} ms | | {woken / created:.2f} creates | 1.5 |")
+    sandbox.delete()
+
+
 def available_memory():
     return int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) * 1024
 
@@ -147,23 +190,21 @@ def crowd(home, _peer):
         return took
 
     home.create().delete()
-    print(
-        f"| 100 created at once all answer | {statistics.median(asyncio.run(burst()) for _ in range(5)):.2f} s | | | 1.5 s |"
-    )
+    took = statistics.median(asyncio.run(burst()) for _ in range(5))
+    print(f"| 100 created at once all answer | {took:.2f} s | | | 1.5 s |")
     time.sleep(LONG_REST)
     before = available_memory()
     sandboxes = [home.create() for _ in range(1000)]
     for sandbox in sandboxes:
         expect(sandbox.exec(ECHO).stdout, "hi\n")
     time.sleep(LONG_REST)
-    print(
-        f"| Host memory for each of 1,000 idle | {(before - available_memory()) / 1000 / 2**20:.2f} MB | | | 3 MB |"
-    )
+    each = (before - available_memory()) / 1000 / 2**20
+    print(f"| Host memory for each of 1,000 idle | {each:.2f} MB | | | 3 MB |")
     for sandbox in sandboxes:
         sandbox.delete()
 
 
-PARTS = {part.__name__: part for part in (starts, commands, files, crowd)}
+PARTS = {part.__name__: part for part in (starts, commands, files, sleep, crowd)}
 
 
 def main():

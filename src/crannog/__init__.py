@@ -9,12 +9,16 @@ _EXPORTS = {
     "model.errors": """
         CapacityError CommandError CommandInterruptedError CommandTimeoutError ConflictError CrannogError
         DiskFullError FileError InvalidRequestError NotFoundError PathNotFoundError ProcessNotFoundError
-        SandboxFailedError SandboxNotFoundError SandboxNotRunningError TooLargeError UnreachableError
-        UnsupportedError""",
+        SandboxFailedError SandboxNotFoundError SandboxNotRunningError SnapshotNotFoundError TooLargeError
+        UnreachableError UnsupportedError""",
     "model.files": "FileEvent FileInfo GrepMatch",
     "model.network": "Denial",
     "model.results": "ExecResult OutputEvent",
-    "model.sandbox": "Mount SandboxInfo",
+    "model.sandbox": "Mount Port SandboxInfo",
+    "model.snapshots": "Change SnapshotInfo",
+    "model.usage": "SandboxUsage",
+    "sdk.aio.snapshot": "AsyncSnapshot",
+    "sdk.sync.snapshot": "Snapshot",
     "model.sizes": "Size",
     "model.version": "__version__",
     "sdk.aio.process": "AsyncProcess",

@@ -15,6 +15,7 @@ from crannog.model.errors import ProcessNotFoundError as ProcessNotFoundError
 from crannog.model.errors import SandboxFailedError as SandboxFailedError
 from crannog.model.errors import SandboxNotFoundError as SandboxNotFoundError
 from crannog.model.errors import SandboxNotRunningError as SandboxNotRunningError
+from crannog.model.errors import SnapshotNotFoundError as SnapshotNotFoundError
 from crannog.model.errors import TooLargeError as TooLargeError
 from crannog.model.errors import UnreachableError as UnreachableError
 from crannog.model.errors import UnsupportedError as UnsupportedError
@@ -25,11 +26,17 @@ from crannog.model.network import Denial as Denial
 from crannog.model.results import ExecResult as ExecResult
 from crannog.model.results import OutputEvent as OutputEvent
 from crannog.model.sandbox import Mount as Mount
+from crannog.model.sandbox import Port as Port
 from crannog.model.sandbox import SandboxInfo as SandboxInfo
 from crannog.model.sizes import Size as Size
+from crannog.model.snapshots import Change as Change
+from crannog.model.snapshots import SnapshotInfo as SnapshotInfo
+from crannog.model.usage import SandboxUsage as SandboxUsage
 from crannog.model.version import __version__ as __version__
 from crannog.sdk.aio.process import AsyncProcess as AsyncProcess
 from crannog.sdk.aio.sandbox import AsyncSandbox as AsyncSandbox
+from crannog.sdk.aio.snapshot import AsyncSnapshot as AsyncSnapshot
 from crannog.sdk.client import Client as Client
 from crannog.sdk.sync.process import Process as Process
 from crannog.sdk.sync.sandbox import Sandbox as Sandbox
+from crannog.sdk.sync.snapshot import Snapshot as Snapshot

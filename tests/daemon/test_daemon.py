@@ -35,7 +35,7 @@ def test_stop_leaves_nothing_running_and_loses_no_file(own_home):
     assert out(sandbox, "cat /tmp/file") == "kept"
 
 
-def test_a_stream_goes_on_through_the_daemons_death_with_no_byte_lost_or_repeated(own_home, monkeypatch):
+def test_a_stream_goes_on_through_the_daemons_death_with_no_byte_lost_or_repeated(own_home):
     home = own_home().start()
     sandbox = home.create()
     events = sandbox.exec_stream("seq 100000; until [ -e go ]; do sleep 0.05; done; seq 100001 200000")

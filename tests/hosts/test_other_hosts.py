@@ -20,6 +20,8 @@ KERNEL_BOUND = [
     "tests/providers/native/test_isolation.py",
     "tests/providers/native/test_limits.py",
     "tests/providers/native/test_host_directory.py",
+    "tests/control/test_sleep.py",
+    "tests/control/test_snapshots.py",
     "tests/hosts/on_cgroup_v2.py",
 ]
 
@@ -48,6 +50,6 @@ def test_as_an_ordinary_user(subordinate_ids):
     ids=["as an ordinary user", "as root, with project quotas"],
 )
 def test_on_cgroup_v2_under_systemd(prefix):
-    selection = shlex.join([*PYTEST, *KERNEL_BOUND, "-m", "not slow", "--timeout=600"])
+    selection = shlex.join([*PYTEST, *KERNEL_BOUND, "-m", "not slow and not repetitive", "--timeout=600"])
     done = run_in_vm(f"{prefix} python {selection}", timeout=1100)
     assert done.returncode == 0, done.stdout

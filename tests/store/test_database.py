@@ -40,7 +40,7 @@ def test_a_record_comes_back_whole(tmp_path):
         record.status = "running"
         store.save(record)
     with contextlib.closing(Store(tmp_path / "db")) as store:
-        assert store.load() == [record]
+        assert store.load(SandboxRecord) == [record]
 
 
 def test_a_newer_store_is_refused_untouched(tmp_path):

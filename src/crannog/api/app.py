@@ -12,7 +12,7 @@ from starlette import routing
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from crannog.api import commands, files, sandboxes, system
+from crannog.api import commands, files, lifecycle, sandboxes, snapshots, system
 from crannog.api.openapi import openapi_document
 from crannog.api.responses import Responder
 from crannog.api.route import Call, Route, Server, Stream
@@ -21,7 +21,14 @@ from crannog.model.errors import CrannogError, DaemonOutdatedError, NotFoundErro
 from crannog.model.version import __version__
 
 MAX_JSON_BODY = 2 << 20
-ROUTES = [*commands.routes, *files.routes, *sandboxes.routes, *system.routes]
+ROUTES = [
+    *commands.routes,
+    *files.routes,
+    *sandboxes.routes,
+    *lifecycle.routes,
+    *snapshots.routes,
+    *system.routes,
+]
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +81,8 @@ class _Endpoint:
         call = Call(
             self._server, request, principal, _parse_query(request.scope["query_string"], route.query), body
         )
+        if "sandbox" in request.path_params:
+            responder.was_restarted = call.take_restart_notice
         with _UntilClientLeaves(request.receive if route.waits else None):
             reply = await route.handler(call)
             if isinstance(reply, Stream):

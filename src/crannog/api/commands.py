@@ -4,6 +4,7 @@ import secrets
 from typing import Annotated, Any
 
 import msgspec
+from starlette.requests import ClientDisconnect
 
 from crannog.api.route import Call, Query, Routes, Stream
 from crannog.api.sandboxes import SANDBOX
@@ -93,7 +94,15 @@ async def read_output(call: Call) -> Stream:
 @routes.add("POST", f"{PROCESS}/input", query=InputQuery, takes="application/octet-stream", status=204)
 async def write_input(call: Call) -> None:
     """Write to a process's standard input; with `close`, end it afterwards."""
-    await call.ask_guest("input", _about_process(call, call.query), upload=True)
+    try:
+        await call.ask_guest("input", _about_process(call, call.query), upload=True)
+    except ClientDisconnect:
+        if call.query.close:
+            process = call.request.path_params["process"]
+            call.control.in_background(
+                call.control.guests.close_abandoned_input(call.principal, call.sandbox, process)
+            )
+        raise
 
 
 @routes.add("POST", f"{PROCESS}/signal", body=Signal, status=204)

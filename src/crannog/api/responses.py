@@ -1,7 +1,7 @@
 """Writes replies as bare ASGI."""
 
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from typing import cast
 
 from starlette.types import Send
@@ -18,13 +18,16 @@ class Responder:
     def __init__(self, send: Send) -> None:
         self._send = send
         self._streaming: str | None = None
+        self.was_restarted: Callable[[], bool] = lambda: False
 
     async def json(self, status: int, value: object) -> None:
         body = b"" if status == 204 else codec.encode(value)
         headers = (
             [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))] if body else []
         )
-        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        await self._send(
+            {"type": "http.response.start", "status": status, "headers": headers + self._notices(status)}
+        )
         await self._send({"type": "http.response.body", "body": body})
 
     async def error(self, error: CrannogError) -> None:
@@ -45,10 +48,22 @@ class Responder:
                         (b"content-type", media_type.encode()),
                         (b"x-content-type-options", b"nosniff"),
                     ]
-                    await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+                    await self._send(
+                        {
+                            "type": "http.response.start",
+                            "status": 200,
+                            "headers": headers + self._notices(200),
+                        }
+                    )
                 await self._send(
                     {"type": "http.response.body", "body": body, "more_body": frames[-1][0] != wire.END}
                 )
+
+    def _notices(self, status: int) -> list[tuple[bytes, bytes]]:
+        with contextlib.suppress(CrannogError):  # The call itself may have removed the sandbox.
+            if status < 400 and self.was_restarted():
+                return [(b"crannog-restarted", b"true")]
+        return []
 
 
 def _render(frames: "list[wire.Frame]", stream: Stream, media_type: str) -> bytes:

@@ -47,6 +47,9 @@ class Call:
     def wants_frames(self) -> bool:
         return wire.MEDIA_TYPE in self.request.headers.get("accept", "")
 
+    def take_restart_notice(self) -> bool:
+        return self.control.guests.take_restart_notice(self.principal, self.sandbox)
+
     async def ask_guest(
         self, operation: str, arguments: dict[str, Any], kind: Any = object, upload: bool = False
     ) -> Any:

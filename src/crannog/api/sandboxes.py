@@ -28,7 +28,7 @@ async def list_sandboxes(call: Call) -> list[SandboxInfo]:
 @routes.add("GET", SANDBOX, returns=SandboxInfo)
 async def get_sandbox(call: Call) -> SandboxInfo:
     """Describe a sandbox, by its id or name."""
-    return call.control.sandboxes.get(call.principal, call.sandbox)
+    return await call.control.sandboxes.get(call.principal, call.sandbox)
 
 
 @routes.add("DELETE", SANDBOX, status=204)
@@ -40,4 +40,4 @@ async def delete_sandbox(call: Call) -> None:
 @routes.add("GET", f"{SANDBOX}/denials", returns=list[Denial])
 async def list_denials(call: Call) -> list[Denial]:
     """List what the gateway has refused the sandbox."""
-    return await call.control.sandboxes.denials(call.principal, call.sandbox)
+    return await call.control.denials(call.principal, call.sandbox)

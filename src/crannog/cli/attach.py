@@ -8,6 +8,7 @@ import click
 
 from crannog import Process, ProcessNotFoundError, Sandbox
 from crannog.cli import console
+from crannog.cli.display import printable
 from crannog.cli.options import sandbox_argument
 from crannog.sdk.client import default_client
 from crannog.sdk.sync.api import Api
@@ -61,6 +62,7 @@ def logs(sandbox: str, process: str | None, follow: bool, offset: int) -> None:
 
     Without PROCESS, the newest that runs, or else that ran. `crannog inspect` lists them all.
     """
-    console.copy_output(
-        _choose(Sandbox.get(sandbox), process, for_typing=False).frames(offset, follow=follow)
-    )
+    found = Sandbox.get(sandbox)
+    if found.last_seen.failure:
+        return click.echo(printable(found.last_seen.failure))
+    return console.copy_output(_choose(found, process, for_typing=False).frames(offset, follow=follow))

@@ -12,7 +12,7 @@ from crannog.model import wire
 from crannog.model.errors import CrannogError
 from crannog.model.whole_file import write_all
 from crannog.sdk.sync.api import Api
-from crannog.sdk.sync.streams import Output
+from crannog.sdk.sync.streams import Output, cut_off
 
 TIMED_OUT = 124
 
@@ -57,6 +57,8 @@ def copy_output(output: Output) -> None:
 
 def exit_code(output: Output) -> int:
     reason = output.ending.get("reason")
+    if reason == "stopped":
+        raise cut_off()
     if reason in _ENDINGS:
         say(_ENDINGS[reason])
     return TIMED_OUT if reason == "timeout" else int(output.ending["exit_code"])

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from crannog import Sandbox
-from crannog.cli.options import combined, env_option
+from crannog.cli.options import combined, env_option, on_timeout_option
 from crannog.model.sizes import DEFAULT_SIZE, NAMED_SIZES, named_size
 
 _SIZE_PARTS = ("cpus", "memory", "disk", "pids")
@@ -24,6 +24,7 @@ def _parse_labels(_ctx: click.Context, _param: click.Parameter, items: tuple[str
 sandbox_options = combined(
     click.option("--name", help="A name to find it by."),
     click.option("--image", metavar="host|DIR", help="The host's /usr (default), or a root file system."),
+    click.option("--snapshot", help="Start with this snapshot's files."),
     click.option("--profile", "--preset", help="A named definition."),
     click.option("--size", type=click.Choice(list(NAMED_SIZES)), help=f"Default: {DEFAULT_SIZE}."),
     click.option("--cpus", type=float, help="In place of the size's."),
@@ -44,6 +45,9 @@ sandbox_options = combined(
     click.option(
         "--label", "used_by", multiple=True, metavar="KEY=VALUE", callback=_parse_labels, help="To filter by."
     ),
+    click.option("--ttl", metavar="DURATION", help="Time to live. Default: none."),
+    on_timeout_option,
+    click.option("--idle-timeout", metavar="DURATION", help="Pause after this long unused; 0 is never."),
     click.option("--key", help="The piece of work: the same key gives the same sandbox."),
     click.option("--wait", metavar="DURATION", help="How long to queue while the host is short of room."),
 )

@@ -33,6 +33,7 @@ class CommandLine(click.Command):
 @click.option("-i", "--interactive", is_flag=True, help="Pass on standard input.")
 @click.option("-t", "--tty", is_flag=True, help="Give it a terminal. Ctrl+\\ detaches.")
 @click.option("-d", "--detach", is_flag=True, help="Leave it running, and print its id.")
+@click.option("--restart", is_flag=True, help="With --detach: start it again after hibernation.")
 @env_option
 @command_options
 def execute(
@@ -41,6 +42,7 @@ def execute(
     interactive: bool,
     tty: bool,
     detach: bool,
+    restart: bool,
     env: dict[str, str],
     cwd: str | None,
     user: str | None,
@@ -54,13 +56,17 @@ def execute(
     """
     if command and command[0].startswith("-"):
         raise click.UsageError(f"Put {command[0]} before the sandbox's name, or `--` before the command.")
+    if restart and not detach:
+        raise click.UsageError("--restart needs --detach.")
     if not command:
         command, interactive, tty = tuple(SHELL), True, tty or os.isatty(0)
     if detach:
         from crannog import Sandbox
 
         click.echo(
-            Sandbox.get(sandbox).spawn(command, pty=tty, cwd=cwd, env=env, user=user, timeout=timeout).id
+            Sandbox.get(sandbox)
+            .spawn(command, pty=tty, restart=restart, cwd=cwd, env=env, user=user, timeout=timeout)
+            .id
         )
         return 0
     spec = command_spec(command, cwd, env, user, timeout)

@@ -18,8 +18,22 @@ OWN_FAILURE = 125
 # For each purpose, its verbs and the modules that hold them.
 _VERBS = {
     "Run things": {"run": "run", "exec": "execute", "attach": "attach", "logs": "attach", "cp": "copy"},
-    "Manage sandboxes": {"create": "create", "ls": "sandboxes", "inspect": "sandboxes", "rm": "sandboxes"},
-    "This machine": {"diagnose": "host", "daemon": "host", "completion": "completion"},
+    "Manage sandboxes": {
+        "create": "create",
+        "ls": "sandboxes",
+        "inspect": "sandboxes",
+        "ports": "ports",
+        "rm": "sandboxes",
+    },
+    "Sleep and expiry": dict.fromkeys(("pause", "stop", "ttl", "prune"), "lifecycle"),
+    "Save and branch": dict.fromkeys(("snapshot", "fork", "diff"), "snapshots"),
+    "This machine": {
+        "usage": "usage",
+        "config": "config",
+        "diagnose": "host",
+        "daemon": "host",
+        "completion": "completion",
+    },
 }
 _MODULES = {verb: module for verbs in _VERBS.values() for verb, module in verbs.items()}
 # Their exit code is the command's, so Crannog's own failure needs one apart.
@@ -53,6 +67,10 @@ class _LazyGroup(click.Group):
 @click.version_option(__version__, message="crannog %(version)s")
 def cli() -> None:
     """Disposable Linux machines for AI agents. Try: crannog run -- uname -a"""
+    from crannog.cli.display import say
+    from crannog.sdk.client import default_client, restart_notice
+
+    default_client().on_restart = lambda sandbox: say(restart_notice(sandbox))
 
 
 def main() -> None:

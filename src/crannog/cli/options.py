@@ -51,6 +51,9 @@ env_option = click.option(
     callback=_parse_variables,
     help="Set a variable, or pass on your own.",
 )
+on_timeout_option = click.option(
+    "--on-timeout", type=click.Choice(["stop", "delete"]), help="What expiry does. Default: stop."
+)
 command_options = combined(
     click.option("-w", "--cwd", "--workdir", metavar="DIR", help="Start here, not in /workspace."),
     click.option("-u", "--user", help="Run as this user, such as root."),

@@ -10,7 +10,14 @@ from typing import Any
 
 import click
 
-from crannog import ConflictError, CrannogError, Sandbox, SandboxNotFoundError
+from crannog import (
+    CommandInterruptedError,
+    ConflictError,
+    CrannogError,
+    Sandbox,
+    SandboxNotFoundError,
+    UnreachableError,
+)
 from crannog.cli.attach import join
 from crannog.cli.console import run_command
 from crannog.cli.create import create_arguments, sandbox_options
@@ -73,7 +80,7 @@ def run(
         sandbox.spawn(command, pty=tty or is_shell, cwd=cwd, env=variables, user=user, timeout=timeout)
         click.echo(sandbox.id)
         return 0
-    if is_shell and tty and not arguments and sandbox.last_seen.status == "running":
+    if is_shell and tty and not arguments and sandbox.last_seen.kept != "disk":
         shells = [
             each for each in sandbox.processes() if each.command == SHELL and each.last_seen.exit_code is None
         ]
@@ -85,6 +92,9 @@ def run(
         if code:
             _explain_denials(sandbox)
         return code
+    except (CommandInterruptedError, UnreachableError):  # Its files and output may still be wanted.
+        kept = True
+        raise
     finally:
         if not kept:
             sandbox.delete()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Callable
 from typing import Any, get_args
 
 import click
@@ -41,7 +42,8 @@ def ls(everything: bool, quiet: bool, as_json: bool, **filters: Any) -> None:
         click.echo("".join(f"{info.id}\n" for info in found), nl=False)
     else:
         show_table(
-            ["NAME", "STATUS", "SIZE", "IMAGE", "AGE", "WORKSPACE", "LABELS"], [_row(info) for info in found]
+            ["NAME", "STATUS", "SIZE", "IMAGE", "BRANCH", "ACTIVE", "WORKSPACE", "USED BY"],
+            [_row(info) for info in found],
         )
 
 
@@ -51,8 +53,9 @@ def _row(info: SandboxInfo) -> list[str]:
         info.name,
         f"{info.status} ({info.kept})" if info.kept else info.status,
         f"{size.cpus:g} CPU, {format_bytes(size.memory)}" if size.name == "custom" else size.name,
-        info.image,
-        format_duration(time.time() - info.created_at.timestamp()),
+        info.snapshot or info.image,
+        info.branch or "-",
+        f"{format_duration(time.time() - info.last_active_at.timestamp())} ago",
         ", ".join(mount.source + ":ro" * mount.read_only for mount in info.mounts) or "-",
         ", ".join(f"{key}={value}" for key, value in info.used_by.items()) or "-",
     ]
@@ -87,10 +90,15 @@ def rm(names: tuple[str, ...], everything: bool, force: bool, **filters: Any) ->
         if matching and not force:
             confirm(f"Delete {', '.join(sandbox.name for sandbox in matching)}, with their files?")
         names = tuple(sandbox.id for sandbox in matching)
+    return for_each(names, Sandbox.delete)
+
+
+def for_each(names: tuple[str, ...], action: Callable[[Sandbox], None]) -> int:
+    """One failure does not spare the rest. Returns the exit code."""
     failures = 0
     for name in names:
         try:
-            Sandbox.get(name).delete()
+            action(Sandbox.get(name))
         except CrannogError as error:
             show_error(error)
             failures += 1

@@ -24,22 +24,26 @@ class Admission:
         disk = os.statvfs(self._home)
         return disk.f_bavail * disk.f_frsize
 
-    def shortage(self) -> str | None:
+    def shortage(self, *, of_disk: bool = True) -> str | None:
         for what, available, reserve in (
             ("memory", self.available_memory(), self._settings.memory_reserve),
-            ("disk", self.available_disk(), self._settings.disk_reserve),
+            ("disk", self.available_disk(), self._settings.disk_reserve if of_disk else 0),
         ):
             if available < reserve:
                 amounts = f"{format_bytes(available)} is free, and {format_bytes(reserve)} is kept in reserve"
                 return f"The host is short of {what}: {amounts}."
         return None
 
-    async def wait_for_room(self, seconds: float) -> None:
+    async def wait_for_room(self, seconds: float, *, of_disk: bool = True) -> None:
         deadline = time.monotonic() + seconds
-        while reason := self.shortage():
+        while reason := self.shortage(of_disk=of_disk):
             if time.monotonic() >= deadline:
                 raise CapacityError(reason, "Remove some sandboxes, or wait longer.")
             await asyncio.sleep(min(_POLL_SECONDS, deadline - time.monotonic()))
+
+    async def wait_for_memory(self, seconds: float) -> None:
+        """For a wake, which a short disk must not bar: it may be the way to free some."""
+        await self.wait_for_room(seconds, of_disk=False)
 
     def require_disk(self) -> None:
         """The watchdog stops a writer a moment late. Without this, many such moments would fill the disk."""

@@ -3,28 +3,35 @@
 import asyncio
 import contextlib
 import logging
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from crannog.control.admission import Admission
 from crannog.control.egress import Egress
 from crannog.control.guests import Guests
+from crannog.control.keeper import Keeper
 from crannog.control.lifecycle import Lifecycle
+from crannog.control.ports import Ports
 from crannog.control.principal import Principal
+from crannog.control.pruning import Pruning
 from crannog.control.registry import Registry
 from crannog.control.sandboxes import Sandboxes
+from crannog.control.sleep import Sleep
+from crannog.control.snapshot_files import SnapshotFiles
+from crannog.control.snapshots import Snapshots
+from crannog.control.usage import Usage
 from crannog.gateway.sources import PackageSources
 from crannog.images.library import ImageLibrary
 from crannog.images.runtime import write_runtime
 from crannog.model.diagnosis import Check
 from crannog.model.errors import CrannogError
+from crannog.model.network import Denial
 from crannog.model.sandbox import SandboxSpec
 from crannog.model.settings import Settings
 from crannog.model.units import format_bytes
 from crannog.providers.native.provider import NativeProvider
 from crannog.store.database import Store
-
-LINGER_SECONDS = 60
 
 logger = logging.getLogger(__name__)
 
@@ -42,35 +49,47 @@ class Control:
         self._admission = Admission(settings)
         self._egress = Egress(provider, sources.endpoints)
         self._images = ImageLibrary(settings.home, provider)
-        self._lifecycle = Lifecycle(self._registry, provider, self._images, self._egress, self._admission)
-        self.sandboxes = Sandboxes(
-            self._registry, self._lifecycle, provider, self._images, self._egress, clock
+        registry, images, admission = self._registry, self._images, self._admission
+        self._lifecycle = lifecycle = Lifecycle(
+            registry, provider, images, self._egress, admission, settings.stop_grace
         )
-        self.guests = Guests(self._registry, self._lifecycle, provider, self._admission)
+        self.keeper = Keeper(registry, lifecycle, admission, settings, clock)
+        self.snapshots = Snapshots(self._store, registry, lifecycle, provider, images, admission, clock)
+        self.snapshot_files = SnapshotFiles(self.snapshots, provider, images, admission, settings)
+        self.sandboxes = Sandboxes(
+            registry, lifecycle, self.keeper, self.snapshots, provider, images, settings.default_ttl, clock
+        )
+        self.sleep = Sleep(registry, lifecycle, self.keeper, clock)
+        self.guests = Guests(registry, lifecycle, provider, admission)
+        self.ports = Ports(registry, lifecycle, self.keeper, provider)
+        self.pruning = Pruning(registry, lifecycle, provider)
+        self.usage = Usage(self._store, registry, provider, settings.prices, clock)
+        self.in_background = lifecycle.in_background
+        self._heartbeat = settings.home / "heartbeat"
+        self._syncing: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
-        write_runtime(
-            self._settings.home, self._sources.ca_bundle, self._sources.pip_conf, self._sources.npmrc
-        )
+        home, sources = self._settings.home, self._sources
+        write_runtime(home, sources.ca_bundle, sources.pip_conf, sources.npmrc)
         await self._egress.open()
-        await self._lifecycle.recover()
+        await self._lifecycle.recover(self._heartbeat.stat().st_mtime if self._heartbeat.exists() else 0)
+        self.snapshots.recover()
+        self._heartbeat.touch()
+        self.ports.reopen()
 
     async def tick(self) -> None:
-        """Called about once a second."""
-        try:
-            for entry in self._registry:
-                if (
-                    entry.record.status == "destroyed"
-                    and self._clock() - entry.record.changed_at > LINGER_SECONDS
-                ):
-                    self._registry.forget(entry)
-            self._store.sync()
+        """Called every so often. Each chore goes ahead even if one before it failed, as on a full disk."""
+        os.utime(self._heartbeat, (self._clock(),) * 2)
+        if not self._syncing or self._syncing.done():
+            self._syncing = self.in_background(self._sync())
+        for chore in (self.keeper.tick, self.ports.reopen, self._registry.flush, self._store.sync):
+            with _logging_failure():
+                chore()
+        with _logging_failure():
             await self._provider.tend()
-        except CrannogError as error:
-            logger.error("%s", error)
 
     async def wind_down(self, *, purge: bool) -> None:
-        """Hibernates every sandbox, or with `purge` deletes them and all images."""
+        """Hibernates every sandbox, or with `purge` deletes them and all snapshots and images."""
         self._lifecycle.closing = True
         for entry in self._registry:
             if entry.creation:
@@ -78,15 +97,30 @@ class Control:
         end = self._lifecycle.destroy if purge else self._lifecycle.hibernate
         for outcome in await asyncio.gather(*map(end, self._registry), return_exceptions=True):
             if outcome:
-                logger.error("A sandbox did not stop", exc_info=outcome)
+                logger.error("A sandbox did not stop: %s", outcome)
         if purge:
+            self.snapshots.forget_all()
             for tree in [*self._settings.home.glob("layers/*"), *self._settings.home.glob("sandboxes/*")]:
                 self._provider.discard(tree)
 
     async def close(self) -> None:
+        self.ports.close()
+        await self.keeper.settle()
+        if self._syncing:
+            await self._syncing
+        await self._sync()
         await self._egress.close()
         await self._provider.close()
+        with _logging_failure():
+            self._registry.flush()
         self._store.close()
+
+    async def denials(self, principal: Principal, reference: str) -> list[Denial]:
+        return await self._egress.denials(self._registry.find(principal, reference))
+
+    async def _sync(self) -> None:
+        with _logging_failure():
+            await self.snapshots.sync()
 
     async def diagnose(self, principal: Principal) -> list[Check]:
         checks = await self._provider.diagnose()
@@ -124,3 +158,11 @@ class Control:
         return Check(
             "sandbox", "ok", "one started, with its namespaces, overlay, nftables redirect and seccomp"
         )
+
+
+@contextlib.contextmanager
+def _logging_failure() -> Iterator[None]:
+    try:
+        yield
+    except CrannogError as error:
+        logger.error("%s", error)

@@ -24,6 +24,9 @@ from crannog.providers.guest_client import GuestCall, GuestGoneError, read_error
 T = TypeVar("T")
 
 _ABOUT_A_PROCESS = {"output", "input", "describe", "signal", "resize"}
+_WATCHING = {"processes", "describe", "output", "watch"}  # They wake a sandbox, but do not keep it awake.
+_MAY_WAIT = {"start", "input", "describe", "output", "watch"}
+_ABANDONED_SECONDS = 2
 _MAY_WRITE = {"start", "write", "upload"}
 _EXIT_NOTICE_SECONDS = 0.2
 
@@ -46,10 +49,10 @@ class Guests:
         kind: type[T],
         upload: AsyncIterator[bytes] | None = None,
     ) -> T:
-        entry = await self._ready(principal, reference, operation)
+        entry = await self._ready(principal, reference, operation, arguments)
         generation = entry.record.generation
         try:
-            with self._connect(entry) as call:
+            with self._connect(entry, operation) as call:
                 await call.begin(operation, arguments)
                 if upload:
                     await call.upload(upload)
@@ -61,10 +64,10 @@ class Guests:
         self, principal: Principal, reference: str, operation: str, arguments: dict[str, Any]
     ) -> "AsyncIterator[list[wire.Frame]]":
         """Batches of frames, up to and with END. An ERROR frame is raised."""
-        entry = await self._ready(principal, reference, operation)
+        entry = await self._ready(principal, reference, operation, arguments)
         generation = entry.record.generation
         try:
-            with self._connect(entry) as call:
+            with self._connect(entry, operation) as call:
                 await call.begin(operation, arguments)
                 while True:
                     frames = await call.receive()
@@ -79,28 +82,61 @@ class Guests:
         except GuestGoneError:
             raise await self._explain(entry, generation, operation) from None
 
-    async def _ready(self, principal: Principal, reference: str, operation: str) -> Entry:
+    def take_restart_notice(self, principal: Principal, reference: str) -> bool:
+        """True once after each wake from disk."""
         entry = self._registry.find(principal, reference)
-        if operation in _ABOUT_A_PROCESS and entry.record.status != "running":
-            raise _interruption(entry)
+        untold, entry.restart_untold = entry.restart_untold, False
+        return untold
+
+    async def close_abandoned_input(self, principal: Principal, reference: str, process_id: str) -> None:
+        """Or a dead client's command would wait for ever. A client that lives gets time to kill it."""
+        await asyncio.sleep(_ABANDONED_SECONDS)
+
+        async def nothing() -> AsyncIterator[bytes]:
+            yield b""
+
+        with contextlib.suppress(CrannogError):
+            if self._registry.find(principal, reference).record.status == "running":
+                await self.call(
+                    principal, reference, "input", {"id": process_id, "close": True}, object, nothing()
+                )
+
+    async def _ready(
+        self, principal: Principal, reference: str, operation: str, arguments: dict[str, Any]
+    ) -> Entry:
+        entry = self._registry.find(principal, reference)
         if entry.record.status == "destroyed":
+            if operation in _ABOUT_A_PROCESS:
+                raise _interruption(entry)
             raise SandboxNotFoundError(f"The sandbox {entry.record.name} was deleted.")
         if operation in _MAY_WRITE:
             self._admission.require_disk()
-        if entry.record.status != "running" or entry.lock.locked():
-            await self._lifecycle.wake(entry)
+        if operation not in _WATCHING:
+            self._registry.note_use(entry)  # Before waiting, so that no timer or prune gets in ahead.
+        if arguments.get("restart") and not entry.record.has_restarts:
+            self._registry.update(entry, has_restarts=True)
+        while entry.record.status != "running" or entry.lock.locked():
+            # Shielded, since a transition must not be cut short by a client that leaves.
+            await asyncio.shield(self._lifecycle.in_background(self._lifecycle.wake(entry)))
         return entry
 
     @contextlib.contextmanager
-    def _connect(self, entry: Entry) -> Iterator[GuestCall]:
+    def _connect(self, entry: Entry, operation: str) -> Iterator[GuestCall]:
         try:
             stream = self._provider.connect(entry.id)
         except BlockingIOError:
             raise UnreachableError(f"The sandbox {entry.record.name} has too many calls waiting.") from None
         except (ConnectionError, FileNotFoundError):
             raise GuestGoneError from None
-        with GuestCall(stream) as call:
-            yield call
+        is_transfer = operation not in _MAY_WAIT
+        entry.transfers += is_transfer
+        try:
+            with GuestCall(stream) as call:
+                yield call
+        finally:
+            entry.transfers -= is_transfer
+            if operation not in _WATCHING and entry.record.status == "running":
+                self._registry.note_use(entry)
 
     async def _explain(self, entry: Entry, generation: int, operation: str) -> CrannogError:
         def unchanged() -> bool:

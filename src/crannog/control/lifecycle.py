@@ -1,24 +1,38 @@
 """Carries out transitions.
 
-The order of each pair of steps is chosen so that a crash between them is mended by `recover`:
-a record is `running` only while that may be true, and `destroyed` before any file goes.
+The record changes first and the provider follows, except that a start is recorded once it has worked.
+So after a crash between any two steps, `recover` only has to make the provider agree with the record.
 """
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Coroutine
-from typing import Any
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any, TypeVar
+
+import msgspec
 
 from crannog.control import transitions
 from crannog.control.admission import Admission
 from crannog.control.egress import Egress
 from crannog.control.registry import Entry, Registry
+from crannog.control.transitions import FROZEN, HIBERNATED, RUNNING, Event, state_of
 from crannog.images.library import ImageLibrary
 from crannog.model.errors import CrannogError, SandboxNotRunningError
 from crannog.model.rootfs import RootFileSystem
 from crannog.providers.base import Launch, Provider
+from crannog.providers.guest_client import GuestCall
+
+T = TypeVar("T")
+
+INTERRUPTED = "The daemon ended while creating it."
 
 logger = logging.getLogger(__name__)
+
+
+class _Farewell(msgspec.Struct):
+    branch: str | None
 
 
 class Lifecycle:
@@ -29,102 +43,177 @@ class Lifecycle:
         images: ImageLibrary,
         egress: Egress,
         admission: Admission,
+        stop_grace: float,
     ) -> None:
         self._registry = registry
         self._provider = provider
         self._images = images
         self._egress = egress
         self._admission = admission
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._stop_grace = stop_grace
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self.on_destroyed: list[Callable[[Entry], object]] = []
         self.closing = False
 
-    async def recover(self) -> None:
+    async def recover(self, last_seen: float) -> None:
+        """`last_seen` is when the daemon before this one was last known to live."""
         alive = await self._provider.open(self._on_exit)
         for entry in self._registry:
             if entry.record.status == "creating":
-                self._registry.transition(entry, "fail", failure="The daemon ended while creating it.")
+                self._registry.transition(entry, "fail", failure=INTERRUPTED)
+            state = state_of(entry.record)
             if entry.is_over:
                 await self._provider.delete(entry.id)
-            elif entry.record.status != "running":
+            elif state == HIBERNATED:
                 await self._provider.stop(entry.id)
             elif entry.id in alive:
+                await (self._provider.freeze if state == FROZEN else self._provider.thaw)(entry.id)
                 self._egress.attach(entry)
+                if state == RUNNING:
+                    await self._revive(entry)
             else:
-                self._registry.transition(entry, "hibernate")
+                self._registry.transition(entry, "hibernate", at=max(last_seen, entry.record.changed_at))
             alive.discard(entry.id)
         for stranger in alive:  # Its record is lost. Its files may be all that is left of someone's work.
             await self._provider.stop(stranger)
-        records = [entry.record for entry in self._registry]
-        self._images.collect({layer for record in records if record.rootfs for layer in record.rootfs.layers})
 
     async def create(self, entry: Entry) -> None:
         async with entry.lock:
+            record = entry.record
             try:
-                await self._admission.wait_for_room(entry.record.spec.wait)
-                await self._start(entry, await self._images.resolve(entry.record.spec.image))
+                await self._admission.wait_for_room(record.spec.wait)
+                await self._start(entry, record.rootfs or await self._images.resolve(record.spec.image))
             except BaseException as error:
                 await self._provider.delete(entry.id)
-                failure = str(error) if isinstance(error, CrannogError) else f"{error!r}."
-                self._registry.transition(entry, "fail", failure=failure)
+                if not isinstance(error, asyncio.CancelledError) or self.closing:
+                    failure = str(error) if isinstance(error, CrannogError) else f"{error!r}."
+                    self._registry.transition(entry, "fail", failure=failure)
                 raise
 
     async def wake(self, entry: Entry) -> None:
         """Returns when the sandbox runs, whatever transition was under way."""
         async with entry.lock:
             record = entry.record
-            if record.status == "running":
-                return
-            if not transitions.allows(record, "start") or not record.rootfs:
+            if state_of(record) == FROZEN:
+                self._registry.transition(entry, "thaw")
+                await self._provider.thaw(entry.id)
+            elif state_of(record) == HIBERNATED and record.rootfs:
+                await self._admission.wait_for_memory(record.spec.wait)
+                await self._start(entry, record.rootfs)
+                entry.restart_untold = True
+                await self._revive(entry)
+            elif state_of(record) != RUNNING:
                 raise transitions.not_usable(record)
-            await self._start(entry, record.rootfs)
+
+    async def apply(self, entry: Entry, decide: Callable[[], Event | None]) -> bool:
+        """`decide` is asked once the lock is held, so it sees whatever happened while this waited."""
+        async with entry.lock:
+            event = decide()
+            if not event or not transitions.allows(entry.record, event):
+                return False
+            await {"pause": self._pause, "hibernate": self._hibernate, "destroy": self._destroy}[event](entry)
+            return True
 
     async def hibernate(self, entry: Entry) -> None:
-        async with entry.lock:
-            await self._hibernate(entry)
+        await self.apply(entry, lambda: "hibernate")
 
     async def destroy(self, entry: Entry) -> None:
         if entry.creation:
             entry.creation.cancel()
-        async with entry.lock:
-            if transitions.allows(entry.record, "destroy"):
-                self._registry.transition(entry, "destroy")
-                await self._egress.detach(entry)
-                await self._provider.delete(entry.id)
+        await self.apply(entry, lambda: "destroy")
 
-    def in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    @contextlib.asynccontextmanager
+    async def held_still(self, entry: Entry) -> AsyncIterator[RootFileSystem]:
+        """Nothing changes its files meanwhile. Uses wait, and its status stays as it is."""
+        async with entry.lock:
+            if entry.is_over or not entry.record.rootfs:
+                raise transitions.not_usable(entry.record)
+            running = entry.record.status == "running"
+            try:
+                if running:
+                    await self._provider.freeze(entry.id)
+                yield entry.record.rootfs
+            finally:
+                if running:
+                    await self._provider.thaw(entry.id)
+
+    @contextlib.asynccontextmanager
+    async def visited(self, entry: Entry) -> AsyncIterator[None]:
+        """Its guest answers meanwhile, yet a paused sandbox stays paused, and nothing is restarted."""
+        async with entry.lock:
+            state, rootfs = state_of(entry.record), entry.record.rootfs
+            if entry.is_over or not rootfs:
+                raise transitions.not_usable(entry.record)
+            try:
+                if state == FROZEN:
+                    await self._provider.thaw(entry.id)
+                elif state == HIBERNATED:
+                    await self._provider.start(msgspec.structs.replace(_launch(entry, rootfs), mounts=()))
+                yield
+            finally:
+                if state != RUNNING:
+                    await (self._provider.freeze if state == FROZEN else self._provider.stop)(entry.id)
+
+    def in_background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
+    async def ask(self, entry: Entry, operation: str, kind: type[T], grace: float = 0) -> T | None:
+        return await GuestCall.ask_briefly(
+            lambda: self._provider.connect(entry.id), operation, {"grace": grace}, kind, 10 + grace
+        )
+
     async def _start(self, entry: Entry, rootfs: RootFileSystem) -> None:
         if self.closing:
             raise SandboxNotRunningError("The daemon is stopping.")
-        record = entry.record
-        await self._provider.start(
-            Launch(record.id, record.limits, rootfs, record.spec.mounts, rootfs.env | record.spec.env)
-        )
+        await self._provider.start(_launch(entry, rootfs))
         try:
-            self._registry.transition(entry, "start", rootfs=rootfs, generation=record.generation + 1)
+            self._registry.transition(entry, "start", rootfs=rootfs, generation=entry.record.generation + 1)
         except CrannogError:
             await self._provider.stop(entry.id)
             raise
+        entry.started_at = time.monotonic()
         self._egress.attach(entry)
 
+    async def _revive(self, entry: Entry) -> None:
+        if entry.record.has_restarts:
+            await self.ask(entry, "revive", object)
+
+    async def _pause(self, entry: Entry) -> None:
+        self._registry.transition(entry, "pause")
+        try:
+            await self._provider.freeze(entry.id)
+        except CrannogError:
+            self._registry.transition(entry, "thaw")
+            raise
+
     async def _hibernate(self, entry: Entry) -> None:
-        if transitions.allows(entry.record, "hibernate"):
-            self._registry.transition(entry, "hibernate")
-            await self._egress.detach(entry)
-            await self._provider.stop(entry.id)
+        self._registry.transition(entry, "hibernate")
+        await self._provider.thaw(entry.id)
+        if farewell := await self.ask(entry, "retire", _Farewell, self._stop_grace):
+            self._registry.note(entry, branch=farewell.branch and farewell.branch[:256])
+        await self._egress.detach(entry)
+        await self._provider.stop(entry.id)
+
+    async def _destroy(self, entry: Entry) -> None:
+        self._registry.transition(entry, "destroy")
+        await self._egress.detach(entry)
+        await self._provider.delete(entry.id)
+        for listener in self.on_destroyed:
+            listener(entry)
 
     def _on_exit(self, sandbox_id: str) -> None:
         """Its files are whole, so it is as good as hibernated."""
-
-        async def note_exit(entry: Entry, generation: int) -> None:
-            async with entry.lock:
-                if entry.record.generation == generation:
-                    await self._hibernate(entry)
-
         if entry := self._registry.get(sandbox_id):
             logger.warning("The guest of %s ended unasked", sandbox_id)
-            self.in_background(note_exit(entry, entry.record.generation))
+            generation = entry.record.generation
+            self.in_background(
+                self.apply(entry, lambda: "hibernate" if entry.record.generation == generation else None)
+            )
+
+
+def _launch(entry: Entry, rootfs: RootFileSystem) -> Launch:
+    record = entry.record
+    return Launch(record.id, record.limits, rootfs, record.spec.mounts, rootfs.env | record.spec.env)

@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from crannog.control import transitions
+from crannog.control import deadlines, transitions
 from crannog.control.principal import Principal
 from crannog.model.errors import SandboxNotFoundError
 from crannog.store.database import Store
-from crannog.store.records import SandboxRecord
+from crannog.store.records import Record, SandboxRecord, UsageRecord
 
 
 class Entry:
@@ -20,6 +20,9 @@ class Entry:
         self.record = record
         self.lock = asyncio.Lock()  # Held for a whole transition.
         self.creation: asyncio.Task[None] | None = None
+        self.transfers = 0  # File operations under way, which a pause would leave hanging.
+        self.restart_untold = False  # It woke from disk, and no client has been told.
+        self.started_at = 0.0
 
     @property
     def id(self) -> str:
@@ -36,7 +39,8 @@ class Registry:
         self._clock = clock
         self._entries: dict[str, Entry] = {}
         self._index: dict[tuple[str, str, str], list[Entry]] = {}
-        for record in store.load():
+        self._unsaved: set[str] = set()
+        for record in store.load(SandboxRecord):
             self._enter(record)
 
     def __iter__(self) -> Iterator[Entry]:
@@ -70,12 +74,50 @@ class Registry:
         self._store.save(record)
         entry.record = record
 
-    def transition(self, entry: Entry, event: transitions.Event, **changes: Any) -> None:
-        status, kept = transitions.after(entry.record, event)
-        self.update(entry, status=status, kept=kept, changed_at=self._clock(), **changes)
+    def transition(
+        self, entry: Entry, event: transitions.Event, at: float | None = None, **changes: Any
+    ) -> None:
+        """`at` is when it really happened, if that was before now."""
+        record, now = entry.record, self._clock() if at is None else at
+        status, kept = transitions.after(record, event)
+        seconds = transitions.running_seconds(record, now)
+        if status == "running":
+            changes["expires_at"] = deadlines.term_on_start(record, now)
+        self.update(entry, status=status, kept=kept, changed_at=now, running_seconds=seconds, **changes)
+
+    def note(self, entry: Entry, **changes: Any) -> None:
+        """For what changes with every call. The store hears of it at the next `flush`."""
+        for field, value in changes.items():
+            setattr(entry.record, field, value)
+        self._unsaved.add(entry.id)
+
+    def note_use(self, entry: Entry) -> None:
+        now = self._clock()
+        self.note(entry, used_at=now, active_at=now)
+
+    def flush(self) -> None:
+        for sandbox_id in list(self._unsaved):
+            if entry := self._entries.get(sandbox_id):
+                self._store.save(entry.record)
+            self._unsaved.discard(sandbox_id)
 
     def forget(self, entry: Entry) -> None:
-        self._store.remove(entry.id)
+        """Only what it used is kept."""
+        record, limits = entry.record, entry.record.limits
+        if entry.id not in self._entries:
+            return
+        common = {field: getattr(record, field) for field in Record.__struct_fields__}
+        used = UsageRecord(
+            **common,
+            size=limits.name,
+            cpus=limits.cpus,
+            memory=limits.memory,
+            running_seconds=record.running_seconds,
+        )
+        if record.generation:
+            self._store.remove(used)  # A crash may have come between the next two steps before.
+            self._store.add(used)
+        self._store.remove(record)
         del self._entries[entry.id]
         for key in _keys(entry.record):
             self._index[key].remove(entry)

@@ -1,33 +1,30 @@
 """Creating, finding and deleting sandboxes."""
 
 import asyncio
-import re
-import secrets
 from collections.abc import Callable
 from datetime import UTC, datetime
 
 import msgspec
 
 from crannog.control import transitions
-from crannog.control.egress import Egress
-from crannog.control.lifecycle import Lifecycle
+from crannog.control.keeper import Keeper
+from crannog.control.lifecycle import INTERRUPTED, Lifecycle
+from crannog.control.names import NODE, check_name, new_id
+from crannog.control.ports import describe_port
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
+from crannog.control.snapshots import Snapshots
 from crannog.gateway.rules import check_policy
-from crannog.images.library import ImageLibrary
+from crannog.images.library import HOST_IMAGE, ImageLibrary
 from crannog.model.commands import check_environment
 from crannog.model.errors import ConflictError, InvalidRequestError
-from crannog.model.network import Denial
+from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import SandboxFilter, SandboxInfo, SandboxSpec
 from crannog.model.sizes import limits_of
 from crannog.providers.base import Provider
 from crannog.store.records import SandboxRecord
 
-NODE = "local"
 PROFILES = ("default",)
-
-_ID = re.compile(r"sb-[0-9a-f]{12}")
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 
 
 class Sandboxes:
@@ -35,87 +32,131 @@ class Sandboxes:
         self,
         registry: Registry,
         lifecycle: Lifecycle,
+        keeper: Keeper,
+        snapshots: Snapshots,
         provider: Provider,
         images: ImageLibrary,
-        egress: Egress,
+        default_ttl: float,
         clock: Callable[[], float],
     ) -> None:
         self._registry = registry
         self._lifecycle = lifecycle
+        self._keeper = keeper
+        self._snapshots = snapshots
         self._provider = provider
         self._images = images
-        self._egress = egress
+        self._default_ttl = default_ttl
         self._clock = clock
 
     async def create(self, principal: Principal, spec: SandboxSpec, request_id: str | None) -> SandboxInfo:
         """A repeated `request_id`, or the `key` of a sandbox that exists, gives that sandbox."""
         entry = self._registry.holder(principal.workspace, "request_id", request_id)
+        if (
+            entry and entry.record.failure == INTERRUPTED
+        ):  # Nothing of it was ever used, so the retry starts over.
+            entry = None
         if not entry:
             entry = self._registry.holder(principal.workspace, "key", spec.key)
             if not entry or entry.is_over:
-                entry = self._registry.add(self._new_record(principal, spec, request_id))
-                entry.creation = self._lifecycle.in_background(self._lifecycle.create(entry))
-        if (creation := entry.creation) and not creation.done():
-            await asyncio.wait([creation])
-            if not creation.cancelled():
-                creation.result()
-        if entry.is_over or entry.record.status == "creating":
-            raise transitions.not_usable(entry.record)
+                entry = self._begin(principal, *self._checked(principal, spec), request_id)
+        return await self._created(entry)
+
+    async def fork(self, principal: Principal, reference: str, count: int) -> list[SandboxInfo]:
+        """All of them, or none."""
+        parent = self._registry.find(principal, reference)
+        spec, record = parent.record.spec, parent.record
+        mounts = tuple(mount for mount in spec.mounts if mount.read_only)
+        term = {"ttl": None if record.ttl_is_default else record.ttl, "on_timeout": record.on_timeout}
+        spec = msgspec.structs.replace(spec, name=None, key=None, snapshot=None, mounts=mounts, **term)
+        forks: list[Entry] = []
+        try:
+            async with self._snapshots.captured(parent, with_shared=True) as (rootfs, _):
+                forks.extend(self._begin(principal, spec, rootfs, None) for _ in range(count))
+            return await asyncio.gather(*map(self._created, forks))
+        except BaseException:
+            await asyncio.gather(*map(self._lifecycle.destroy, forks))
+            raise
+
+    async def get(self, principal: Principal, reference: str) -> SandboxInfo:
+        entry = self._registry.find(principal, reference)
+        await self._keeper.refresh(entry)
         return describe(entry)
 
-    def get(self, principal: Principal, reference: str) -> SandboxInfo:
-        return describe(self._registry.find(principal, reference))
-
     def select(self, principal: Principal, wanted: SandboxFilter) -> list[SandboxInfo]:
-        return [
-            describe(entry)
-            for entry in self._registry
-            if entry.record.workspace == principal.workspace and _matches(entry.record, wanted)
-        ]
+        return [describe(entry) for entry in self._registry if matches(entry.record, principal, wanted)]
 
     async def delete(self, principal: Principal, reference: str) -> None:
         await self._lifecycle.destroy(self._registry.find(principal, reference))
 
-    async def denials(self, principal: Principal, reference: str) -> list[Denial]:
-        return await self._egress.denials(self._registry.find(principal, reference))
+    async def _created(self, entry: Entry) -> SandboxInfo:
+        if creation := entry.creation:
+            if not creation.done():
+                await asyncio.wait([creation])
+            if not creation.cancelled():
+                creation.result()
+        if entry.record.status == "creating":  # It was cancelled by a delete, which comes next.
+            async with entry.lock:
+                pass
+        if entry.is_over or entry.record.status == "creating":
+            raise transitions.not_usable(entry.record)
+        return describe(entry)
 
-    def _new_record(self, principal: Principal, spec: SandboxSpec, request_id: str | None) -> SandboxRecord:
-        for what, asked, known in (
-            ("profile", spec.profile, PROFILES),
-            ("provider", spec.provider, (self._provider.name,)),
-        ):
-            if asked not in known:
-                raise InvalidRequestError(f"There is no {what} {asked!r}.", f"Use {', '.join(known)}.")
+    def _checked(self, principal: Principal, spec: SandboxSpec) -> tuple[SandboxSpec, RootFileSystem | None]:
+        known_values = {"profile": PROFILES, "provider": (self._provider.name,)}
+        for what, known in known_values.items():
+            if getattr(spec, what) not in known:
+                raise InvalidRequestError(
+                    f"There is no {what} {getattr(spec, what)!r}.", f"Use {', '.join(known)}."
+                )
         if spec.name:
-            self._check_name(principal, spec.name)
+            check_name(spec.name)
+            if (
+                holder := self._registry.holder(principal.workspace, "name", spec.name)
+            ) and not holder.is_over:
+                raise ConflictError(
+                    f"There is a sandbox named {spec.name} already.", f"`crannog rm {spec.name}` removes it."
+                )
+        if spec.on_timeout == "delete" and not (self._default_ttl if spec.ttl is None else spec.ttl):
+            raise InvalidRequestError(
+                "on_timeout is `delete`, but there is no ttl to time out.", "Give a ttl."
+            )
         check_environment(spec.env)
         check_policy(spec.network)
-        self._images.check(spec.image)
-        sandbox_id, now = f"sb-{secrets.token_hex(6)}", self._clock()
-        return SandboxRecord(
+        spec = msgspec.structs.replace(spec, mounts=self._provider.check_mounts(spec.mounts))
+        if not spec.snapshot:
+            self._images.check(spec.image)
+            return spec, None
+        if spec.image != HOST_IMAGE:
+            raise InvalidRequestError("A sandbox starts from an image or from a snapshot, not from both.")
+        snapshot = self._snapshots.find(principal, spec.snapshot)
+        self._images.check_distribution(snapshot.rootfs.distribution)
+        return msgspec.structs.replace(spec, image=snapshot.image, snapshot=snapshot.name), snapshot.rootfs
+
+    def _begin(
+        self, principal: Principal, spec: SandboxSpec, rootfs: RootFileSystem | None, request_id: str | None
+    ) -> Entry:
+        sandbox_id, now = new_id("sb"), self._clock()
+        record = SandboxRecord(
             id=sandbox_id,
             workspace=principal.workspace,
             owner=principal.member,
             node=NODE,
             name=spec.name or sandbox_id,
             request_id=request_id,
-            spec=msgspec.structs.replace(spec, mounts=self._provider.check_mounts(spec.mounts)),
+            spec=spec,
             limits=limits_of(spec.size),
+            rootfs=rootfs,
             created_at=now,
             changed_at=now,
+            used_at=now,
+            active_at=now,
+            ttl=self._default_ttl if spec.ttl is None else spec.ttl,
+            ttl_is_default=spec.ttl is None,
+            on_timeout=spec.on_timeout,
         )
-
-    def _check_name(self, principal: Principal, name: str) -> None:
-        if not _NAME.fullmatch(name) or _ID.fullmatch(name):
-            raise InvalidRequestError(
-                f"{name!r} cannot be a sandbox's name.",
-                "Use up to 63 letters, digits, dots, dashes and underscores, with a letter or digit first.",
-            )
-        holder = self._registry.holder(principal.workspace, "name", name)
-        if holder and not holder.is_over:
-            raise ConflictError(
-                f"There is a sandbox named {name} already.", f"`crannog rm {name}` removes it."
-            )
+        entry = self._registry.add(record)
+        entry.creation = self._lifecycle.in_background(self._lifecycle.create(entry))
+        return entry
 
 
 def describe(entry: Entry) -> SandboxInfo:
@@ -137,13 +178,21 @@ def describe(entry: Entry) -> SandboxInfo:
         owner=record.owner,
         created_at=datetime.fromtimestamp(record.created_at, UTC),
         failure=record.failure,
+        snapshot=spec.snapshot,
+        branch=record.branch,
+        last_active_at=datetime.fromtimestamp(record.active_at, UTC),
+        expires_at=None if record.expires_at is None else datetime.fromtimestamp(record.expires_at, UTC),
+        on_timeout=record.on_timeout,
+        ports=tuple(describe_port(*pair) for pair in record.ports),
+        generation=record.generation,
     )
 
 
-def _matches(record: SandboxRecord, wanted: SandboxFilter) -> bool:
+def matches(record: SandboxRecord, principal: Principal, wanted: SandboxFilter) -> bool:
     labels = record.spec.used_by
     return (
-        (not wanted.status or record.status in wanted.status)
+        record.workspace == principal.workspace
+        and (not wanted.status or record.status in wanted.status)
         and wanted.profile in (None, record.spec.profile)
         and all(
             labels.get(name) == value if equals else name in labels

@@ -7,10 +7,11 @@ from crannog.model.sandbox import Kept, Status
 from crannog.store.records import SandboxRecord
 
 State = tuple[Status, Kept | None]
-Event = Literal["start", "fail", "hibernate", "destroy"]
+Event = Literal["start", "fail", "pause", "thaw", "hibernate", "destroy"]
 
 CREATING: State = ("creating", None)
 RUNNING: State = ("running", None)
+FROZEN: State = ("paused", "memory")
 HIBERNATED: State = ("paused", "disk")
 FAILED: State = ("failed", None)
 DESTROYED: State = ("destroyed", None)
@@ -18,8 +19,10 @@ DESTROYED: State = ("destroyed", None)
 TRANSITIONS: dict[Event, tuple[set[State], State]] = {
     "start": ({CREATING, HIBERNATED}, RUNNING),
     "fail": ({CREATING}, FAILED),
-    "hibernate": ({RUNNING}, HIBERNATED),
-    "destroy": ({CREATING, RUNNING, HIBERNATED, FAILED}, DESTROYED),
+    "pause": ({RUNNING}, FROZEN),
+    "thaw": ({FROZEN}, RUNNING),
+    "hibernate": ({RUNNING, FROZEN}, HIBERNATED),
+    "destroy": ({CREATING, RUNNING, FROZEN, HIBERNATED, FAILED}, DESTROYED),
 }
 
 
@@ -40,3 +43,7 @@ def after(record: SandboxRecord, event: Event) -> State:
 def not_usable(record: SandboxRecord) -> SandboxNotRunningError:
     reason = f": {record.failure}" if record.failure else "."
     return SandboxNotRunningError(f"The sandbox {record.name} is {record.status}{reason}")
+
+
+def running_seconds(record: SandboxRecord, now: float) -> float:
+    return record.running_seconds + (max(now - record.changed_at, 0) if record.status == "running" else 0)

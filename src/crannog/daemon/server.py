@@ -21,7 +21,7 @@ from crannog.gateway.sources import PackageSources
 from crannog.model.home import SocketPath, daemon_socket
 from crannog.model.settings import Settings
 
-_TICK_SECONDS = 1
+_TICK_SECONDS = 0.5
 
 
 class _Http(uvicorn.Server):

@@ -44,6 +44,7 @@ class Children:
         self._waiting: _Child | None = None
         self._dismissal: Timer | None = None
         self._jobs_done = 0
+        self._closed = False
 
     def account(self, user: str | None) -> Account:
         return find_account(user, many_ids=self._confinement.many_ids)
@@ -67,12 +68,13 @@ class Children:
     def prepare(self) -> None:
         """Call it where a job is likely to come soon."""
         try:
-            if not self._waiting:
+            if not self._waiting and not self._closed:
                 self._keep(self._fork(self.account(None), None))
         except (CrannogError, OSError):
             pass  # The job will find out why.
 
-    def dismiss(self) -> None:
+    def dismiss(self, *, for_good: bool = False) -> None:
+        self._closed |= for_good
         if self._waiting:
             self._release(self._waiting)
 

@@ -12,13 +12,14 @@ from crannog.guest.children import Children
 from crannog.guest.confinement import Confinement
 from crannog.guest.connection import Connection
 from crannog.guest.feeder import Feeder
-from crannog.guest.launch import launch, resize
+from crannog.guest.journal import Journal
+from crannog.guest.launch import Launched, launch, resize
 from crannog.guest.loop import Loop
 from crannog.guest.output import Output
 from crannog.guest.process import Process
 from crannog.guest.reader import Reader
 from crannog.model import wire
-from crannog.model.errors import ConflictError, ProcessNotFoundError
+from crannog.model.errors import ConflictError, CrannogError, ProcessNotFoundError
 
 OUTPUT_LIMIT = 256 << 20
 FINISHED_LIMIT = 100  # Of spawned processes, and as many again of the others.
@@ -45,8 +46,16 @@ class Commands:
         self._by_id: dict[str, Process] = {}
         self._by_pid: dict[int, Process] = {}
         self._finished: list[Process] = []
+        self._journal = Journal(directory)
+        self._has_recalled = False
+
+    @property
+    def running(self) -> list[Process]:
+        return list(self._by_pid.values())
 
     def start(self, connection: Connection, request: wire.Json) -> None:
+        if request["id"] not in self._by_id and self._journal.has(request["id"]):  # An earlier start ran it.
+            self._recall()
         process = self._by_id.get(request["id"]) or self._launch(request)
         if request.get("follow"):
             Reader(connection, process, 0, follow=True, eager=process.stdin >= 0)
@@ -69,7 +78,8 @@ class Commands:
             connection.finish(process.describe())
 
     def processes(self, connection: Connection, _request: wire.Json) -> None:
-        connection.finish([process.describe() for process in self._by_id.values()])
+        self._recall()
+        connection.finish([process.describe() for process in self._by_id.values() if process.listed])
 
     def signal(self, connection: Connection, request: wire.Json) -> None:
         number = request["signal"]
@@ -95,6 +105,16 @@ class Commands:
             os.kill(pid, signal.SIGKILL)
         connection.finish({})
 
+    def revive(self, connection: Connection, _request: wire.Json) -> None:
+        """Starts again what was spawned with `restart` and was cut off by a stop, under the same id."""
+        self._recall()
+        for process in list(self._finished):
+            if process.restart and process.reason == "stopped":
+                with contextlib.suppress(CrannogError):  # Its user or directory is gone. It stays stopped.
+                    self._launch(process.restart, process.output)
+                    self._finished.remove(process)
+        connection.finish({})
+
     def reaped(self, pid: int, status: int) -> None:
         process = self._by_pid.pop(pid, None)
         if not process:
@@ -104,23 +124,53 @@ class Commands:
             if process.reason:  # The counters are the whole sandbox's, and this rise is now explained.
                 for other in self._by_pid.values():
                     other.events_at_start = self._confinement.read_events()
+        unseen = process.background or not process.readers or process.reason == "stopped"
         process.exited(status)
+        if unseen:
+            process.output.save()
+            self._journal.save(process.describe(), process.restart)
         self._finished.append(process)
         self._forget_oldest()
         self._loop.later(0, self._children.prepare)
 
-    def _launch(self, request: wire.Json) -> Process:
+    def _launch(self, request: wire.Json, output: Output | None = None) -> Process:
         self._serial += 1
         tag = trees.tag_for(self._serial)
         events = self._confinement.read_events()
         launched = launch(request, self._env, self._children, tag)
-        output = Output(self._directory, request["id"], self._output_limit)
+        output = output or self._new_output(request)
         process = Process(request, launched, tag, output, self._loop, self._buffer)
         process.events_at_start = events
         self._by_id[process.id] = self._by_pid[process.pid] = process
+        if process.background:
+            self._journal.save(process.describe(), process.restart)
         return process
 
+    def _new_output(self, request: wire.Json) -> Output:
+        return Output(
+            self._directory, request["id"], self._output_limit, durable=request.get("background", False)
+        )
+
+    def _recall(self) -> None:
+        """Put off until it is asked for, so that waking takes no longer after many commands."""
+        if self._has_recalled:
+            return
+        self._has_recalled = True
+        earlier = []
+        for record in self._journal.load(set(self._by_id)):
+            known = record["description"]
+            output = self._new_output(known)
+            output.restore(record["segments"])
+            launched = Launched(known["pid"], known["command"], -1, {})
+            earlier.append(process := Process(known, launched, -1, output, self._loop, self._buffer))
+            process.recall(known)
+            process.restart = record["restart"]
+        self._by_id = {process.id: process for process in earlier} | self._by_id
+        self._finished[:0] = earlier
+
     def _find(self, request: wire.Json) -> Process:
+        if request["id"] not in self._by_id:
+            self._recall()
         if process := self._by_id.get(request["id"]):
             return process
         raise ProcessNotFoundError(f"The sandbox has no process {request['id']!r}, or no longer keeps it.")
@@ -140,5 +190,6 @@ class Commands:
                 kept_bytes += size
                 continue
             process.output.discard()
+            self._journal.forget(process.id)
             self._finished.remove(process)
             del self._by_id[process.id]

@@ -46,6 +46,8 @@ class Connection:
         self.send_last(wire.error_message(error))
 
     def send_last(self, data: bytes) -> None:
+        if self.descriptor < 0:
+            return
         try:
             rest = data[os.write(self.descriptor, data) :]
         except BlockingIOError:

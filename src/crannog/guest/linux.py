@@ -126,6 +126,20 @@ def write_file(path: str, text: str, directory: int | None = None) -> None:
         os.close(descriptor)
 
 
+def process_status(pid: int) -> list[str]:
+    """The fields of /proc/PID/stat, numbered from zero at the state."""
+    return read_file(f"/proc/{pid}/stat").rpartition(") ")[2].split()
+
+
+def boot_id() -> str:
+    return read_file("/proc/sys/kernel/random/boot_id").strip()
+
+
+def birth_of(pid: int) -> str:
+    """With the pid, this names one process for all time."""
+    return f"{boot_id()}/{process_status(pid)[19]}"
+
+
 def read_counters(text: str) -> dict[str, int]:
     """The `name value` lines of a cgroup or /proc file."""
     rows = (line.split() for line in text.splitlines())

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 
+from crannog.model.whole_file import replacing, write_all
 from crannog.model.wire import HEADER
 
 _FIRST_SEGMENT = 1 << 14
@@ -27,7 +28,7 @@ class Segment:
 
 
 class Output:
-    def __init__(self, directory: int, prefix: str, limit: int) -> None:
+    def __init__(self, directory: int, prefix: str, limit: int, *, durable: bool = False) -> None:
         self.directory = directory
         self.first = self.last = Segment(0, None)
         self.end = 0
@@ -36,11 +37,12 @@ class Output:
         self._limit = limit
         self._in_memory = 0
         self._file = -1
+        self._small = 0 if durable else _FIRST_SEGMENT
 
     def append(self, kind: int, data: memoryview) -> None:
         header = HEADER.pack(kind, len(data))
         size = len(header) + len(data)
-        if self.size + size <= _FIRST_SEGMENT or not self._append_to_file(header, data, size):
+        if self.size + size <= self._small or not self._append_to_file(header, data, size):
             if self.last.name or self.last.size >= _FIRST_SEGMENT:
                 self._begin(None)
             self.last.memory += header
@@ -75,6 +77,37 @@ class Output:
                 return segment, position, HEADER.pack(kind, length - skip)
             skip -= length
         return segment, position, b""
+
+    def save(self) -> None:
+        """Moves what is in memory to files, as far as the disk allows."""
+        self._small = 0
+        segment: Segment | None = self.first
+        while segment:
+            if segment.memory:
+                name = f"{self._prefix}.{segment.start}"
+                with contextlib.suppress(OSError), replacing(self.directory, name, at_once=True) as file:
+                    write_all(file, segment.memory)
+                    self._in_memory -= segment.size
+                    segment.name, segment.memory = name, bytearray()
+            segment = segment.next
+
+    def restore(self, starts: list[int]) -> None:
+        """From the files of an earlier start. Only the last is read, since a crash may have cut it short."""
+        for start in sorted(starts):
+            self.end = start
+            self._begin(name := f"{self._prefix}.{start}")
+            self.last.size = os.stat(name, dir_fd=self.directory).st_size
+            self.size += self.last.size
+        if not self.first.next:
+            return
+        self.first = self.first.next
+        frames, position = self.load(self.last), 0
+        while position + HEADER.size <= len(frames):
+            length = HEADER.unpack_from(frames, position)[1]
+            if not 0 < length <= len(frames) - position - HEADER.size:
+                break
+            position, self.end = position + HEADER.size + length, self.end + length
+        self.size, self.last.size = self.size - self.last.size + position, position
 
     def close(self) -> None:
         if self._file >= 0:

@@ -36,6 +36,8 @@ class Process:
         self.stdin = launched.stdin
         self.is_terminal = bool(request.get("terminal"))
         self.background: bool = request.get("background", False)
+        self.listed = not request.get("unlisted")
+        self.restart = request if request.get("restart") else None
         self.at_line_start = True
         self.running = True
         self.reason: str | None = None
@@ -72,6 +74,12 @@ class Process:
         ending = {"exit_code": code} if code >= 0 else {"exit_code": 128 - code, "signal": -code}
         return description | ending | {"reason": self.reason}
 
+    def recall(self, description: wire.Json) -> None:
+        """Becomes a process of an earlier start. One that has no ending went down with its sandbox."""
+        self.running, self._started_at = False, description["started_at"]
+        self.reason = description.get("reason", "stopped")
+        self._status = description.get("signal") or description.get("exit_code", 128 + signal.SIGKILL) << 8
+
     def signal(self, number: int, reason: str | None) -> None:
         if self.running:
             self.reason = self.reason or reason
@@ -87,7 +95,7 @@ class Process:
             while allowance > 0 and (count := self._read(descriptor)):
                 allowance -= count
         self.running, self._status = False, status
-        if status == 0:
+        if status == 0 and self.reason != "stopped":
             self.reason = None
         self.close_input()
         for feeder in list(self.feeders):

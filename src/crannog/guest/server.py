@@ -15,6 +15,8 @@ from crannog.guest.commands import Commands
 from crannog.guest.connection import Connection
 from crannog.guest.jobs import FILE_OPERATIONS
 from crannog.guest.loop import READ, Loop
+from crannog.guest.rest import Rest
+from crannog.guest.tunnel import open_tunnel
 from crannog.model import wire
 from crannog.model.errors import CrannogError, UnsupportedError
 
@@ -25,7 +27,8 @@ if TYPE_CHECKING:
 
 _SEND_BUFFER = 1 << 20
 
-_COMMAND_OPERATIONS = ("start", "output", "input", "describe", "processes", "signal", "resize", "halt")
+_COMMAND_OPERATIONS = "start output input describe processes signal resize halt revive"
+_REST_OPERATIONS = "activity suspend resume retire"
 
 
 class Guest:
@@ -42,6 +45,14 @@ class Guest:
         self._commands = commands
         self._children = children
         self._network = network
+        rest = Rest(commands, children)
+        self._handlers: dict[str, Callable[[Connection, wire.Json], None]] = {
+            **{name: getattr(commands, name) for name in _COMMAND_OPERATIONS.split()},
+            **{name: getattr(rest, name) for name in _REST_OPERATIONS.split()},
+            **dict.fromkeys(FILE_OPERATIONS, self._work_on_files),
+            "network": self._hand_over_network,
+            "tunnel": open_tunnel,
+        }
         # A handler that does nothing: the byte on the pipe is what wakes the loop.
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         linux.set_signal_handler(linux.SIGCHLD, lambda *_: None)
@@ -76,13 +87,8 @@ class Guest:
 
     def _handler(self, request: wire.Json) -> Callable[[Connection, wire.Json], None]:
         name = request["op"]
-        if request["version"] <= wire.PROTOCOL_VERSION:
-            if name in _COMMAND_OPERATIONS:
-                return getattr(self._commands, name)  # type: ignore[no-any-return]
-            if name in FILE_OPERATIONS:
-                return self._work_on_files
-            if name == "network":
-                return self._hand_over_network
+        if request["version"] <= wire.PROTOCOL_VERSION and name in self._handlers:
+            return self._handlers[name]
         raise UnsupportedError(
             f"The sandbox was started by an older Crannog, which cannot do {name!r}.",
             "Stop the sandbox; it starts again with its files on its next use.",

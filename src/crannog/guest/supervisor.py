@@ -77,23 +77,18 @@ class Supervisor:
 
     def _chmod(self, pid: int, name: str, arguments: list[int]) -> None:
         """The caller's path is resolved once, here, so it cannot be swapped after the check."""
+        fields = dict(line.partition(":")[::2] for line in linux.read_file(f"/proc/{pid}/status").split("\n"))
+        uid, groups = int(fields["Uid"].split()[3]), [fields["Gid"].split()[3], *fields["Groups"].split()]
         if name == "fchmod":
             target, mode = _open_descriptor(pid, _as_int(arguments[0])), arguments[1]
-        elif name == "chmod":
-            target, mode = _open_path(pid, linux.AT_FDCWD, arguments[0], 0, self._cookie), arguments[1]
         else:
-            flags = arguments[3] if name == "fchmodat2" else 0
-            target, mode = (
-                _open_path(pid, _as_int(arguments[0]), arguments[1], flags, self._cookie),
-                arguments[2],
+            directory, address, mode, flags = (
+                [linux.AT_FDCWD, *arguments[:3]] if name == "chmod" else arguments[:4]
             )
+            flags = flags if name == "fchmodat2" else 0
+            target = _open_path(pid, uid, _as_int(directory), address, flags, self._cookie)
         try:
             status = os.fstat(target)
-            fields = dict(
-                line.partition(":")[::2] for line in linux.read_file(f"/proc/{pid}/status").split("\n")
-            )
-            uid = int(fields["Uid"].split()[3])
-            groups = [fields["Gid"].split()[3], *fields["Groups"].split()]
             if not int(fields["CapEff"], 16) & 1 << linux.CAP_FOWNER:
                 if uid != status.st_uid:
                     raise OSError(errno.EPERM, "")
@@ -117,7 +112,7 @@ def _open_descriptor(pid: int, descriptor: int) -> int:
     )
 
 
-def _open_path(pid: int, directory: int, address: int, flags: int, cookie: int) -> int:
+def _open_path(pid: int, uid: int, directory: int, address: int, flags: int, cookie: int) -> int:
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         path = os.pread(memory.fileno(), 4096, address).partition(b"\0")[0]
     if not path and flags & linux.AT_EMPTY_PATH:
@@ -126,9 +121,12 @@ def _open_path(pid: int, directory: int, address: int, flags: int, cookie: int) 
         return _open_descriptor(pid, int(own[1]))
     absolute = path.startswith(b"/")
     start = os.open(f"/proc/{pid}/root", os.O_PATH) if absolute else _open_descriptor(pid, directory)
+    linux.syscall("setfsuid", uid)  # Whether a link may be followed depends on who follows it.
     try:
         resolve = linux.RESOLVE_NO_MAGICLINKS | (linux.RESOLVE_IN_ROOT if absolute else 0)
         follow = os.O_NOFOLLOW if flags & linux.AT_SYMLINK_NOFOLLOW else 0
         return linux.openat2(start, path, os.O_PATH | follow, resolve, cookie)
     finally:
+        linux.syscall("setfsuid", os.geteuid())
+        linux.syscall("prctl", linux.PR_SET_DUMPABLE, 0)
         os.close(start)

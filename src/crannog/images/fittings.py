@@ -90,6 +90,10 @@ class Fitter:
                 "/etc/apt/apt.conf.d/50crannog", f'Acquire::https::CaInfo "{RUNTIME_DIRECTORY}/ca.pem";\n'
             )
 
+    def fit_sudo(self) -> None:
+        """For files that come from a host with another number of ids."""
+        self._add_sudo(self._add_user()[0])
+
     def own(self, path: str, inner: int) -> None:
         os.lchown(path, self._outside(inner), self._outside(inner))
 

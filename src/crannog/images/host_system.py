@@ -2,6 +2,7 @@
 
 import glob
 import os
+import platform
 import shutil
 import stat
 from pathlib import Path
@@ -45,6 +46,12 @@ _FILES = {
 def system_stamps() -> list[str]:
     """Paths that change when the host's packages do."""
     return ["/etc/ld.so.cache", "/etc/alternatives", "/etc/os-release", "/usr/bin/setpriv"]
+
+
+def distribution() -> str:
+    """Such as `debian 12 x86_64`. Updates within a release keep it."""
+    release = platform.freedesktop_os_release()
+    return " ".join(filter(None, (release["ID"], release.get("VERSION_ID"), platform.machine())))
 
 
 def system_binds() -> tuple[Bind, ...]:

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import sys
 import tarfile
 
+from crannog.guest import linux
 from crannog.guest.accounts import DEFAULT_UID, ID_COUNT
 from crannog.images.fittings import Fitter
+from crannog.model.attributes import restore_attributes
 from crannog.model.errors import CrannogError, from_os_error
 from crannog.model.pack import pack
 from crannog.model.unpack import unpack
+from crannog.model.wire import CHUNK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from crannog.model.wire import Json
 
 
@@ -23,31 +29,53 @@ def _run(job: Json) -> None:
         root: int = job["root_id"]
         return root + inner if job["many_ids"] else root
 
-    if job["source"]:
-        top = os.stat(job["source"])
+    layer, source, root_id = job["layer"], job.get("source"), job["root_id"]
+    if source:
+        top = os.stat(source)
+        # A copy of a workspace is all its user's. An image keeps its owners.
+        inner = (lambda *_: DEFAULT_UID) if job.get("beneath") else _inner
 
         def owner(entry: tarfile.TarInfo) -> tuple[int, int]:
-            return outside(_inner(entry.uid, top.st_uid)), outside(_inner(entry.gid, top.st_gid))
+            return outside(inner(entry.uid, top.st_uid)), outside(inner(entry.gid, top.st_gid))
 
-        unpack(pack(job["source"]), job["layer"], owner=owner)
-    os.chroot(job["layer"])
+        unpack(pack(source), layer + job.get("beneath", ""), owner=owner)
+    elif job.get("from_input"):
+        unpack(
+            _input(layer, job["reserve"]),
+            layer,
+            owner=lambda entry: (outside(_inner(entry.uid, 0)), outside(_inner(entry.gid, 0))),
+            finish=lambda descriptor, entry: restore_attributes(descriptor, entry, root_id),
+        )
+    os.chroot(layer)
     os.chdir("/")
     sys.meta_path.clear()  # A module would now come from the image.
     fitter = Fitter(outside, job["many_ids"])
     fitter.own("/", 0)
-    if not job["source"]:
+    if not source and not job.get("from_input"):
         _own_tree(fitter, "/", 0)
-    if job["fit"]:
+    if job.get("refit_sudo"):
+        fitter.fit_sudo()
+    if job.get("fit"):
         fitter.fit()
-    for path in job["for_user"]:
+    for path in job.get("for_user", ()):
         _own_tree(fitter, path, DEFAULT_UID)
+    if job.get("durable"):  # A power cut must not leave a layer that only looks whole.
+        linux.syscall("syncfs", os.open("/", os.O_RDONLY))
+
+
+def _input(layer: str, reserve: int) -> Iterator[bytes]:
+    while chunk := os.read(0, CHUNK):
+        disk = os.statvfs(layer)
+        if disk.f_bavail * disk.f_frsize < reserve:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        yield chunk
 
 
 def _inner(number: int, top: int) -> int:
     """Whoever owns the directory stands for root: its unpacker, or the first of a range of ids."""
     if number == top or (top >= ID_COUNT and 0 < number - top < ID_COUNT):
         return number - top
-    return number if number < ID_COUNT else 0
+    return number if 0 <= number < ID_COUNT else 0
 
 
 def _own_tree(fitter: Fitter, top: str, inner: int) -> None:
@@ -63,5 +91,7 @@ def main(arguments: list[str]) -> None:
         _run(json.loads(arguments[0]))
     except OSError as error:
         sys.exit(from_os_error(error).message)
+    except (OverflowError, ValueError) as error:
+        sys.exit(f"The archive is malformed: {error}.")
     except CrannogError as error:
         sys.exit(error.message)

@@ -8,13 +8,13 @@ import os
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import IO, Protocol
 
 from crannog.images import host_system, host_tools
 from crannog.images.runtime import RUNTIME_BIND, RUNTIME_ENV
-from crannog.model.errors import CrannogError, InvalidRequestError, from_os_error
+from crannog.model.errors import CrannogError, InvalidRequestError, UnsupportedError, from_os_error
 from crannog.model.helper import helper_argv
 from crannog.model.pack import walk
 from crannog.model.rootfs import RootFileSystem
@@ -23,6 +23,7 @@ from crannog.model.version import __version__
 HOST_IMAGE = "host"
 
 _KEEP_UNUSED_SECONDS = 7 * 86400
+_ENV = RUNTIME_ENV | {"PATH": host_system.PATH}
 _MAX_ENTRIES = 2_000_000
 _UNREADABLE = "Every file of an image must be readable by you: `sudo chown -R $USER DIRECTORY` makes it so."
 
@@ -33,7 +34,7 @@ class Custodian(Protocol):
     def layer_owner(self) -> tuple[int, bool, str]:
         """The id that stands for a sandbox's root, whether there are others, and a name for the whole map."""
 
-    async def run_privileged(self, argv: list[str]) -> None: ...
+    async def run_privileged(self, argv: list[str], stdin: IO[bytes] | None = None) -> bytes: ...
 
     def discard(self, tree: Path) -> None: ...
 
@@ -63,11 +64,10 @@ class ImageLibrary:
             raise InvalidRequestError(f"{image} cannot be an image: it is empty.")
 
     async def resolve(self, image: str) -> RootFileSystem:
-        env = RUNTIME_ENV | {"PATH": host_system.PATH}
         if image != HOST_IMAGE:
             fingerprint = await asyncio.to_thread(_fingerprint, image)
             return RootFileSystem(
-                (await self._layer("dir", fingerprint, source=image),), (RUNTIME_BIND,), env
+                (await self._layer("dir", fingerprint, source=image),), (RUNTIME_BIND,), _ENV
             )
         system = await self._layer(
             "system", _stamp(host_system.system_stamps()), host_system.build_system, host_system.USER_OWNED
@@ -78,7 +78,41 @@ class ImageLibrary:
             lambda layer: host_tools.build_tools(layer, self._node),
             ("/usr/local",),
         )
-        return RootFileSystem((system, tools), self._host_binds, env)
+        return RootFileSystem((system, tools), self._host_binds, _ENV, host_system.distribution())
+
+    def check_distribution(self, distribution: str | None) -> None:
+        if distribution not in (None, host_system.distribution()):
+            raise UnsupportedError(
+                f"The snapshot needs the /usr of {distribution}; this host is {host_system.distribution()}.",
+                "Snapshots of a directory image start anywhere.",
+            )
+
+    async def copy_directory(self, source: str, beneath: str, layer: str) -> None:
+        """A layer that holds just a copy of a host directory, at the path `beneath`."""
+        await self._make(
+            layer, None, {"source": source, "beneath": beneath, "for_user": ["/" + beneath.split("/")[1]]}
+        )
+
+    async def unpack(
+        self, archive: IO[bytes], layer: str, distribution: str | None, many_ids: bool, reserve: int
+    ) -> RootFileSystem:
+        """From a snapshot's tar stream, which holds all its files but those of the host's /usr."""
+        job = {"from_input": True, "reserve": reserve, "refit_sudo": many_ids != self.many_ids}
+        await self._make(layer, None, job, archive)
+        return RootFileSystem(
+            (layer,), self._host_binds if distribution else (RUNTIME_BIND,), _ENV, distribution
+        )
+
+    @property
+    def many_ids(self) -> bool:
+        return self._custodian.layer_owner()[1]
+
+    async def sync(self) -> None:
+        """Returns once every layer is on disk."""
+        await self._custodian.run_privileged(["sync", "-f", "layers"])
+
+    def discard(self, layer: str) -> None:
+        self._custodian.discard(self._home / layer)
 
     def collect(self, in_use: set[str]) -> None:
         """Drops half-made layers, and those that nothing has used for a week. Call it before any create."""
@@ -98,34 +132,44 @@ class ImageLibrary:
         for_user: tuple[str, ...] = (),
         source: str | None = None,
     ) -> str:
-        root_id, many_ids, id_map = self._custodian.layer_owner()
+        id_map = self._custodian.layer_owner()[2]
         digest = hashlib.sha256(os.fsencode(f"{__version__} {id_map} {ingredients}")).hexdigest()
         name = f"layers/{kind}-{digest[:16]}"
         if name in self._ready:
             return name
         async with self._locks[name]:
             if not (self._home / name).exists():
-                job = {"root_id": root_id, "many_ids": many_ids, "source": source, "for_user": for_user}
-                await self._make(self._home / name, build, job | {"fit": kind != "tools"})
+                job = {"source": source, "for_user": for_user, "fit": kind != "tools", "durable": True}
+                await self._make(name, build, job)
             (self._home / f"{name}.used").touch()
             self._ready.add(name)
         return name
 
-    async def _make(self, layer: Path, build: Callable[[Path], None] | None, job: dict[str, object]) -> None:
+    async def _make(
+        self,
+        layer: str,
+        build: Callable[[Path], None] | None,
+        job: Mapping[str, object],
+        stdin: IO[bytes] | None = None,
+    ) -> None:
+        root_id, many_ids, _ = self._custodian.layer_owner()
         draft = self._directory / f"draft-{secrets.token_hex(4)}"
         try:
             draft.mkdir()
             if build:
                 await asyncio.to_thread(build, draft)
-            argv = helper_argv("crannog.images.layer_job", json.dumps(job | {"layer": str(draft)}))
-            await self._custodian.run_privileged(argv)
-            draft.rename(layer)
+            argv = helper_argv(
+                "crannog.images.layer_job",
+                json.dumps({**job, "layer": str(draft), "root_id": root_id, "many_ids": many_ids}),
+            )
+            await self._custodian.run_privileged(argv, stdin)
+            draft.rename(self._home / layer)
         except OSError as error:
             raise from_os_error(error) from None
         except CrannogError as error:
-            if job["source"] and "Permission denied" in error.message:
+            if job.get("source") and "Permission denied" in error.message:
                 raise InvalidRequestError(
-                    f"Cannot read the image {job['source']}: {error.message}", _UNREADABLE
+                    f"Cannot read {job['source']}: {error.message}", _UNREADABLE
                 ) from None
             raise
         finally:

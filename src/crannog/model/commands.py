@@ -13,7 +13,7 @@ ProcessId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z")]
 Cells = Annotated[int, Meta(ge=1, le=10_000)]
 
 # Why a process ended, where that was not its own doing.
-Reason = Literal["timeout", "killed", "out_of_memory", "out_of_disk", "out_of_pids"]
+Reason = Literal["timeout", "killed", "stopped", "out_of_memory", "out_of_disk", "out_of_pids"]
 
 _MAX_ARGUMENT = 128 * 1024 - 1  # The kernel's MAX_ARG_STRLEN.
 
@@ -35,6 +35,7 @@ class CommandSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     stdin: bool = False
     terminal: Terminal | None = None
     background: bool = False
+    restart: bool = False
 
 
 class ProcessInfo(msgspec.Struct, frozen=True):

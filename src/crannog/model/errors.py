@@ -5,6 +5,7 @@ CrannogError
 │   └── TooLargeError
 ├── NotFoundError
 │   ├── SandboxNotFoundError
+│   ├── SnapshotNotFoundError
 │   ├── ProcessNotFoundError
 │   └── PathNotFoundError
 ├── ConflictError
@@ -65,6 +66,10 @@ class NotFoundError(CrannogError):
 
 class SandboxNotFoundError(NotFoundError):
     code = "sandbox_not_found"
+
+
+class SnapshotNotFoundError(NotFoundError):
+    code = "snapshot_not_found"
 
 
 class ProcessNotFoundError(NotFoundError):

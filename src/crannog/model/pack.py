@@ -11,7 +11,9 @@ from crannog.model.wire import CHUNK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
+
+    Amend = Callable[[tarfile.TarInfo, os.stat_result], None]
 
 _TYPES = {
     stat.S_IFREG: tarfile.REGTYPE,
@@ -21,10 +23,13 @@ _TYPES = {
 }
 
 
-def pack(top: str) -> Iterator[bytes]:
-    """Only `top` itself is followed if it is a link. Sockets and devices are left out."""
+def pack(top: str, amend: Amend | None = None) -> Iterator[bytes]:
+    """Only `top` itself is followed if it is a link. Sockets and devices are left out.
+
+    `amend` may change each entry, and add PAX headers to it.
+    """
     batch = bytearray()
-    for piece in _pieces(top):
+    for piece in _pieces(top, amend):
         if len(piece) == CHUNK and not batch:
             yield piece
             continue
@@ -73,7 +78,7 @@ def _open(name: str, parent: int | None, leaf: str, flags: int) -> int:
         raise
 
 
-def _pieces(top: str) -> Iterator[bytes]:
+def _pieces(top: str, amend: Amend | None) -> Iterator[bytes]:
     first_names: dict[tuple[int, int], str] = {}
     for name, parent, leaf, status in walk(top):
         kind = _TYPES.get(stat.S_IFMT(status.st_mode))
@@ -92,7 +97,9 @@ def _pieces(top: str) -> Iterator[bytes]:
                 entry.size = status.st_size
             else:
                 entry.type, entry.linkname = tarfile.LNKTYPE, first
-        yield entry.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
+        if amend:
+            amend(entry, status)
+        yield entry.tobuf(tarfile.PAX_FORMAT if amend else tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
         if entry.size:
             yield from _content(_open(name, parent, leaf, os.O_NONBLOCK), entry)
 

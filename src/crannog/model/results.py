@@ -16,6 +16,7 @@ class ExecResult(msgspec.Struct, frozen=True):
     signal: int | None = None
     reason: Reason | None = None
     dropped_bytes: int = 0
+    restarted: bool = False  # The sandbox had been hibernated, so its earlier processes are gone.
 
     @property
     def success(self) -> bool:

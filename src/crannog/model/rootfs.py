@@ -13,8 +13,12 @@ class Bind(msgspec.Struct, frozen=True):
 
 
 class RootFileSystem(msgspec.Struct, frozen=True):
-    """`layers` are directories relative to Crannog's home, topmost first."""
+    """`layers` are directories relative to Crannog's home, topmost first.
+
+    `distribution` is the host's, where the layers rely on its /usr.
+    """
 
     layers: tuple[str, ...]
     binds: tuple[Bind, ...] = ()
     env: dict[str, str] = {}
+    distribution: str | None = None

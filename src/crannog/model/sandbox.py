@@ -11,10 +11,15 @@ from crannog.model.sizes import DEFAULT_SIZE, Limits, Size
 
 Status = Literal["creating", "running", "paused", "failed", "destroyed"]
 Kept = Literal["memory", "disk"]
+OnTimeout = Literal["stop", "delete"]
 
 Seconds = Annotated[float, Meta(ge=0, le=3650 * 86400)]
-Word = Annotated[str, Meta(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f\x7f\ud800-\udfff]*$")]
-PathText = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+Word = Annotated[str, Meta(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f\x7f\ud800-\udfff]*\Z")]
+# The surrogates left over stand for bytes that are not UTF-8.
+PathText = Annotated[
+    str, Meta(min_length=1, max_length=4096, pattern=r"^[^\x00\ud800-\udc7f\udd00-\udfff]*$")
+]
+PortNumber = Annotated[int, Meta(ge=1, le=65535)]
 Labels = Annotated[dict[Word, Word], Meta(max_length=64)]
 
 WORKSPACE_DIRECTORY = "/workspace"
@@ -29,7 +34,10 @@ class Mount(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class SandboxSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """For `ttl` and `idle_timeout`, 0 is never, and None takes the daemon's setting."""
+
     image: PathText = "host"
+    snapshot: Word | None = None
     name: Word | None = None
     profile: Word = "default"
     provider: Word = "native"
@@ -40,6 +48,37 @@ class SandboxSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     key: Word | None = None
     used_by: Labels = {}
     wait: Seconds = 10
+    ttl: Seconds | None = None
+    on_timeout: OnTimeout = "stop"
+    idle_timeout: Seconds | None = None
+
+
+class Term(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A new time to live from now, where 0 is none; or with `extend`, time added to what is left."""
+
+    seconds: Seconds
+    extend: bool = False
+    on_timeout: OnTimeout | None = None
+
+
+class Holder(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A process on the daemon's machine. When it ends, the sandbox is deleted."""
+
+    pid: Annotated[int, Meta(ge=1, le=1 << 22)]
+    pid_namespace: Word
+
+
+class PortRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    port: PortNumber
+    host_port: PortNumber | None = None
+
+
+class Port(msgspec.Struct, frozen=True):
+    """A port of the sandbox, reached at `host_port` on the host's loopback."""
+
+    port: int
+    host_port: int
+    url: str
 
 
 class SandboxInfo(msgspec.Struct, frozen=True):
@@ -59,6 +98,21 @@ class SandboxInfo(msgspec.Struct, frozen=True):
     owner: str
     created_at: datetime
     failure: str | None
+    snapshot: str | None
+    branch: str | None
+    last_active_at: datetime
+    expires_at: datetime | None
+    on_timeout: OnTimeout
+    ports: tuple[Port, ...]
+    generation: int  # How many times it has started.
+
+
+class Inactive(msgspec.Struct, frozen=True):
+    """A sandbox that `prune` would destroy. `unsaved` names its Git work that exists nowhere else."""
+
+    sandbox: SandboxInfo
+    unsaved: tuple[str, ...]
+    token: str
 
 
 class SandboxFilter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

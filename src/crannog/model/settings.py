@@ -1,31 +1,113 @@
-"""The daemon's settings. Each is read at its start from CRANNOG_ and the name in capitals."""
+"""The daemon's settings, read at its start: from CRANNOG_ and the name in capitals, or else config.toml."""
 
+import json
+import math
 import os
 import shutil
+import tomllib
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from crannog.model.errors import InvalidRequestError
-from crannog.model.units import parse_bytes
+from crannog.model.sizes import NAMED_SIZES
+from crannog.model.units import parse_bytes, parse_duration
+
+CONFIG_FILE = "config.toml"
 
 
 class Settings(msgspec.Struct, frozen=True):
     home: Path
+    idle_timeout: float
+    work_limit: float
+    hibernate_after: float
+    stop_grace: float
+    default_ttl: float
     memory_reserve: int
     disk_reserve: int
+    prices: dict[str, float]
+
+
+def _parse_prices(text: str) -> dict[str, float]:
+    prices = {}
+    for name, _, amount in (item.partition("=") for item in text.replace(" ", "").split(",") if item):
+        try:
+            prices[name] = float(amount)
+        except ValueError:
+            prices[name] = math.nan
+        if name not in (*NAMED_SIZES, "cpu", "gb") or not 0 <= prices[name] < math.inf:
+            raise InvalidRequestError(
+                f"{text!r} is not a list of prices.", "Write it like small=0.05,cpu=0.02,gb=0.004."
+            )
+    return prices
+
+
+# For each: its default, how it is read, and what it is for.
+DEFINITIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
+    "idle_timeout": ("15m", parse_duration, "Pause after this long without activity; 0 is never"),
+    "work_limit": ("4h", parse_duration, "Work counts as activity for this long after the last use"),
+    "hibernate_after": ("1h", parse_duration, "Hibernate after this long paused; 0 is never"),
+    "stop_grace": ("5s", parse_duration, "Time between SIGTERM and SIGKILL when hibernating"),
+    "default_ttl": ("0", parse_duration, "For sandboxes given none; it waits for work in progress"),
+    "memory_reserve": (
+        "256M",
+        parse_bytes,
+        "Below this, creates queue; below twice this, paused ones hibernate",
+    ),
+    "disk_reserve": ("1G", parse_bytes, "Kept free for the host; by default at most a fifth of the disk"),
+    "prices": ("", _parse_prices, "For an hour of a size, or of a `cpu` and a `gb` of memory"),
+}
+
+
+def chosen_values(home: Path) -> dict[str, tuple[str, str]]:
+    """The settings that are not at their defaults, each with where it was set."""
+    chosen = {name: (value, str(home / CONFIG_FILE)) for name, value in _read_file(home).items()}
+    for name in DEFINITIONS:
+        if value := os.environ.get(variable := f"CRANNOG_{name.upper()}"):
+            chosen[name] = value, variable
+    return chosen
 
 
 def read_settings(home: Path) -> Settings:
-    return Settings(
-        home=home,
-        memory_reserve=_amount("MEMORY_RESERVE", 256 << 20),
-        disk_reserve=_amount("DISK_RESERVE", min(1 << 30, shutil.disk_usage(home).total // 5)),
-    )
+    values = {name: parse(default) for name, (default, parse, _) in DEFINITIONS.items()}
+    values["disk_reserve"] = min(values["disk_reserve"], shutil.disk_usage(home).total // 5)
+    values |= {name: _parse(name, text, origin) for name, (text, origin) in chosen_values(home).items()}
+    return Settings(home, **values)
 
 
-def _amount(name: str, default: int) -> int:
+def write_setting(home: Path, name: str, text: str | None) -> None:
+    """None returns it to its default."""
+    values = _read_file(home)
+    if text is not None or name not in values:
+        _parse(name, DEFINITIONS.get(name, ("",))[0] if text is None else text, name)
+    values = {key: value for key, value in (values | {name: text}).items() if value is not None}
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = home / f".{CONFIG_FILE}"
+    draft.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items()))
+    draft.rename(home / CONFIG_FILE)
+
+
+def _read_file(home: Path) -> dict[str, str]:
     try:
-        return parse_bytes(os.environ.get(f"CRANNOG_{name}") or default)
+        values = tomllib.loads((home / CONFIG_FILE).read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise InvalidRequestError(
+            f"{home / CONFIG_FILE}: {error}.", 'Write lines like idle_timeout = "30m".'
+        ) from None
+    return {name: str(value) for name, value in values.items()}
+
+
+def _parse(name: str, text: str, origin: str) -> Any:
+    if name not in DEFINITIONS:
+        raise InvalidRequestError(
+            f"{origin}: there is no setting {name!r}.", f"Use {', '.join(DEFINITIONS)}."
+        )
+    try:
+        return DEFINITIONS[name][1](text)
     except InvalidRequestError as error:
-        raise InvalidRequestError(f"CRANNOG_{name}: {error.message}", error.hint) from None
+        where = origin if name in origin.lower() else f"{origin}, {name}"
+        raise InvalidRequestError(f"{where}: {error.message}", error.hint) from None

@@ -19,6 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
+    Finish = Callable[[int, tarfile.TarInfo], None]
     Owner = Callable[[tarfile.TarInfo], tuple[int, int]]
 
 _MAX_HEADER = 1 << 20
@@ -31,14 +32,15 @@ def unpack(
     name: str = "",
     merge: bool = True,
     owner: Owner | None = None,
+    finish: Finish | None = None,
 ) -> None:
     """A directory merges into `target`. A lone file becomes `target`, or `name` in it if it is a directory.
 
     Without `merge`, a directory is refused if `target` holds anything. Owners and set-id bits
-    are kept only when `owner` says who owns each entry.
+    are kept only when `owner` says who owns each entry. `finish` gets each file and directory last.
     """
     source = _Source(chunks)
-    tree = _Tree(target, owner)
+    tree = _Tree(target, owner, finish)
     try:
         for index, entry in enumerate(_entries(source)):
             parts = _split(entry.name)
@@ -46,7 +48,7 @@ def unpack(
                 if os.path.isdir(target) or target.endswith("/"):
                     target = os.path.join(target, _only_part(name))
                 directory, leaf = os.path.split(os.path.abspath(target))
-                tree = _Tree(directory, owner)
+                tree = _Tree(directory, owner, finish)
                 tree.add([leaf], entry, source)
                 break
             if index == 0 and not merge and os.path.isdir(target) and os.listdir(target):
@@ -126,7 +128,8 @@ class _Source:
 
 
 class _Tree:
-    def __init__(self, top: str, owner: Owner | None) -> None:
+    def __init__(self, top: str, owner: Owner | None, finish: Finish | None) -> None:
+        self._finish = finish
         self._top = top
         self._owner = owner
         self._names: list[str] = []
@@ -212,3 +215,5 @@ class _Tree:
             mode &= ~(stat.S_ISUID | stat.S_ISGID)
         os.fchmod(descriptor, mode)
         os.utime(descriptor, (entry.mtime, entry.mtime))
+        if self._finish:
+            self._finish(descriptor, entry)

@@ -3,7 +3,7 @@
 import socket
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import IO, Protocol
 
 import msgspec
 
@@ -11,6 +11,8 @@ from crannog.model.diagnosis import Check
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import Mount
 from crannog.model.sizes import Limits
+from crannog.model.snapshots import Change
+from crannog.model.usage import LiveUsage
 
 
 class Launch(msgspec.Struct, frozen=True):
@@ -21,8 +23,27 @@ class Launch(msgspec.Struct, frozen=True):
     env: dict[str, str]
 
 
+class Layers(Protocol):
+    """Layers are named as in `RootFileSystem`. A sandbox must be frozen or stopped while it is read."""
+
+    async def capture(self, sandbox_id: str, target: str) -> int:
+        """Makes a layer of what the sandbox has changed, whole or not at all, and returns its size."""
+
+    async def merge(self, layers: tuple[str, ...], target: str) -> int: ...
+
+    async def export(self, layers: tuple[str, ...], file: IO[bytes]) -> None:
+        """Writes the merged files as a tar stream."""
+
+    async def diff(
+        self, sandbox_id: str, layers: tuple[str, ...], since: tuple[str, ...]
+    ) -> list[Change]: ...
+
+
 class Provider(Protocol):
     name: str
+
+    @property
+    def layers(self) -> Layers: ...
 
     async def open(self, on_exit: Callable[[str], None]) -> set[str]:
         """Adopts the sandboxes that outlived the last daemon, and returns their ids.
@@ -34,13 +55,20 @@ class Provider(Protocol):
         """Leaves running what still runs."""
 
     async def tend(self) -> None:
-        """Called about once a second, to start again whatever helper has died."""
+        """Called every so often, to start again whatever helper has died."""
 
     def check_mounts(self, mounts: tuple[Mount, ...]) -> tuple[Mount, ...]:
         """Refuses what it will not share, and returns the rest in plain form."""
 
     async def start(self, launch: Launch) -> None:
         """With the files that the sandbox had before, if any. A failure leaves nothing running."""
+
+    async def freeze(self, sandbox_id: str) -> None:
+        """No process gets CPU, and all are kept. Like `thaw`, it may be repeated."""
+
+    async def thaw(self, sandbox_id: str) -> None: ...
+
+    async def usage(self, sandbox_ids: list[str]) -> dict[str, LiveUsage]: ...
 
     async def stop(self, sandbox_id: str) -> None:
         """Ends every process, and keeps every file."""

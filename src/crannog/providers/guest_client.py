@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Self, TypeVar
 
 from crannog.model import codec, wire
@@ -33,6 +33,24 @@ class GuestCall:
 
     def __exit__(self, *_: object) -> None:
         self._stream.close()
+
+    @classmethod
+    async def ask_briefly(
+        cls,
+        connect: Callable[[], socket.socket],
+        operation: str,
+        arguments: dict[str, Any],
+        kind: type[T],
+        patience: float = 10,
+    ) -> T | None:
+        """For the daemon's own questions, which a dead, stuck or hostile guest must not hold up."""
+        try:
+            async with asyncio.timeout(patience):
+                with cls(connect()) as call:
+                    await call.begin(operation, arguments)
+                    return await call.result(kind)
+        except (OSError, CrannogError, GuestGoneError):
+            return None
 
     async def begin(self, operation: str, arguments: dict[str, Any]) -> None:
         await self._send(
@@ -67,6 +85,24 @@ class GuestCall:
         if last != wire.END:
             raise SandboxFailedError("The guest sent a stream where one answer was due.")
         return validated(payload, kind)
+
+    async def take_stream(self) -> socket.socket:
+        """For an operation after whose END frame the stream carries bare bytes. The caller closes it."""
+        frames: list[wire.Frame] = []
+        wanted = len(wire.message(wire.END, {}))
+        while not frames and wanted:
+            try:
+                chunk = await self._loop.sock_recv(self._stream, wanted)
+            except OSError:
+                chunk = b""
+            if not chunk:
+                raise GuestGoneError
+            wanted -= len(chunk)
+            frames = self._decoder.feed(chunk)
+        if not frames or frames[0][0] != wire.END:
+            await self.result(object)
+            raise GuestGoneError
+        return self._stream.dup()
 
     async def receive_descriptors(self, count: int) -> list[int]:
         readable = asyncio.Event()

@@ -8,7 +8,23 @@ import os
 from crannog.model.errors import UnsupportedError
 from crannog.model.home import local_home
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _MAX_IDLE = 32
+
+
+def restart_notice(sandbox: str) -> str:
+    return (
+        f"{sandbox} woke from hibernation: its files are kept, and its processes were restarted or are gone"
+    )
+
+
+def _log_restart(sandbox: str) -> None:
+    import logging
+
+    logging.getLogger("crannog").warning(restart_notice(sandbox))
 
 
 class Client:
@@ -31,6 +47,7 @@ class Client:
             )
         self.api_key = api_key or os.environ.get("CRANNOG_API_KEY")
         self.home = os.path.realpath(home) if home else local_home()
+        self.on_restart: Callable[[str], None] = _log_restart  # Told of a sandbox that woke from disk.
         self._idle: list[_socket.socket] = []
         self._pid = os.getpid()
 

@@ -29,6 +29,10 @@ def sandbox_path(reference: str) -> str:
     return f"/v1/sandboxes/{_component(reference, 'sandbox')}"
 
 
+def snapshot_path(reference: str) -> str:
+    return f"/v1/snapshots/{_component(reference, 'snapshot')}"
+
+
 def process_path(sandbox: str, process_id: str) -> str:
     return f"{sandbox_path(sandbox)}/processes/{_component(process_id, 'process')}"
 

@@ -2,27 +2,50 @@
 
 import contextlib
 import json
+import os
+import shutil
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 import sqlalchemy as sa
 
 from crannog.model import codec
 from crannog.model.errors import CrannogError, DiskFullError, UnsupportedError
-from crannog.store.records import SandboxRecord
-from crannog.store.schema import REVISION, sandboxes
+from crannog.store.records import Record, SandboxRecord, SnapshotRecord, UsageRecord
+from crannog.store.schema import REVISION, sandboxes, snapshots, usage
 
-_COLUMNS = [str(column.name) for column in sandboxes.columns if column.name != "details"]
-_INSERT = sandboxes.insert()
-_UPDATE = sandboxes.update().where(sandboxes.c.id == sa.bindparam("which"))
-_DELETE = sandboxes.delete().where(sandboxes.c.id == sa.bindparam("which"))
+R = TypeVar("R", bound=Record)
+
+_BALLAST_BYTES = 4 << 20
+
+
+class _Table:
+    """Statements are built once, since building one takes longer than running it."""
+
+    def __init__(self, table: sa.Table) -> None:
+        self.columns = [str(column.name) for column in table.columns if column.name != "details"]
+        self.select = table.select().order_by(table.c.created_at)
+        self.insert = table.insert()
+        self.update = table.update().where(table.c.id == sa.bindparam("which"))
+        self.delete = table.delete().where(table.c.id == sa.bindparam("which"))
+
+    def row(self, record: Record) -> dict[str, object]:
+        fields = msgspec.to_builtins(record)
+        return {name: fields.pop(name) for name in self.columns} | {"details": json.dumps(fields)}
+
+
+_TABLES = {SandboxRecord: _Table(sandboxes), SnapshotRecord: _Table(snapshots), UsageRecord: _Table(usage)}
 
 
 class Store:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._ballast = path.with_suffix(".ballast")
+        if not self._has_room():
+            self._ballast.unlink(missing_ok=True)
         path.touch(mode=0o600)
         self._engine = sa.create_engine(
             sa.URL.create("sqlite", database=str(path)), isolation_level="AUTOCOMMIT"
@@ -34,37 +57,65 @@ class Store:
             for pragma in ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=NORMAL"):
                 self._connection.exec_driver_sql(f"PRAGMA {pragma}")
             self._migrate()
+        self._keep_ballast()
 
-    def load(self) -> list[SandboxRecord]:
-        rows = self._connection.execute(sandboxes.select().order_by(sandboxes.c.created_at)).mappings()
+    def load(self, kind: type[R]) -> list[R]:
+        table = _TABLES[kind]
+        with self._reporting():
+            rows = self._connection.execute(table.select).mappings().all()
         return [
-            codec.convert(json.loads(row["details"]) | {name: row[name] for name in _COLUMNS}, SandboxRecord)
+            codec.convert(json.loads(row["details"]) | {name: row[name] for name in table.columns}, kind)
             for row in rows
         ]
 
-    def add(self, record: SandboxRecord) -> None:
-        self._write(_INSERT, _row(record))
+    def add(self, record: Record) -> None:
+        table = _TABLES[type(record)]
+        self._write(table.insert, table.row(record))
 
-    def save(self, record: SandboxRecord) -> None:
-        self._write(_UPDATE, _row(record) | {"which": record.id})
+    def save(self, record: Record) -> None:
+        table = _TABLES[type(record)]
+        self._write(table.update, table.row(record) | {"which": record.id})
 
-    def remove(self, sandbox_id: str) -> None:
-        self._write(_DELETE, {"which": sandbox_id})
+    def remove(self, record: Record) -> None:
+        self._write(_TABLES[type(record)].delete, {"which": record.id})
+
+    def past_usage(self, workspace: str) -> list[tuple[str, float, int, int, float]]:
+        """For each size, with its CPUs and memory: how many sandboxes, and how many seconds."""
+        shape = usage.c.size, usage.c.cpus, usage.c.memory
+        totals = sa.select(*shape, sa.func.count(), sa.func.sum(usage.c.running_seconds)).group_by(*shape)
+        rows = self._connection.execute(totals.where(usage.c.workspace == workspace))
+        return [(size, cpus, memory, count, seconds) for size, cpus, memory, count, seconds in rows]
 
     def sync(self) -> None:
         if self._unsynced:
             with self._reporting():
                 self._connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").close()
             self._unsynced = False
+        self._keep_ballast()
 
     def close(self) -> None:
         self._connection.close()
         self._engine.dispose()
 
     def _write(self, statement: sa.Executable, values: dict[str, object]) -> None:
-        with self._reporting():
-            self._connection.execute(statement, values)
+        try:
+            with self._reporting():
+                self._connection.execute(statement, values)
+        except DiskFullError:
+            if not self._ballast.exists():
+                raise
+            self._ballast.unlink()
+            self._write(statement, values)
         self._unsynced = True
+
+    def _keep_ballast(self) -> None:
+        """Space to give up on a full disk, where deleting a sandbox must still be recorded."""
+        if not self._ballast.exists() and self._has_room():
+            with contextlib.suppress(OSError), self._ballast.open("wb") as file:
+                os.posix_fallocate(file.fileno(), 0, _BALLAST_BYTES)
+
+    def _has_room(self) -> bool:
+        return shutil.disk_usage(self._path.parent).free > 2 * _BALLAST_BYTES
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -96,8 +147,3 @@ class Store:
         self._connection.exec_driver_sql("BEGIN")
         command.upgrade(config, REVISION)
         self._connection.exec_driver_sql("COMMIT")
-
-
-def _row(record: SandboxRecord) -> dict[str, object]:
-    fields = msgspec.to_builtins(record)
-    return {name: fields.pop(name) for name in _COLUMNS} | {"details": json.dumps(fields)}

@@ -1,27 +1,61 @@
-"""What is stored about a sandbox."""
+"""What is stored."""
 
 import msgspec
 
 from crannog.model.rootfs import RootFileSystem
-from crannog.model.sandbox import Kept, SandboxSpec, Status
+from crannog.model.sandbox import Kept, OnTimeout, SandboxSpec, Status
 from crannog.model.sizes import Limits
 
 
-class SandboxRecord(msgspec.Struct, kw_only=True):
-    """`generation` counts starts, so that news of an earlier one can be told from the present one's."""
+class Record(msgspec.Struct, kw_only=True):
+    """`generation` counts a sandbox's starts, so that news of an earlier one can be told from the present."""
 
     id: str
     workspace: str
     owner: str
     node: str
     name: str
+    created_at: float
+    generation: int = 0
+
+
+class SandboxRecord(Record, kw_only=True):
     request_id: str | None
     spec: SandboxSpec
     limits: Limits
-    created_at: float
     changed_at: float
-    generation: int = 0
     status: Status = "creating"
     kept: Kept | None = None
     rootfs: RootFileSystem | None = None
     failure: str | None = None
+    used_at: float = 0  # When someone last asked something of it.
+    active_at: float = 0  # That, or when it was last seen at work.
+    ttl: float = 0
+    ttl_is_default: bool = False
+    on_timeout: OnTimeout = "stop"
+    expires_at: float | None = None
+    holder: tuple[int, str] | None = None  # A pid and its birth.
+    ports: tuple[tuple[int, int], ...] = ()  # Its own, and the host's.
+    has_restarts: bool = False
+    branch: str | None = None
+    running_seconds: float = 0  # Up to `changed_at`.
+
+
+class SnapshotRecord(Record, kw_only=True):
+    """`unsynced_in` is the boot in which its layer may still be only in memory."""
+
+    sandbox: str | None
+    image: str
+    rootfs: RootFileSystem
+    size: int
+    request_id: str | None = None
+    unsynced_in: str | None = None
+
+
+class UsageRecord(Record, kw_only=True):
+    """What is kept of a sandbox that is gone."""
+
+    size: str
+    cpus: float
+    memory: int
+    running_seconds: float

@@ -1,4 +1,6 @@
-"""The tables as they are after the last migration."""
+"""The tables as they are after the last migration. `details` holds the rest of a record, as JSON."""
+
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -6,16 +8,14 @@ REVISION = "0001"
 
 metadata = sa.MetaData()
 
-sandboxes = sa.Table(
-    "sandboxes",
-    metadata,
-    sa.Column("id", sa.String, primary_key=True),
-    sa.Column("workspace", sa.String, nullable=False),
-    sa.Column("owner", sa.String, nullable=False),
-    sa.Column("node", sa.String, nullable=False),
-    sa.Column("generation", sa.Integer, nullable=False),
-    sa.Column("name", sa.String, nullable=False),
-    sa.Column("status", sa.String, nullable=False),
-    sa.Column("created_at", sa.Double, nullable=False),
-    sa.Column("details", sa.Text, nullable=False),  # The rest of the record, as JSON.
-)
+
+def _table(name: str, **columns: Any) -> sa.Table:
+    common = dict.fromkeys(("workspace", "owner", "node", "name"), sa.String)
+    kinds = common | {"generation": sa.Integer, "created_at": sa.Double, "details": sa.Text} | columns
+    others = (sa.Column(column, kind, nullable=False) for column, kind in kinds.items())
+    return sa.Table(name, metadata, sa.Column("id", sa.String, primary_key=True), *others)
+
+
+sandboxes = _table("sandboxes", status=sa.String)
+snapshots = _table("snapshots")
+usage = _table("usage", size=sa.String, cpus=sa.Double, memory=sa.BigInteger, running_seconds=sa.Double)

@@ -20,7 +20,7 @@ import sys
 from crannog.guest import linux
 from crannog.model import wire
 from crannog.providers.native import cgroups, spawn
-from crannog.providers.native.instance import birth_of, draft_instance, process_status, publish_instance
+from crannog.providers.native.instance import draft_instance, publish_instance
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class ForkServer:
             pid = linux.clone3(spawn.NAMESPACES, birthplace)
             if pid == 0:
                 _run_child(plan, groups, idmaps, theirs, reply, details)
-            note = {"pid": pid, "birth": birth_of(pid), "cgroups": groups.paths, "work": groups.work}
+            note = {"pid": pid, "birth": linux.birth_of(pid), "cgroups": groups.paths, "work": groups.work}
             self._unmapped[ours] = draft_instance(plan | note | {"unified": groups.unified})
         except BaseException:
             os.close(ours)
@@ -143,7 +143,7 @@ def _report(reply: int, error: OSError) -> None:
 
 def _take_neutral_name() -> None:
     """Any process in a sandbox can read /proc/1/cmdline, which would show paths of the host."""
-    start, end = (int(field) for field in process_status(os.getpid())[45:47])
+    start, end = (int(field) for field in linux.process_status(os.getpid())[45:47])
     name = b"crannog-guest"
     ctypes.memmove(start, name.ljust(end - start, b"\0"), end - start)
     linux.syscall("prctl", linux.PR_SET_NAME, name)

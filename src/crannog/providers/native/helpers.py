@@ -1,6 +1,7 @@
 """The daemon's side of its privileged helpers: the fork server, and one-off jobs on sandboxes' files."""
 
 import asyncio
+import errno
 import hashlib
 import json
 import os
@@ -8,9 +9,9 @@ import shutil
 import socket
 import subprocess
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from crannog.model.errors import CrannogError
+from crannog.model.errors import CrannogError, DiskFullError, FileError
 from crannog.model.helper import helper_argv, helper_environment
 from crannog.providers.native.cgroups import Hierarchy
 from crannog.providers.native.ids import Ids
@@ -25,15 +26,27 @@ def privileged(ids: Ids, argv: list[str]) -> list[str]:
     return helper_argv("crannog.providers.native.launcher", *settings, *argv)
 
 
-async def run_privileged(ids: Ids, home: Path, argv: list[str]) -> None:
+async def run_privileged(
+    ids: Ids, home: Path, argv: list[str], *, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None
+) -> bytes:
+    """Returns what it printed, unless that goes to `stdout`."""
+
+    def run() -> subprocess.CompletedProcess[bytes]:
+        source, sink = stdin or subprocess.DEVNULL, stdout or subprocess.PIPE
+        return subprocess.run(
+            privileged(ids, argv), cwd=home, stdin=source, stdout=sink, stderr=subprocess.PIPE
+        )
+
     # In a thread, because subprocess uses vfork, where the loop's own way would copy the whole server.
-    done = await asyncio.to_thread(
-        subprocess.run, privileged(ids, argv), cwd=home, capture_output=True, text=True, errors="replace"
-    )
+    done = await asyncio.to_thread(run)
+    complaint = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][-1000:]
     if done.returncode == REFUSED:
-        raise no_user_namespaces(done.stderr.strip())
+        raise no_user_namespaces(complaint)
+    if done.returncode and os.strerror(errno.ENOSPC) in complaint:
+        raise DiskFullError(f"The disk that holds {home} is full.", "Remove some sandboxes or snapshots.")
     if done.returncode:
-        raise CrannogError(done.stderr.strip()[-2000:] or f"A helper ended with code {done.returncode}.")
+        raise FileError(complaint or f"A helper ended with code {done.returncode}.")
+    return done.stdout or b""
 
 
 class ForkServerProcess:

@@ -23,7 +23,7 @@ BASE = 1_900_000_000
 
 SUBORDINATE_FIX = (
     "Install the uidmap package and run `sudo usermod --add-subuids 100000-165535 "
-    "--add-subgids 100000-165535 $USER` if you have no range yet; then remove all sandboxes "
+    "--add-subgids 100000-165535 $USER` if you have no range yet; then remove all sandboxes and snapshots, "
     "and run `crannog daemon stop`."
 )
 
@@ -103,10 +103,11 @@ def available_ids() -> Ids:
 
 
 def recorded_ids(home: Path) -> Ids:
-    """The recorded choice holds for as long as any sandbox has files."""
+    """The recorded choice holds for as long as any sandbox or snapshot has files."""
     record, available = home / "ids.json", available_ids()
-    if not (record.exists() and any(home.glob("sandboxes/sb-*"))):
-        record.write_bytes(msgspec.json.encode(available))
+    if not (record.exists() and any([*home.glob("sandboxes/sb-*"), *home.glob("layers/snap-*")])):
+        if not record.exists() or record.read_bytes() != msgspec.json.encode(available):
+            record.write_bytes(msgspec.json.encode(available))
         return available
     recorded = msgspec.json.decode(record.read_bytes(), type=Ids)
     if recorded.uid != available.uid or (recorded.many and recorded != available):

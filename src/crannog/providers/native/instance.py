@@ -5,23 +5,13 @@ from __future__ import annotations
 import json
 import os
 
-from crannog.guest.linux import read_file
+from crannog.guest.linux import birth_of, process_status, read_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from crannog.model.wire import Json
 
 RUN_DIRECTORY = "run"
-
-
-def process_status(pid: int) -> list[str]:
-    """The fields of /proc/PID/stat, numbered from zero at the state."""
-    return read_file(f"/proc/{pid}/stat").rpartition(") ")[2].split()
-
-
-def birth_of(pid: int) -> str:
-    """With the pid, this names one process for all time."""
-    return f"{read_file('/proc/sys/kernel/random/boot_id').strip()}/{process_status(pid)[19]}"
 
 
 def draft_instance(note: Json) -> Json:

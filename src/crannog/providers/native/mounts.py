@@ -127,15 +127,19 @@ def clone_tree(directory: int, path: str, attributes: int, idmap: int = 0) -> in
     return tree
 
 
+def overlay_options(layers: list[str]) -> str:
+    # Only host root may set trusted.* attributes, which are what lets a lower directory be renamed.
+    style = "redirect_dir=on" if os.geteuid() == 0 else "userxattr"
+    return f"lowerdir={':'.join(layers)},{style},index=off,metacopy=off"
+
+
 def build_root(plan: Json, cgroup_views: dict[str, str], idmaps: list[int]) -> Root:
     """Runs in a new mount namespace, in Crannog's home: relative paths keep that out of mount options."""
     mount("", "/", MS_REC | MS_PRIVATE)
     directory, owner = plan["directory"], plan["root_id"]
     os.chown(f"{directory}/upper", owner, owner)
-    # Only host root may set trusted.* attributes, which are what lets a lower directory be renamed.
-    style = "redirect_dir=on" if os.geteuid() == 0 else "userxattr"
-    layers = f"lowerdir={':'.join(plan['layers'])},upperdir={directory}/upper,workdir={directory}/work"
-    mount("overlay", "views/root", MS_NODEV, f"{layers},{style},index=off,metacopy=off")
+    options = f"{overlay_options(plan['layers'])},upperdir={directory}/upper,workdir={directory}/work"
+    mount("overlay", "views/root", MS_NODEV, options)
     root = Root("views/root")
     _mount_kernel_views(root, plan, cgroup_views)
     _mount_devices(root, plan)

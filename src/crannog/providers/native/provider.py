@@ -9,7 +9,7 @@ import socket
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 
@@ -18,12 +18,15 @@ from crannog.model.errors import CrannogError, InvalidRequestError, from_os_erro
 from crannog.model.helper import helper_argv, helper_environment
 from crannog.model.sandbox import Mount
 from crannog.model.settings import Settings
+from crannog.model.usage import LiveUsage
 from crannog.providers.base import Launch
-from crannog.providers.native import cgroups, git_guards, host_directory, quota
+from crannog.providers.guest_client import GuestCall
+from crannog.providers.native import cgroups, freezer, git_guards, host_directory, meter, quota
 from crannog.providers.native.checks import check_host, require_supported_kernel
 from crannog.providers.native.helpers import ForkServerProcess, run_privileged
 from crannog.providers.native.ids import recorded_ids
 from crannog.providers.native.instance import RUN_DIRECTORY, load_instance, open_guest
+from crannog.providers.native.layers import NativeLayers
 from crannog.providers.native.trash import Trash
 from crannog.providers.native.views import Views
 
@@ -48,6 +51,7 @@ class NativeProvider:
             (home / name).mkdir(mode=0o700, exist_ok=True)
         self._ids = recorded_ids(home)
         self._trash = Trash(home, self.run_privileged)
+        self.layers = NativeLayers(home, self._ids, self._trash)
         self._views = Views(home)
         self._hard_disk_limit = quota.enforces_quotas(home)
         # Sockets are reached through this, because their own paths may be too long for an address.
@@ -93,8 +97,8 @@ class NativeProvider:
         if self._running:
             await self._helpers()
 
-    async def run_privileged(self, argv: list[str]) -> None:
-        await run_privileged(self._ids, self._home, argv)
+    async def run_privileged(self, argv: list[str], stdin: IO[bytes] | None = None) -> bytes:
+        return await run_privileged(self._ids, self._home, argv, stdin=stdin)
 
     def layer_owner(self) -> tuple[int, bool, str]:
         return self._ids.outside(0), self._ids.many, repr(self._ids)
@@ -126,6 +130,28 @@ class NativeProvider:
             if isinstance(error, OSError):
                 raise from_os_error(error) from None
             raise
+
+    async def freeze(self, sandbox_id: str) -> None:
+        if group := self._freezer_of(sandbox_id):
+            await freezer.freeze(group)
+        else:
+            await self._tell_guest(sandbox_id, "suspend")
+
+    async def thaw(self, sandbox_id: str) -> None:
+        if group := self._freezer_of(sandbox_id):
+            freezer.thaw(group)
+        else:
+            await self._tell_guest(sandbox_id, "resume")
+
+    async def usage(self, sandbox_ids: list[str]) -> dict[str, LiveUsage]:
+        notes = {name: self._running[name].note for name in sandbox_ids if name in self._running}
+        live, disk = await asyncio.gather(
+            asyncio.to_thread(meter.measure, notes), self.layers.disk_used(sandbox_ids)
+        )
+        return {
+            name: msgspec.structs.replace(live.get(name, LiveUsage()), disk_bytes=disk.get(name, 0))
+            for name in sandbox_ids
+        }
 
     async def stop(self, sandbox_id: str) -> None:
         if running := self._kill(sandbox_id):
@@ -253,6 +279,14 @@ class NativeProvider:
             else self._settings.disk_reserve,
         }
         return plan, details
+
+    def _freezer_of(self, sandbox_id: str) -> str | None:
+        group: str | None = self._running[sandbox_id].note["unified"] if sandbox_id in self._running else None
+        return group
+
+    async def _tell_guest(self, sandbox_id: str, operation: str) -> None:
+        if sandbox_id in self._running:
+            await GuestCall.ask_briefly(lambda: self.connect(sandbox_id), operation, {}, object)
 
     def _note(self, sandbox_id: str) -> dict[str, Any] | None:
         """The draft is all that a start which failed or was cut short leaves."""

@@ -58,6 +58,8 @@ class AsyncApi:
             response = AsyncResponse(self.client, idle or await self._connect(), deadline)
             try:
                 await response.exchange(head, body)
+                if response.restarted:
+                    self.client.on_restart(path.split("/")[3].partition("?")[0])
                 if response.status < 400:
                     return response
                 raise _error_in(await response.read(), response.status)

@@ -38,7 +38,7 @@ class AsyncFiles:
 
     async def read_bytes(self, path: LocalPath) -> bytes:
         content = io.BytesIO()
-        async for piece in self._receive(self._url("", path)):
+        async for piece in receive(self._api, self._url("", path)):
             content.write(piece)
         return content.getvalue()
 
@@ -46,7 +46,7 @@ class AsyncFiles:
         return (await self.read_bytes(path)).decode(encoding, errors)
 
     async def read_stream(self, path: LocalPath) -> AsyncIterator[bytes]:
-        async for piece in self._receive(self._url("", path)):
+        async for piece in receive(self._api, self._url("", path)):
             yield bytes(piece)
 
     async def write(self, path: LocalPath, data: Data, *, mode: int | None = None) -> None:
@@ -128,7 +128,7 @@ class AsyncFiles:
             raise errors.InvalidRequestError("The path to download to is an empty string.")
         # The sandbox decides what `remote` is, so a directory's files are not mixed with others unasked.
         merge = os.fspath(remote).endswith("/") or name in (".", os.path.basename(os.path.abspath(target)))
-        chunks = self._receive(self._url("/archive", remote, measure=bool(progress)), progress)
+        chunks = receive(self._api, self._url("/archive", remote, measure=bool(progress)), progress)
         try:
             await runtime.to_blocking(chunks, lambda blocking: unpack(blocking, target, name, merge))
         except OSError as error:
@@ -138,22 +138,6 @@ class AsyncFiles:
         return with_query(
             f"{sandbox_path(self._sandbox)}/files{action}", path=os.fspath(path), user=self._user, **query
         )
-
-    async def _receive(self, url: str, progress: Progress | None = None) -> AsyncIterator[bytes | memoryview]:
-        done = total = 0
-        try:
-            async for kind, data in read_frames(await self._api.open("GET", url, frames=True)):
-                if kind == wire.DATA:
-                    yield data
-                    done += len(data)
-                elif kind == wire.ERROR:
-                    raise error_in_frame(data)
-                elif kind == wire.EVENT and progress:
-                    total = json.loads(bytes(data))["size"]
-                if progress:
-                    progress(total if kind == wire.END else min(done, total), total)
-        except ConnectionError as error:
-            raise lost(error) from None
 
 
 class AsyncWatch:
@@ -188,6 +172,25 @@ class AsyncWatch:
 
     async def __aexit__(self, *_: object) -> None:
         self.close()
+
+
+async def receive(
+    api: AsyncApi, url: str, progress: Progress | None = None
+) -> AsyncIterator[bytes | memoryview]:
+    done = total = 0
+    try:
+        async for kind, data in read_frames(await api.open("GET", url, frames=True)):
+            if kind == wire.DATA:
+                yield data
+                done += len(data)
+            elif kind == wire.ERROR:
+                raise error_in_frame(data)
+            elif kind == wire.EVENT and progress:
+                total = json.loads(bytes(data))["size"]
+            if progress:
+                progress(total if kind == wire.END else min(done, total), total)
+    except ConnectionError as error:
+        raise lost(error) from None
 
 
 def _reporting(chunks: Iterator[bytes], total: int, progress: Progress) -> Iterator[bytes]:

@@ -8,13 +8,15 @@ import io
 import time
 from collections.abc import AsyncIterator
 
+import msgspec
+
 from crannog.model import codec, errors, wire
 from crannog.model.commands import ProcessInfo, Terminal
 from crannog.model.results import ExecResult, OutputEvent
 from crannog.model.units import Duration, parse_duration
 from crannog.sdk.aio import runtime
 from crannog.sdk.aio.api import AsyncApi
-from crannog.sdk.aio.streams import AsyncOutput
+from crannog.sdk.aio.streams import AsyncOutput, cut_off
 from crannog.sdk.arguments import Data, content_of
 from crannog.sdk.paths import process_path
 
@@ -89,14 +91,20 @@ async def collect(output: AsyncOutput) -> ExecResult:
         ending = output.ending
         dropped = output.dropped + max(-room, 0)
         return ExecResult(
-            ending.get("exit_code"), stdout, stderr, ending.get("signal"), ending.get("reason"), dropped
+            ending.get("exit_code"),
+            stdout,
+            stderr,
+            ending.get("signal"),
+            ending.get("reason"),
+            dropped,
+            output.restarted,
         )
 
     try:
         async for kind, data in output:
             kept[kind].write(data[: max(room, 0)])
             room -= len(data)
-        _raise_if_timed_out(output)
+        _raise_if_cut_short(output)
     except errors.CommandError as error:
         raise _with_result(error, result()) from None
     return result()
@@ -120,11 +128,13 @@ async def events(output: AsyncOutput) -> AsyncIterator[OutputEvent]:
     for kind, unfinished in decoders.items():
         if rest := unfinished.decode(b"", final=True):
             yield OutputEvent("stdout" if kind == wire.DATA else "stderr", rest, output.offset)
-    _raise_if_timed_out(output)
+    _raise_if_cut_short(output)
     yield OutputEvent("exit", ending.exit_code, output.offset, process=ending)
 
 
-def _raise_if_timed_out(output: AsyncOutput) -> None:
+def _raise_if_cut_short(output: AsyncOutput) -> None:
+    if output.ending.get("reason") == "stopped":
+        raise cut_off()
     if output.ending.get("reason") == "timeout":
         raise errors.CommandTimeoutError(
             "The command ran past its timeout, and was killed with all that it started."
@@ -132,7 +142,5 @@ def _raise_if_timed_out(output: AsyncOutput) -> None:
 
 
 def _with_result(error: errors.CommandError, result: ExecResult) -> errors.CommandError:
-    error.result = ExecResult(
-        None, result.stdout_bytes, result.stderr_bytes, None, result.reason, result.dropped_bytes
-    )
+    error.result = msgspec.structs.replace(result, exit_code=None, signal=None)
     return error

@@ -13,13 +13,16 @@ from crannog.model import codec, errors
 from crannog.model.commands import ProcessInfo
 from crannog.model.network import Denial, NetworkPolicy, Preset
 from crannog.model.results import ExecResult, OutputEvent
-from crannog.model.sandbox import SandboxInfo, SandboxSpec
+from crannog.model.sandbox import Holder, OnTimeout, Port, PortRequest, SandboxInfo, SandboxSpec, Term
 from crannog.model.sizes import Size
+from crannog.model.snapshots import Change, ForkRequest, SnapshotRequest
 from crannog.model.units import Duration, parse_duration
+from crannog.model.usage import SandboxUsage, UsageReport
 from crannog.sdk import arguments
 from crannog.sdk.aio.api import AsyncApi
 from crannog.sdk.aio.files import AsyncFiles
 from crannog.sdk.aio.process import AsyncProcess, body_of, collect, events
+from crannog.sdk.aio.snapshot import AsyncSnapshot
 from crannog.sdk.aio.streams import AsyncOutput, new_process_id
 from crannog.sdk.arguments import Data, Mounts
 from crannog.sdk.client import Client, default_client
@@ -28,7 +31,10 @@ from crannog.sdk.paths import process_path, sandbox_path, with_query
 
 
 class AsyncSandbox:
-    """An isolated Linux machine. Leaving its `with` block deletes it."""
+    """An isolated Linux machine. Any use wakes it.
+
+    Leaving its `with` block deletes it, even by dying, unless you hibernated it.
+    """
 
     def __init__(self, api: AsyncApi, described: SandboxInfo) -> None:
         self.id = described.id
@@ -36,6 +42,7 @@ class AsyncSandbox:
         self.last_seen = described
         self.files = AsyncFiles(api, described.id)
         self._api = api
+        self._kept = False
         self._path = sandbox_path(described.id)
 
     def __repr__(self) -> str:
@@ -48,6 +55,7 @@ class AsyncSandbox:
         *,
         name: str | None = None,
         profile: str | None = None,
+        snapshot: str | AsyncSnapshot | None = None,
         provider: str | None = None,
         size: str | Size | None = None,
         mounts: Mounts = (),
@@ -55,6 +63,9 @@ class AsyncSandbox:
         network: Preset = "balanced",
         allow: Iterable[str] = (),
         deny: Iterable[str] = (),
+        ttl: Duration | None = None,
+        on_timeout: OnTimeout = "stop",
+        idle_timeout: Duration | None = None,
         key: str | None = None,
         used_by: Mapping[str, str] | None = None,
         wait: Duration | None = None,
@@ -72,8 +83,11 @@ class AsyncSandbox:
             "network": NetworkPolicy(network, arguments.strings(allow), arguments.strings(deny)),
             "key": key,
             "used_by": dict(used_by or {}),
-            "wait": None if wait is None else parse_duration(wait),
+            "snapshot": snapshot.id if isinstance(snapshot, AsyncSnapshot) else snapshot,
+            "on_timeout": on_timeout,
         }
+        durations = {"wait": wait, "ttl": ttl, "idle_timeout": idle_timeout}
+        given |= {field: parse_duration(value) for field, value in durations.items() if value is not None}
         spec = SandboxSpec(**{field: value for field, value in given.items() if value is not None})
         api = AsyncApi(client or default_client())
         once = f"idempotency-key: {os.urandom(16).hex()}\r\n"
@@ -99,7 +113,7 @@ class AsyncSandbox:
     ) -> builtins.list[Self]:
         """Those with one of the statuses and every label (`KEY` or `KEY=VALUE` of `used_by`), oldest first.
 
-        Destroyed ones are left out unless `status` asks for them.
+        One that was destroyed stays listed for a minute, but only `status` brings it up.
         """
         api = AsyncApi(client or default_client())
         labels = [f"{key}={value}" for key, value in label.items()] if isinstance(label, Mapping) else label
@@ -117,6 +131,55 @@ class AsyncSandbox:
         """Works in every status. It is no error if the sandbox is gone already."""
         with contextlib.suppress(errors.SandboxNotFoundError):
             await self._api.call("DELETE", self._path, repeatable=True)
+
+    async def pause(self) -> None:
+        """Freezes it: no CPU, and every process kept."""
+        await self._change("POST", "pause")
+
+    async def hibernate(self) -> None:
+        """Ends its processes and frees its memory. Every file is kept."""
+        self._kept = True
+        await self._change("POST", "hibernate")
+
+    @classmethod
+    async def wake(cls, id_or_name: str, *, client: Client | None = None) -> Self:
+        sandbox = await cls.get(id_or_name, client=client)
+        await sandbox._change("POST", "wake")
+        return sandbox
+
+    async def set_ttl(
+        self, ttl: Duration, *, extend: bool = False, on_timeout: OnTimeout | None = None
+    ) -> SandboxInfo:
+        """A new time to live from now, where 0 is none; or with `extend`, time added to what is left."""
+        term = Term(parse_duration(ttl), extend, on_timeout)
+        return await self._change("PUT", "term", codec.encode(term), repeatable=not extend)
+
+    async def expose_port(self, port: int, host_port: int | None = None) -> Port:
+        """A port on this machine's loopback, which stays the same while the sandbox sleeps."""
+        body = codec.encode(PortRequest(port, host_port))
+        return codec.convert(await self._api.call("POST", f"{self._path}/ports", body, repeatable=True), Port)
+
+    async def close_port(self, port: int) -> None:
+        await self._api.call("DELETE", with_query(f"{self._path}/ports", port=port))
+
+    async def snapshot(self, name: str | None = None) -> AsyncSnapshot:
+        """Its files at one instant, without its host directories. It is frozen while they are copied."""
+        reply = await self._api.call("POST", f"{self._path}/snapshots", codec.encode(SnapshotRequest(name)))
+        return AsyncSnapshot(self._api, reply)
+
+    async def fork(self, n: int = 1) -> builtins.list[Self]:
+        """New sandboxes with its files and settings. Each has its own copy of a writable host directory."""
+        reply = await self._api.call("POST", f"{self._path}/forks", codec.encode(ForkRequest(n)))
+        return [type(self)(self._api, item) for item in codec.convert(reply, builtins.list[SandboxInfo])]
+
+    async def diff(self, since: str | AsyncSnapshot | None = None) -> builtins.list[Change]:
+        """What has changed since its start, or since a snapshot. Host directories are left out."""
+        url = with_query(f"{self._path}/diff", since=since.id if isinstance(since, AsyncSnapshot) else since)
+        return codec.convert(await self._api.call("GET", url), builtins.list[Change])
+
+    async def usage(self) -> SandboxUsage:
+        reply = await self._api.call("GET", with_query("/v1/usage", sandbox=self.id))
+        return codec.convert(reply, UsageReport).sandboxes[0]
 
     async def exec(
         self,
@@ -156,14 +219,18 @@ class AsyncSandbox:
         command: Command,
         *,
         pty: bool | tuple[int, int] = False,
+        restart: bool = False,
         cwd: LocalPath | None = None,
         env: Mapping[str, str] | None = None,
         user: str | int | None = None,
         timeout: Duration | None = None,
     ) -> AsyncProcess:
-        """Starts a command with its input open. `pty` gives it a terminal, of (rows, columns) if a pair."""
+        """Starts a command with its input open. `pty` gives it a terminal, of (rows, columns) if a pair.
+
+        With `restart`, it is started again, under the same id, when the sandbox wakes from hibernation.
+        """
         spec = command_spec(command, cwd, env, user, timeout)
-        spec |= {"id": new_process_id(), "stdin": True, "background": True}
+        spec |= {"id": new_process_id(), "stdin": True, "background": True, "restart": restart}
         if pty:
             spec["terminal"] = {} if pty is True else {"rows": pty[0], "cols": pty[1]}
         return self._handle(
@@ -184,10 +251,21 @@ class AsyncSandbox:
         return codec.convert(await self._api.call("GET", f"{self._path}/denials"), builtins.list[Denial])
 
     async def __aenter__(self) -> Self:
+        holder = Holder(os.getpid(), os.readlink("/proc/self/ns/pid"))
+        await self._api.call("PUT", f"{self._path}/holder", codec.encode(holder), repeatable=True)
+        self._kept = False
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.delete()
+        if not self._kept:
+            await self.delete()
+
+    async def _change(
+        self, method: str, action: str, body: bytes = b"", *, repeatable: bool = True
+    ) -> SandboxInfo:
+        reply = await self._api.call(method, f"{self._path}/{action}", body, repeatable=repeatable)
+        self.last_seen = codec.convert(reply, SandboxInfo)
+        return self.last_seen
 
     def _run(self, spec: dict[str, Any], stdin: Data | None) -> AsyncOutput:
         return AsyncOutput.of_new_command(self._api, self.id, spec, None if stdin is None else body_of(stdin))

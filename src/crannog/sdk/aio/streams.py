@@ -22,6 +22,10 @@ def new_process_id() -> str:
     return os.urandom(6).hex()
 
 
+def cut_off() -> errors.CommandInterruptedError:
+    return errors.CommandInterruptedError("The command was cut off: its sandbox was stopped.")
+
+
 class AsyncOutput:
     """Iterate for (kind, bytes). `offset`, `dropped` and at last `ending` are kept up to date meanwhile."""
 
@@ -31,6 +35,8 @@ class AsyncOutput:
         self.id = process_id
         self.offset = offset
         self.dropped = 0
+        self.restarted = False
+        self._has_started = False
         self.backlog_end = 0  # Output before this offset was written before the stream was opened.
         self.ending: wire.Json = {}
         self.on_start: Callable[[], None] = lambda: None  # From then on, the process exists.
@@ -83,11 +89,17 @@ class AsyncOutput:
     async def _open(self) -> AsyncIterator[wire.Frame]:
         if self._command:
             path = f"{sandbox_path(self._sandbox)}/exec"
-            return read_frames(
-                await self._api.open("POST", path, self._command, frames=True, repeatable=True)
-            )
-        path = with_query(f"{self.path}/output", offset=self.offset, follow=self._follow)
-        return read_frames(await self._api.open("GET", path, frames=True))
+            response = await self._api.open("POST", path, self._command, frames=True, repeatable=True)
+        else:
+            path = with_query(f"{self.path}/output", offset=self.offset, follow=self._follow)
+            try:
+                response = await self._api.open("GET", path, frames=True)
+            except errors.ProcessNotFoundError:
+                if self._has_started:
+                    raise cut_off() from None
+                raise
+        self.restarted |= response.restarted
+        return read_frames(response)
 
     def _take_message(self, kind: int, data: bytes | memoryview) -> None:
         if kind == wire.ERROR:
@@ -98,7 +110,7 @@ class AsyncOutput:
             return
         self.offset, self.backlog_end = message["offset"], self.backlog_end or message["end"]
         self.dropped += message["dropped"]
-        self._command = None
+        self._command, self._has_started = None, True
         self.on_start()
         if self._stdin is not None and not self._feeding:
             self._feeding = runtime.Background(self._feed)

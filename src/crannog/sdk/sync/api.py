@@ -59,6 +59,8 @@ class Api:
             response = Response(self.client, idle or self._connect(), deadline)
             try:
                 response.exchange(head, body)
+                if response.restarted:
+                    self.client.on_restart(path.split("/")[3].partition("?")[0])
                 if response.status < 400:
                     return response
                 raise _error_in(response.read(), response.status)

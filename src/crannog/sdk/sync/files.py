@@ -39,7 +39,7 @@ class Files:
 
     def read_bytes(self, path: LocalPath) -> bytes:
         content = io.BytesIO()
-        for piece in self._receive(self._url("", path)):
+        for piece in receive(self._api, self._url("", path)):
             content.write(piece)
         return content.getvalue()
 
@@ -47,7 +47,7 @@ class Files:
         return (self.read_bytes(path)).decode(encoding, errors)
 
     def read_stream(self, path: LocalPath) -> Iterator[bytes]:
-        for piece in self._receive(self._url("", path)):
+        for piece in receive(self._api, self._url("", path)):
             yield bytes(piece)
 
     def write(self, path: LocalPath, data: Data, *, mode: int | None = None) -> None:
@@ -125,7 +125,7 @@ class Files:
             raise errors.InvalidRequestError("The path to download to is an empty string.")
         # The sandbox decides what `remote` is, so a directory's files are not mixed with others unasked.
         merge = os.fspath(remote).endswith("/") or name in (".", os.path.basename(os.path.abspath(target)))
-        chunks = self._receive(self._url("/archive", remote, measure=bool(progress)), progress)
+        chunks = receive(self._api, self._url("/archive", remote, measure=bool(progress)), progress)
         try:
             runtime.to_blocking(chunks, lambda blocking: unpack(blocking, target, name, merge))
         except OSError as error:
@@ -135,22 +135,6 @@ class Files:
         return with_query(
             f"{sandbox_path(self._sandbox)}/files{action}", path=os.fspath(path), user=self._user, **query
         )
-
-    def _receive(self, url: str, progress: Progress | None = None) -> Iterator[bytes | memoryview]:
-        done = total = 0
-        try:
-            for kind, data in read_frames(self._api.open("GET", url, frames=True)):
-                if kind == wire.DATA:
-                    yield data
-                    done += len(data)
-                elif kind == wire.ERROR:
-                    raise error_in_frame(data)
-                elif kind == wire.EVENT and progress:
-                    total = json.loads(bytes(data))["size"]
-                if progress:
-                    progress(total if kind == wire.END else min(done, total), total)
-        except ConnectionError as error:
-            raise lost(error) from None
 
 
 class Watch:
@@ -185,6 +169,23 @@ class Watch:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def receive(api: Api, url: str, progress: Progress | None = None) -> Iterator[bytes | memoryview]:
+    done = total = 0
+    try:
+        for kind, data in read_frames(api.open("GET", url, frames=True)):
+            if kind == wire.DATA:
+                yield data
+                done += len(data)
+            elif kind == wire.ERROR:
+                raise error_in_frame(data)
+            elif kind == wire.EVENT and progress:
+                total = json.loads(bytes(data))["size"]
+            if progress:
+                progress(total if kind == wire.END else min(done, total), total)
+    except ConnectionError as error:
+        raise lost(error) from None
 
 
 def _reporting(chunks: Iterator[bytes], total: int, progress: Progress) -> Iterator[bytes]:

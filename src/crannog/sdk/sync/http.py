@@ -27,6 +27,7 @@ class Response:
 
     def __init__(self, client: Client, connection: _socket.socket, deadline: float | None) -> None:
         self.status = 0
+        self.restarted = False
         self.sent = False  # Whether the server may have seen the request.
         self._client = client
         self._connection: _socket.socket | None = connection
@@ -36,6 +37,9 @@ class Response:
         self._has_head = False
         self._complete = False
         self._reusable = True
+
+    def on_header(self, name: bytes, _value: bytes) -> None:
+        self.restarted |= name == b"crannog-restarted"
 
     def on_headers_complete(self) -> None:
         self._has_head = True

@@ -9,6 +9,8 @@ import io
 import time
 from collections.abc import Iterator
 
+import msgspec
+
 from crannog.model import codec, errors, wire
 from crannog.model.commands import ProcessInfo, Terminal
 from crannog.model.results import ExecResult, OutputEvent
@@ -17,7 +19,7 @@ from crannog.sdk.arguments import Data, content_of
 from crannog.sdk.paths import process_path
 from crannog.sdk.sync import runtime
 from crannog.sdk.sync.api import Api
-from crannog.sdk.sync.streams import Output
+from crannog.sdk.sync.streams import Output, cut_off
 
 MAX_RESULT_BYTES = 256 << 20
 _SIGKILL = 9
@@ -88,14 +90,20 @@ def collect(output: Output) -> ExecResult:
         ending = output.ending
         dropped = output.dropped + max(-room, 0)
         return ExecResult(
-            ending.get("exit_code"), stdout, stderr, ending.get("signal"), ending.get("reason"), dropped
+            ending.get("exit_code"),
+            stdout,
+            stderr,
+            ending.get("signal"),
+            ending.get("reason"),
+            dropped,
+            output.restarted,
         )
 
     try:
         for kind, data in output:
             kept[kind].write(data[: max(room, 0)])
             room -= len(data)
-        _raise_if_timed_out(output)
+        _raise_if_cut_short(output)
     except errors.CommandError as error:
         raise _with_result(error, result()) from None
     return result()
@@ -119,11 +127,13 @@ def events(output: Output) -> Iterator[OutputEvent]:
     for kind, unfinished in decoders.items():
         if rest := unfinished.decode(b"", final=True):
             yield OutputEvent("stdout" if kind == wire.DATA else "stderr", rest, output.offset)
-    _raise_if_timed_out(output)
+    _raise_if_cut_short(output)
     yield OutputEvent("exit", ending.exit_code, output.offset, process=ending)
 
 
-def _raise_if_timed_out(output: Output) -> None:
+def _raise_if_cut_short(output: Output) -> None:
+    if output.ending.get("reason") == "stopped":
+        raise cut_off()
     if output.ending.get("reason") == "timeout":
         raise errors.CommandTimeoutError(
             "The command ran past its timeout, and was killed with all that it started."
@@ -131,7 +141,5 @@ def _raise_if_timed_out(output: Output) -> None:
 
 
 def _with_result(error: errors.CommandError, result: ExecResult) -> errors.CommandError:
-    error.result = ExecResult(
-        None, result.stdout_bytes, result.stderr_bytes, None, result.reason, result.dropped_bytes
-    )
+    error.result = msgspec.structs.replace(result, exit_code=None, signal=None)
     return error

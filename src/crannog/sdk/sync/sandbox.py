@@ -14,9 +14,11 @@ from crannog.model import codec, errors
 from crannog.model.commands import ProcessInfo
 from crannog.model.network import Denial, NetworkPolicy, Preset
 from crannog.model.results import ExecResult, OutputEvent
-from crannog.model.sandbox import SandboxInfo, SandboxSpec
+from crannog.model.sandbox import Holder, OnTimeout, Port, PortRequest, SandboxInfo, SandboxSpec, Term
 from crannog.model.sizes import Size
+from crannog.model.snapshots import Change, ForkRequest, SnapshotRequest
 from crannog.model.units import Duration, parse_duration
+from crannog.model.usage import SandboxUsage, UsageReport
 from crannog.sdk import arguments
 from crannog.sdk.arguments import Data, Mounts
 from crannog.sdk.client import Client, default_client
@@ -25,11 +27,15 @@ from crannog.sdk.paths import process_path, sandbox_path, with_query
 from crannog.sdk.sync.api import Api
 from crannog.sdk.sync.files import Files
 from crannog.sdk.sync.process import Process, body_of, collect, events
+from crannog.sdk.sync.snapshot import Snapshot
 from crannog.sdk.sync.streams import Output, new_process_id
 
 
 class Sandbox:
-    """An isolated Linux machine. Leaving its `with` block deletes it."""
+    """An isolated Linux machine. Any use wakes it.
+
+    Leaving its `with` block deletes it, even by dying, unless you hibernated it.
+    """
 
     def __init__(self, api: Api, described: SandboxInfo) -> None:
         self.id = described.id
@@ -37,6 +43,7 @@ class Sandbox:
         self.last_seen = described
         self.files = Files(api, described.id)
         self._api = api
+        self._kept = False
         self._path = sandbox_path(described.id)
 
     def __repr__(self) -> str:
@@ -49,6 +56,7 @@ class Sandbox:
         *,
         name: str | None = None,
         profile: str | None = None,
+        snapshot: str | Snapshot | None = None,
         provider: str | None = None,
         size: str | Size | None = None,
         mounts: Mounts = (),
@@ -56,6 +64,9 @@ class Sandbox:
         network: Preset = "balanced",
         allow: Iterable[str] = (),
         deny: Iterable[str] = (),
+        ttl: Duration | None = None,
+        on_timeout: OnTimeout = "stop",
+        idle_timeout: Duration | None = None,
         key: str | None = None,
         used_by: Mapping[str, str] | None = None,
         wait: Duration | None = None,
@@ -73,8 +84,11 @@ class Sandbox:
             "network": NetworkPolicy(network, arguments.strings(allow), arguments.strings(deny)),
             "key": key,
             "used_by": dict(used_by or {}),
-            "wait": None if wait is None else parse_duration(wait),
+            "snapshot": snapshot.id if isinstance(snapshot, Snapshot) else snapshot,
+            "on_timeout": on_timeout,
         }
+        durations = {"wait": wait, "ttl": ttl, "idle_timeout": idle_timeout}
+        given |= {field: parse_duration(value) for field, value in durations.items() if value is not None}
         spec = SandboxSpec(**{field: value for field, value in given.items() if value is not None})
         api = Api(client or default_client())
         once = f"idempotency-key: {os.urandom(16).hex()}\r\n"
@@ -100,7 +114,7 @@ class Sandbox:
     ) -> builtins.list[Self]:
         """Those with one of the statuses and every label (`KEY` or `KEY=VALUE` of `used_by`), oldest first.
 
-        Destroyed ones are left out unless `status` asks for them.
+        One that was destroyed stays listed for a minute, but only `status` brings it up.
         """
         api = Api(client or default_client())
         labels = [f"{key}={value}" for key, value in label.items()] if isinstance(label, Mapping) else label
@@ -116,6 +130,55 @@ class Sandbox:
         """Works in every status. It is no error if the sandbox is gone already."""
         with contextlib.suppress(errors.SandboxNotFoundError):
             self._api.call("DELETE", self._path, repeatable=True)
+
+    def pause(self) -> None:
+        """Freezes it: no CPU, and every process kept."""
+        self._change("POST", "pause")
+
+    def hibernate(self) -> None:
+        """Ends its processes and frees its memory. Every file is kept."""
+        self._kept = True
+        self._change("POST", "hibernate")
+
+    @classmethod
+    def wake(cls, id_or_name: str, *, client: Client | None = None) -> Self:
+        sandbox = cls.get(id_or_name, client=client)
+        sandbox._change("POST", "wake")
+        return sandbox
+
+    def set_ttl(
+        self, ttl: Duration, *, extend: bool = False, on_timeout: OnTimeout | None = None
+    ) -> SandboxInfo:
+        """A new time to live from now, where 0 is none; or with `extend`, time added to what is left."""
+        term = Term(parse_duration(ttl), extend, on_timeout)
+        return self._change("PUT", "term", codec.encode(term), repeatable=not extend)
+
+    def expose_port(self, port: int, host_port: int | None = None) -> Port:
+        """A port on this machine's loopback, which stays the same while the sandbox sleeps."""
+        body = codec.encode(PortRequest(port, host_port))
+        return codec.convert(self._api.call("POST", f"{self._path}/ports", body, repeatable=True), Port)
+
+    def close_port(self, port: int) -> None:
+        self._api.call("DELETE", with_query(f"{self._path}/ports", port=port))
+
+    def snapshot(self, name: str | None = None) -> Snapshot:
+        """Its files at one instant, without its host directories. It is frozen while they are copied."""
+        reply = self._api.call("POST", f"{self._path}/snapshots", codec.encode(SnapshotRequest(name)))
+        return Snapshot(self._api, reply)
+
+    def fork(self, n: int = 1) -> builtins.list[Self]:
+        """New sandboxes with its files and settings. Each has its own copy of a writable host directory."""
+        reply = self._api.call("POST", f"{self._path}/forks", codec.encode(ForkRequest(n)))
+        return [type(self)(self._api, item) for item in codec.convert(reply, builtins.list[SandboxInfo])]
+
+    def diff(self, since: str | Snapshot | None = None) -> builtins.list[Change]:
+        """What has changed since its start, or since a snapshot. Host directories are left out."""
+        url = with_query(f"{self._path}/diff", since=since.id if isinstance(since, Snapshot) else since)
+        return codec.convert(self._api.call("GET", url), builtins.list[Change])
+
+    def usage(self) -> SandboxUsage:
+        reply = self._api.call("GET", with_query("/v1/usage", sandbox=self.id))
+        return codec.convert(reply, UsageReport).sandboxes[0]
 
     def exec(
         self,
@@ -155,14 +218,18 @@ class Sandbox:
         command: Command,
         *,
         pty: bool | tuple[int, int] = False,
+        restart: bool = False,
         cwd: LocalPath | None = None,
         env: Mapping[str, str] | None = None,
         user: str | int | None = None,
         timeout: Duration | None = None,
     ) -> Process:
-        """Starts a command with its input open. `pty` gives it a terminal, of (rows, columns) if a pair."""
+        """Starts a command with its input open. `pty` gives it a terminal, of (rows, columns) if a pair.
+
+        With `restart`, it is started again, under the same id, when the sandbox wakes from hibernation.
+        """
         spec = command_spec(command, cwd, env, user, timeout)
-        spec |= {"id": new_process_id(), "stdin": True, "background": True}
+        spec |= {"id": new_process_id(), "stdin": True, "background": True, "restart": restart}
         if pty:
             spec["terminal"] = {} if pty is True else {"rows": pty[0], "cols": pty[1]}
         return self._handle(
@@ -181,10 +248,19 @@ class Sandbox:
         return codec.convert(self._api.call("GET", f"{self._path}/denials"), builtins.list[Denial])
 
     def __enter__(self) -> Self:
+        holder = Holder(os.getpid(), os.readlink("/proc/self/ns/pid"))
+        self._api.call("PUT", f"{self._path}/holder", codec.encode(holder), repeatable=True)
+        self._kept = False
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.delete()
+        if not self._kept:
+            self.delete()
+
+    def _change(self, method: str, action: str, body: bytes = b"", *, repeatable: bool = True) -> SandboxInfo:
+        reply = self._api.call(method, f"{self._path}/{action}", body, repeatable=repeatable)
+        self.last_seen = codec.convert(reply, SandboxInfo)
+        return self.last_seen
 
     def _run(self, spec: dict[str, Any], stdin: Data | None) -> Output:
         return Output.of_new_command(self._api, self.id, spec, None if stdin is None else body_of(stdin))

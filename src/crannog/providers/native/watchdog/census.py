@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 
-from crannog.guest.linux import read_counters, read_file
-from crannog.providers.native.instance import process_status
+from crannog.guest.linux import process_status, read_counters, read_file
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
@@ -74,3 +73,14 @@ def memory_by_process(pids: list[int], *, exact: bool) -> dict[int, int]:
         except (OSError, LookupError):
             continue
     return usage
+
+
+def memory_in_use(group: str | None, pids: list[int]) -> int:
+    """What could not be given back: the page cache is left out."""
+    if not group:
+        return sum(memory_by_process(pids, exact=False).values())
+    try:
+        counters = read_counters(read_file(f"{group}/memory.stat"))
+    except OSError:
+        return 0
+    return counters.get("anon", counters.get("rss", 0)) + counters["shmem"]

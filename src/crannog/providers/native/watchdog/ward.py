@@ -10,12 +10,12 @@ import socket
 import time
 from pathlib import Path
 
-from crannog.guest.linux import read_counters, read_file, write_file
+from crannog.guest.linux import read_file, write_file
 from crannog.model import wire
 from crannog.providers.native.git_guards import disarm_impostor
 from crannog.providers.native.instance import load_instance
 from crannog.providers.native.meminfo import meminfo
-from crannog.providers.native.watchdog.census import Census, cpu_ticks, memory_by_process
+from crannog.providers.native.watchdog.census import Census, cpu_ticks, memory_by_process, memory_in_use
 from crannog.providers.native.watchdog.visits import guard_again, measure, visit
 
 SLACK = 1 << 20
@@ -104,11 +104,7 @@ class Ward:
 
     def publish_memory(self) -> None:
         with contextlib.suppress(OSError):
-            if group := self.note["work"].get("memory"):
-                counters = read_counters(read_file(f"{group}/memory.stat"))
-                used = counters.get("anon", counters.get("rss", 0)) + counters["shmem"]
-            else:
-                used = sum(memory_by_process(self.members, exact=False).values())
+            used = memory_in_use(self.note["work"].get("memory"), self.members)
             write_file(f"{self.note['directory']}/meminfo", meminfo(self.note["memory"], used))
 
     def keep_guards(self) -> None:

@@ -1,0 +1,113 @@
+"""`crannog snapshot`, `fork` and `diff`."""
+
+from __future__ import annotations
+
+import time
+
+import click
+
+from crannog import Sandbox, Snapshot
+from crannog.cli.display import json_option, printable, show_json, show_table
+from crannog.cli.options import sandbox_argument
+from crannog.model.units import format_bytes, format_duration
+
+
+class _SnapshotVerbs(click.Group):
+    """`crannog snapshot web` is short for `crannog snapshot create web`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_short = args and args[0] not in self.commands and not args[0].startswith("-")
+        return super().parse_args(ctx, ["create", *args] if is_short else args)
+
+
+@click.group(cls=_SnapshotVerbs)
+def snapshot() -> None:
+    """Save a sandbox's files, to start others from.
+
+    \b
+      crannog snapshot web ready
+      crannog create --snapshot ready
+    """
+
+
+@snapshot.command("create")
+@sandbox_argument
+@click.argument("given", metavar="[NAME]", required=False)
+@click.option("--name", help="The same as NAME.")
+def take(sandbox: str, given: str | None, name: str | None) -> None:
+    """Take one, and print its id."""
+    click.echo(Sandbox.get(sandbox).snapshot(given or name).id)
+
+
+@snapshot.command("ls")
+@json_option
+def show(as_json: bool) -> None:
+    """List them."""
+    found = [each.info for each in Snapshot.list()]
+    if as_json:
+        return show_json(found)
+    rows = [
+        [
+            info.name,
+            info.sandbox or "-",
+            info.image,
+            format_bytes(info.size),
+            format_duration(time.time() - info.created_at.timestamp()),
+        ]
+        for info in found
+    ]
+    return show_table(["NAME", "SANDBOX", "IMAGE", "SIZE", "AGE"], rows)
+
+
+@snapshot.command("rm")
+@click.argument("names", metavar="SNAPSHOT...", nargs=-1, required=True)
+@click.option("-f", "--force", is_flag=True, hidden=True, expose_value=False)
+def remove(names: tuple[str, ...]) -> None:
+    """Delete them. Sandboxes that started from one keep their files."""
+    for found in [Snapshot.get(name) for name in names]:
+        found.delete()
+
+
+@snapshot.command("export")
+@click.argument("name", metavar="SNAPSHOT")
+@click.argument("file", type=click.Path(dir_okay=False))
+def export(name: str, file: str) -> None:
+    """Write one to a tar file."""
+    Snapshot.get(name).export(file)
+
+
+@snapshot.command("import")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False))
+@click.option("--name", help="In place of the name that it had.")
+def load(file: str, name: str | None) -> None:
+    """Read one from an exported file, and print its id."""
+    click.echo(Snapshot.load(file, name).id)
+
+
+@click.command()
+@sandbox_argument
+@click.argument("given", metavar="[COUNT]", type=int, required=False)
+@click.option("-n", "--count", default=1, help="The same as COUNT.")
+def fork(sandbox: str, given: int | None, count: int) -> None:
+    """Create sandboxes with this one's files, and print their ids.
+
+    Each gets its own copy of a writable host directory. Processes are not carried over.
+    """
+    click.echo("\n".join(each.id for each in Sandbox.get(sandbox).fork(count if given is None else given)))
+
+
+@click.command()
+@sandbox_argument
+@click.option("--since", metavar="SNAPSHOT", help="In place of its start.")
+@json_option
+def diff(sandbox: str, since: str | None, as_json: bool) -> None:
+    """List the files that were added, modified or deleted.
+
+    Host directories are left out.
+    """
+    changes = Sandbox.get(sandbox).diff(since)
+    if as_json:
+        return show_json(changes)
+    return click.echo(
+        "".join(f"{each.kind[0].upper()} {printable(each.path)}\n" for each in changes), nl=False
+    )

@@ -1,0 +1,162 @@
+"""Looks after sandboxes as time passes: sees which are at work, and carries out what is due."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable
+from typing import Annotated
+
+import msgspec
+
+from crannog.control import deadlines
+from crannog.control.admission import Admission
+from crannog.control.lifecycle import Lifecycle
+from crannog.control.registry import Entry, Registry
+from crannog.control.transitions import FROZEN, Event, state_of
+from crannog.guest.linux import birth_of, process_status
+from crannog.model.errors import CrannogError
+from crannog.model.settings import Settings
+
+LINGER_SECONDS = 60
+
+_BUSY_SHARE = 0.02  # Of one CPU. An idle server's timers stay well below it.
+_LOOKS_PER_TIMEOUT = 10
+_LONGEST_BETWEEN_LOOKS = 30
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+logger = logging.getLogger(__name__)
+
+
+class _Activity(msgspec.Struct):
+    foreground: bool = False
+    terminal_bytes: int = 0
+    cpu_ticks: int = 0
+    branch: Annotated[str, msgspec.Meta(max_length=256)] | None = None
+
+
+class _Look(msgspec.Struct):
+    at: float
+    generation: int
+    found: _Activity
+
+
+class Keeper:
+    def __init__(
+        self,
+        registry: Registry,
+        lifecycle: Lifecycle,
+        admission: Admission,
+        settings: Settings,
+        clock: Callable[[], float],
+    ) -> None:
+        self._registry = registry
+        self._lifecycle = lifecycle
+        self._admission = admission
+        self._settings = settings
+        self._clock = clock
+        self._looks: dict[str, _Look] = {}
+        self._errands: dict[str, asyncio.Task[None]] = {}
+        lifecycle.on_destroyed.append(lambda entry: self._looks.pop(entry.id, None))
+
+    def tick(self) -> None:
+        """Each sandbox is seen to in a task of its own, so that a stuck one holds up no other."""
+        now = self._clock()
+        crowded_out = self._crowded_out()
+        for entry in self._registry:
+            if entry.record.status == "destroyed":
+                if now - entry.record.changed_at > LINGER_SECONDS:
+                    self._registry.forget(entry)
+            elif entry.id not in self._errands and (
+                entry is crowded_out or self._needs_attention(entry, now)
+            ):
+                self._errands[entry.id] = self._lifecycle.in_background(
+                    self._see_to(entry, entry is crowded_out)
+                )
+
+    async def settle(self) -> None:
+        await asyncio.gather(*self._errands.values())
+
+    async def refresh(self, entry: Entry) -> None:
+        """Brings its branch up to date, if it has been used since the last look."""
+        if entry.record.status == "running" and not entry.lock.locked() and self._used_since_look(entry):
+            await self._look(entry)
+
+    def note_work(self, entry: Entry) -> None:
+        now = self._clock()
+        if deadlines.work_counts(entry.record, self._settings, now):
+            self._registry.note(entry, active_at=now)
+
+    def _crowded_out(self) -> Entry | None:
+        """One at a time, oldest first, since each may free enough."""
+        if self._admission.available_memory() >= 2 * self._settings.memory_reserve:
+            return None
+        paused = [entry for entry in self._registry if entry.record.status == "paused"]
+        if any(entry.id in self._errands for entry in paused):
+            return None
+        frozen = [entry for entry in paused if state_of(entry.record) == FROZEN]
+        return min(frozen, key=lambda entry: entry.record.changed_at, default=None)
+
+    def _needs_attention(self, entry: Entry, now: float) -> bool:
+        record = entry.record
+        if self._due(entry) or (entry.transfers and state_of(record) == FROZEN):
+            return True
+        if record.status != "running":
+            return False
+        look = self._looks.get(entry.id)
+        interval = min(
+            deadlines.idle_timeout(record, self._settings) / _LOOKS_PER_TIMEOUT, _LONGEST_BETWEEN_LOOKS
+        )
+        return (
+            self._used_since_look(entry) or not look or now - look.at >= (interval or _LONGEST_BETWEEN_LOOKS)
+        )
+
+    def _used_since_look(self, entry: Entry) -> bool:
+        return entry.id not in self._looks or self._looks[entry.id].at <= entry.record.used_at
+
+    def _due(self, entry: Entry) -> Event | None:
+        record = entry.record
+        if record.holder and not _lives(*record.holder):
+            return "destroy"
+        return deadlines.next_step(record, self._settings, self._clock())[0]
+
+    async def _see_to(self, entry: Entry, crowded_out: bool) -> None:
+        try:
+            if entry.transfers and state_of(entry.record) == FROZEN:
+                await self._lifecycle.wake(entry)
+            if entry.record.status == "running" and not entry.lock.locked():
+                await self._look(entry)
+            if crowded_out:
+                await self._lifecycle.apply(
+                    entry, lambda: "hibernate" if state_of(entry.record) == FROZEN else None
+                )
+            if self._due(entry):
+                await self._lifecycle.apply(entry, lambda: self._due(entry))
+        except CrannogError as error:
+            logger.error("%s: %s", entry.id, error)
+        finally:
+            del self._errands[entry.id]
+
+    async def _look(self, entry: Entry) -> None:
+        look = _Look(self._clock(), entry.record.generation, _Activity())
+        found = await self._lifecycle.ask(entry, "activity", _Activity)
+        last = self._looks.get(entry.id)
+        if not last or last.generation != look.generation:
+            last = _Look(entry.record.changed_at, look.generation, _Activity())
+        look.found = found or last.found
+        if entry.is_over:
+            return
+        self._looks[entry.id] = look
+        if found and found.branch != entry.record.branch:
+            self._registry.note(entry, branch=found.branch)
+        ticks = look.found.cpu_ticks - last.found.cpu_ticks
+        uses_cpu = ticks > max(1, _BUSY_SHARE * _TICKS_PER_SECOND * (look.at - last.at))
+        prints = look.found.terminal_bytes > last.found.terminal_bytes
+        if entry.transfers or uses_cpu or prints or (found and found.foreground):
+            self.note_work(entry)
+
+
+def _lives(pid: int, birth: str) -> bool:
+    try:
+        return birth_of(pid) == birth and process_status(pid)[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False

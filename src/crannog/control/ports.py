@@ -1,0 +1,169 @@
+"""Ports of sandboxes, published on the host's loopback. They stay while it sleeps, and traffic wakes it."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import time
+from collections.abc import Callable
+
+from crannog.control.keeper import Keeper
+from crannog.control.lifecycle import Lifecycle
+from crannog.control.principal import Principal
+from crannog.control.registry import Entry, Registry
+from crannog.control.transitions import FROZEN, not_usable, state_of
+from crannog.model.errors import ConflictError, CrannogError, NotFoundError, TooLargeError
+from crannog.model.sandbox import Port, PortRequest
+from crannog.providers.base import Provider
+from crannog.providers.guest_client import GuestCall, GuestGoneError
+
+MAX_PORTS = 64
+MAX_CONNECTIONS = 1024  # For each sandbox.
+
+_LOOPBACK = "127.0.0.1"
+_RESTART_SECONDS = 30  # How long a server that was just restarted may take to listen.
+_PIECE = 1 << 18
+
+logger = logging.getLogger(__name__)
+
+
+def describe_port(port: int, host_port: int) -> Port:
+    return Port(port, host_port, f"http://{_LOOPBACK}:{host_port}")
+
+
+class Ports:
+    def __init__(self, registry: Registry, lifecycle: Lifecycle, keeper: Keeper, provider: Provider) -> None:
+        self._registry = registry
+        self._lifecycle = lifecycle
+        self._keeper = keeper
+        self._provider = provider
+        self._listeners: dict[int, socket.socket] = {}
+        self._connections: dict[str, dict[asyncio.Task[None], int]] = {}
+        lifecycle.on_destroyed.append(
+            lambda entry: self._close(entry, [host for _, host in entry.record.ports])
+        )
+
+    def reopen(self) -> None:
+        """Listens on every recorded port. One that another program has taken is tried again next time."""
+        for entry in self._registry:
+            for port, host_port in () if entry.is_over else entry.record.ports:
+                if host_port not in self._listeners:
+                    with contextlib.suppress(ConflictError):
+                        self._listen(entry, port, host_port)
+
+    def close(self) -> None:
+        for entry in self._registry:
+            self._close(entry, [host_port for _, host_port in entry.record.ports])
+
+    def publish(self, principal: Principal, reference: str, request: PortRequest) -> Port:
+        entry = self._registry.find(principal, reference)
+        if entry.is_over:
+            raise not_usable(entry.record)
+        for port, host_port in entry.record.ports:
+            if port == request.port and request.host_port in (None, host_port):
+                return describe_port(port, host_port)
+        if len(entry.record.ports) >= MAX_PORTS:
+            raise TooLargeError(f"A sandbox can publish {MAX_PORTS} ports.")
+        host_port = self._listen(entry, request.port, request.host_port or 0)
+        try:
+            self._registry.update(entry, ports=(*entry.record.ports, (request.port, host_port)))
+        except CrannogError:
+            self._close(entry, [host_port])
+            raise
+        return describe_port(request.port, host_port)
+
+    def unpublish(self, principal: Principal, reference: str, port: int) -> None:
+        entry = self._registry.find(principal, reference)
+        closing = [host_port for own, host_port in entry.record.ports if own == port]
+        if not closing:
+            raise NotFoundError(f"The sandbox {entry.record.name} has not published port {port}.")
+        self._registry.update(entry, ports=tuple(pair for pair in entry.record.ports if pair[0] != port))
+        self._close(entry, closing)
+
+    def _listen(self, entry: Entry, port: int, host_port: int) -> int:
+        try:
+            listener = socket.create_server((_LOOPBACK, host_port), backlog=socket.SOMAXCONN)
+        except OSError as error:
+            cause = str(error.strerror).partition(" (")[0]
+            raise ConflictError(
+                f"Port {host_port} of the host cannot be used: {cause}.", "Leave it out to get a free one."
+            ) from None
+        listener.setblocking(False)
+        host_port = int(listener.getsockname()[1])
+        self._listeners[host_port] = listener
+        asyncio.get_running_loop().add_reader(listener.fileno(), self._accept, entry, port, host_port)
+        return host_port
+
+    def _close(self, entry: Entry, host_ports: list[int]) -> None:
+        for host_port in host_ports:
+            if listener := self._listeners.pop(host_port, None):
+                asyncio.get_running_loop().remove_reader(listener.fileno())
+                listener.close()
+        for task, host_port in self._connections.get(entry.id, {}).items():
+            if host_port in host_ports:
+                task.cancel()
+
+    def _accept(self, entry: Entry, port: int, host_port: int) -> None:
+        try:
+            client, _ = self._listeners[host_port].accept()
+        except OSError:
+            return None
+        connections = self._connections.setdefault(entry.id, {})
+        if len(connections) >= MAX_CONNECTIONS:
+            return client.close()
+
+        def forget(task: asyncio.Task[None]) -> None:
+            client.close()
+            del connections[task]
+            if not connections:
+                del self._connections[entry.id]
+
+        task = asyncio.create_task(self._serve(entry, port, client))
+        connections[task] = host_port
+        return task.add_done_callback(forget)
+
+    async def _serve(self, entry: Entry, port: int, client: socket.socket) -> None:
+        client.setblocking(False)
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+        def on_request() -> None:
+            self._registry.note_use(entry)
+            if state_of(entry.record) == FROZEN:
+                self._lifecycle.in_background(self._wake_quietly(entry))
+
+        try:
+            self._registry.note_use(entry)
+            await asyncio.shield(self._lifecycle.in_background(self._wake_quietly(entry)))
+            with await self._open_tunnel(entry, port) as tunnel:
+                async with asyncio.TaskGroup() as directions:
+                    directions.create_task(_carry(client, tunnel, on_request))
+                    directions.create_task(_carry(tunnel, client, lambda: self._keeper.note_work(entry)))
+        except* (OSError, CrannogError, GuestGoneError):
+            pass  # The client sees its connection close.
+
+    async def _wake_quietly(self, entry: Entry) -> None:
+        try:
+            await self._lifecycle.wake(entry)
+        except CrannogError as error:
+            logger.warning("Traffic could not wake %s: %s", entry.id, error)
+
+    async def _open_tunnel(self, entry: Entry, port: int) -> socket.socket:
+        while True:
+            try:
+                with GuestCall(self._provider.connect(entry.id)) as call:
+                    await call.begin("tunnel", {"port": port})
+                    return await call.take_stream()
+            except NotFoundError:
+                record = entry.record
+                restarting = record.has_restarts and record.generation > 1
+                if not restarting or time.monotonic() - entry.started_at > _RESTART_SECONDS:
+                    raise
+            await asyncio.sleep(0.02)
+
+
+async def _carry(source: socket.socket, target: socket.socket, on_traffic: Callable[[], None]) -> None:
+    loop = asyncio.get_running_loop()
+    while data := await loop.sock_recv(source, _PIECE):
+        on_traffic()
+        await loop.sock_sendall(target, data)
+    target.shutdown(socket.SHUT_WR)

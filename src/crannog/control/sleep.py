@@ -1,0 +1,75 @@
+"""What a user can ask about a sandbox's life: pause, hibernate, wake, its term, and who holds it."""
+
+import os
+from collections.abc import Callable
+
+from crannog.control.keeper import Keeper
+from crannog.control.lifecycle import Lifecycle
+from crannog.control.principal import Principal
+from crannog.control.registry import Entry, Registry
+from crannog.control.sandboxes import describe
+from crannog.control.transitions import not_usable
+from crannog.guest.linux import birth_of
+from crannog.model.errors import InvalidRequestError
+from crannog.model.sandbox import Holder, SandboxInfo, Term
+
+
+class Sleep:
+    def __init__(
+        self, registry: Registry, lifecycle: Lifecycle, keeper: Keeper, clock: Callable[[], float]
+    ) -> None:
+        self._registry = registry
+        self._lifecycle = lifecycle
+        self._keeper = keeper
+        self._clock = clock
+
+    async def pause(self, principal: Principal, reference: str) -> SandboxInfo:
+        """One that is hibernated stays so."""
+        entry = self._registry.find(principal, reference)
+        await self._keeper.refresh(entry)
+        await self._lifecycle.apply(entry, lambda: "pause")
+        return _usable(entry)
+
+    async def hibernate(self, principal: Principal, reference: str) -> SandboxInfo:
+        """Whoever hibernates a sandbox means to keep it, so it is no longer held."""
+        entry = self._registry.find(principal, reference)
+        if entry.record.holder:
+            self._registry.update(entry, holder=None)
+        await self._lifecycle.hibernate(entry)
+        return _usable(entry)
+
+    async def wake(self, principal: Principal, reference: str) -> SandboxInfo:
+        entry = self._registry.find(principal, reference)
+        self._registry.note_use(entry)
+        await self._lifecycle.wake(entry)
+        return describe(entry)
+
+    async def set_term(self, principal: Principal, reference: str, term: Term) -> SandboxInfo:
+        entry = self._registry.find(principal, reference)
+        async with entry.lock:  # So it comes wholly before an expiry, or finds what that left.
+            _usable(entry)
+            record, now = entry.record, self._clock()
+            if not term.extend:
+                changes = {"ttl": term.seconds, "expires_at": now + term.seconds if term.seconds else None}
+            elif record.expires_at is not None:
+                changes = {"expires_at": max(record.expires_at, now) + term.seconds}
+            else:
+                raise InvalidRequestError(
+                    f"The sandbox {record.name} has no time to live to extend.", "Set one."
+                )
+            self._registry.update(
+                entry, ttl_is_default=False, on_timeout=term.on_timeout or record.on_timeout, **changes
+            )
+        return describe(entry)
+
+    def hold(self, principal: Principal, reference: str, holder: Holder) -> None:
+        """A process that cannot be seen from here is not watched: a wrong guess would delete work."""
+        entry = self._registry.find(principal, reference)
+        if holder.pid_namespace == os.readlink("/proc/self/ns/pid") and os.path.exists(f"/proc/{holder.pid}"):
+            self._registry.update(entry, holder=(holder.pid, birth_of(holder.pid)))
+
+
+def _usable(entry: Entry) -> SandboxInfo:
+    if entry.is_over:
+        raise not_usable(entry.record)
+    return describe(entry)

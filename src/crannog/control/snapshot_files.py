@@ -1,0 +1,118 @@
+"""A snapshot as one file: a tar of all its files, with a manifest as the first entry."""
+
+import asyncio
+import os
+import tarfile
+import tempfile
+from collections.abc import AsyncIterator
+from typing import IO
+
+import msgspec
+
+from crannog.control.admission import Admission
+from crannog.control.principal import Principal
+from crannog.control.snapshots import Snapshots
+from crannog.images.library import ImageLibrary
+from crannog.model import codec, wire
+from crannog.model.errors import CrannogError, InvalidRequestError, UnsupportedError, from_os_error
+from crannog.model.sandbox import PathText, Word
+from crannog.model.settings import Settings
+from crannog.model.snapshots import SnapshotInfo
+from crannog.providers.base import Provider
+
+FORMAT = 1
+
+_MANIFEST = ".crannog-snapshot.json"
+_MAX_MANIFEST = 1 << 16
+
+
+class _Manifest(msgspec.Struct):
+    format: int
+    name: Word | None = None
+    image: PathText = "host"
+    distribution: Word | None = None
+    many_ids: bool = True
+
+
+class SnapshotFiles:
+    def __init__(
+        self,
+        snapshots: Snapshots,
+        provider: Provider,
+        images: ImageLibrary,
+        admission: Admission,
+        settings: Settings,
+    ) -> None:
+        self._snapshots = snapshots
+        self._provider = provider
+        self._images = images
+        self._admission = admission
+        self._settings = settings
+
+    async def export(self, principal: Principal, reference: str) -> "AsyncIterator[list[wire.Frame]]":
+        record = self._snapshots.find(principal, reference)
+        name = None if record.name == record.id else record.name
+        manifest = _Manifest(FORMAT, name, record.image, record.rootfs.distribution, self._images.many_ids)
+        entry = tarfile.TarInfo(_MANIFEST)
+        entry.size = len(content := codec.encode(manifest))
+        yield [(wire.DATA, entry.tobuf() + content + bytes(-entry.size % tarfile.BLOCKSIZE))]
+        reading, writing = os.pipe()
+
+        async def produce() -> None:
+            with open(writing, "wb") as sink, self._snapshots.pinning(*record.rootfs.layers):
+                await self._provider.layers.export(record.rootfs.layers, sink)
+
+        producer = asyncio.create_task(produce())
+        producer.add_done_callback(lambda task: task.cancelled() or task.exception())
+        reader = asyncio.StreamReader(wire.CHUNK)
+        loop = asyncio.get_running_loop()
+        pipe, _ = await loop.connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(reading, "rb")
+        )
+        try:
+            while chunk := await reader.read(wire.CHUNK):
+                yield [(wire.DATA, chunk)]
+            await producer
+        finally:
+            pipe.close()  # If the client has left, this is what ends the job.
+        yield [(wire.END, b"{}")]
+
+    async def load(
+        self, principal: Principal, name: str | None, chunks: AsyncIterator[bytes]
+    ) -> SnapshotInfo:
+        self._snapshots.check_free(principal, name)
+        try:
+            with tempfile.TemporaryFile(dir=self._settings.home, buffering=0) as file:
+                async for chunk in chunks:
+                    await self._admission.wait_for_room(0)
+                    await asyncio.to_thread(file.write, chunk)
+                size = file.tell()
+                manifest = _read_manifest(file)
+                self._snapshots.check_free(principal, name := name or manifest.name)
+                self._images.check_distribution(manifest.distribution)
+                with self._snapshots.new_layer() as layer:
+                    reserve = self._settings.disk_reserve
+                    rootfs = await self._images.unpack(
+                        file, layer, manifest.distribution, manifest.many_ids, reserve
+                    )
+                    return self._snapshots.add(principal, name, None, manifest.image, rootfs, size)
+        except OSError as error:
+            raise from_os_error(error) from None
+
+
+def _read_manifest(file: IO[bytes]) -> _Manifest:
+    """Leaves the file at the entry after it."""
+    try:
+        file.seek(0)
+        entry = tarfile.TarInfo.frombuf(file.read(tarfile.BLOCKSIZE), "utf-8", "replace")
+        if entry.name != _MANIFEST or not 0 < entry.size <= _MAX_MANIFEST:
+            raise tarfile.ReadError
+        manifest = codec.decode(file.read(entry.size), _Manifest)
+    except (tarfile.TarError, CrannogError):
+        raise InvalidRequestError(
+            "The file is not a Crannog snapshot.", "Give it as `snapshot export` wrote it, not compressed."
+        ) from None
+    if manifest.format > FORMAT:
+        raise UnsupportedError("A newer Crannog exported this snapshot.", "Upgrade this one.")
+    file.seek(-entry.size % tarfile.BLOCKSIZE, os.SEEK_CUR)
+    return manifest

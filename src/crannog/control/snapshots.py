@@ -1,0 +1,189 @@
+"""Snapshots, and the layers that they and their sandboxes share."""
+
+import contextlib
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator
+from datetime import UTC, datetime
+
+import msgspec
+
+from crannog.control.admission import Admission
+from crannog.control.lifecycle import Lifecycle
+from crannog.control.names import NODE, check_name, new_id
+from crannog.control.principal import Principal
+from crannog.control.registry import Entry, Registry
+from crannog.guest.linux import boot_id
+from crannog.images.library import ImageLibrary
+from crannog.model.errors import ConflictError, SnapshotNotFoundError
+from crannog.model.rootfs import RootFileSystem
+from crannog.model.snapshots import Change, SnapshotInfo
+from crannog.providers.base import Provider
+from crannog.store.database import Store
+from crannog.store.records import SnapshotRecord
+
+MAX_CHAIN = 12  # Every lookup of a missing file visits each layer, so a longer chain is merged into one.
+
+_OWN_LAYER = "layers/snap-"
+
+
+class Snapshots:
+    def __init__(
+        self,
+        store: Store,
+        registry: Registry,
+        lifecycle: Lifecycle,
+        provider: Provider,
+        images: ImageLibrary,
+        admission: Admission,
+        clock: Callable[[], float],
+    ) -> None:
+        self._store = store
+        self._registry = registry
+        self._lifecycle = lifecycle
+        self._provider = provider
+        self._images = images
+        self._admission = admission
+        self._clock = clock
+        self._records = {record.id: record for record in store.load(SnapshotRecord)}
+        self._pinned: Counter[str] = Counter()
+        lifecycle.on_destroyed.append(lambda entry: self._release(entry.record.rootfs))
+
+    def recover(self) -> None:
+        for record in list(self._records.values()):
+            if record.unsynced_in not in (None, boot_id()):  # The power went before its files were on disk.
+                self._store.remove(self._records.pop(record.id))
+        self._images.collect(self._layers_in_use())
+
+    async def sync(self) -> None:
+        if unsynced := [record for record in self._records.values() if record.unsynced_in]:
+            await self._images.sync()
+            for record in unsynced:
+                record.unsynced_in = None
+                self._store.save(record)
+
+    def find(self, principal: Principal, reference: str) -> SnapshotRecord:
+        for record in self._of(principal):
+            if reference in (record.id, record.name):
+                return record
+        raise SnapshotNotFoundError(
+            f"There is no snapshot {reference!r}.", "`crannog snapshot ls` lists them."
+        )
+
+    def select(self, principal: Principal) -> list[SnapshotInfo]:
+        return [describe_snapshot(record) for record in self._of(principal)]
+
+    def delete(self, principal: Principal, reference: str) -> None:
+        """Sandboxes that started from it keep its files."""
+        record = self.find(principal, reference)
+        self._store.remove(record)
+        self._release(self._records.pop(record.id).rootfs)
+
+    async def take(self, principal: Principal, reference: str, name: str | None) -> SnapshotInfo:
+        entry = self._registry.find(principal, reference)
+        self.check_free(principal, name)
+        async with self.captured(entry) as (rootfs, size):
+            return self.add(principal, name, entry.record.name, entry.record.spec.image, rootfs, size)
+
+    async def diff(self, principal: Principal, reference: str, since: str | None) -> list[Change]:
+        entry = self._registry.find(principal, reference)
+        earlier = self.find(principal, since).rootfs.layers if since else ()
+        with self.pinning(*earlier):
+            async with self._lifecycle.held_still(entry) as rootfs:
+                return await self._provider.layers.diff(entry.id, rootfs.layers, earlier or rootfs.layers)
+
+    @contextlib.asynccontextmanager
+    async def captured(
+        self, entry: Entry, *, with_shared: bool = False
+    ) -> AsyncIterator[tuple[RootFileSystem, int]]:
+        """The sandbox's files at one instant, and their size. They go afterwards, unless something uses them.
+
+        `with_shared` adds a copy of each writable host directory.
+        """
+        await self._admission.wait_for_room(0)
+        with contextlib.ExitStack() as pins:
+            async with self._lifecycle.held_still(entry) as base:
+                pins.enter_context(self.pinning(*base.layers))
+                layers = (pins.enter_context(self.new_layer()), *base.layers)
+                size = await self._provider.layers.capture(entry.id, layers[0])
+                for mount in entry.record.spec.mounts if with_shared else ():
+                    if not mount.read_only:
+                        layers = (pins.enter_context(self.new_layer()), *layers)
+                        await self._images.copy_directory(mount.source, mount.target, layers[0])
+            if len(layers) > MAX_CHAIN:
+                merged = pins.enter_context(self.new_layer())
+                size, layers = await self._provider.layers.merge(layers, merged), (merged,)
+            yield msgspec.structs.replace(base, layers=layers), size
+
+    @contextlib.contextmanager
+    def new_layer(self) -> Iterator[str]:
+        with self.pinning(layer := f"layers/{new_id('snap')}"):
+            yield layer
+
+    @contextlib.contextmanager
+    def pinning(self, *layers: str) -> Iterator[None]:
+        self._pinned.update(layers)
+        try:
+            yield
+        finally:
+            self._pinned -= Counter(layers)
+            self._release(RootFileSystem(layers))
+
+    def check_free(self, principal: Principal, name: str | None) -> None:
+        if name is None:
+            return
+        check_name(name)
+        if any(record.name == name for record in self._of(principal)):
+            raise ConflictError(
+                f"There is a snapshot named {name} already.", f"`crannog snapshot rm {name}` removes it."
+            )
+
+    def add(
+        self,
+        principal: Principal,
+        name: str | None,
+        sandbox: str | None,
+        image: str,
+        rootfs: RootFileSystem,
+        size: int,
+    ) -> SnapshotInfo:
+        self.check_free(principal, name)
+        snapshot_id = new_id("snap")
+        record = SnapshotRecord(
+            id=snapshot_id,
+            workspace=principal.workspace,
+            owner=principal.member,
+            node=NODE,
+            name=name or snapshot_id,
+            created_at=self._clock(),
+            sandbox=sandbox,
+            image=image,
+            rootfs=rootfs,
+            size=size,
+            unsynced_in=boot_id(),
+        )
+        self._store.add(record)
+        self._records[record.id] = record
+        return describe_snapshot(record)
+
+    def forget_all(self) -> None:
+        while self._records:
+            self._store.remove(self._records.popitem()[1])
+
+    def _of(self, principal: Principal) -> list[SnapshotRecord]:
+        return [record for record in self._records.values() if record.workspace == principal.workspace]
+
+    def _layers_in_use(self) -> set[str]:
+        users = [entry.record.rootfs for entry in self._registry if entry.record.status != "destroyed"]
+        users += [record.rootfs for record in self._records.values()]
+        return {layer for rootfs in users if rootfs for layer in rootfs.layers} | set(self._pinned)
+
+    def _release(self, rootfs: RootFileSystem | None) -> None:
+        """Images' layers stay, since the next create will want them."""
+        if own := {layer for layer in (rootfs.layers if rootfs else ()) if layer.startswith(_OWN_LAYER)}:
+            for layer in own - self._layers_in_use():
+                self._images.discard(layer)
+
+
+def describe_snapshot(record: SnapshotRecord) -> SnapshotInfo:
+    created_at = datetime.fromtimestamp(record.created_at, UTC)
+    return SnapshotInfo(record.id, record.name, record.sandbox, record.image, record.size, created_at)

@@ -1,0 +1,64 @@
+"""Reports running time by size, what it cost, and what sandboxes use now."""
+
+from collections.abc import Callable
+
+from crannog.control.principal import Principal
+from crannog.control.registry import Registry
+from crannog.control.transitions import running_seconds
+from crannog.model.sizes import GIB
+from crannog.model.usage import LiveUsage, SandboxUsage, SizeUsage, UsageReport
+from crannog.providers.base import Provider
+from crannog.store.database import Store
+
+
+def cost_of(prices: dict[str, float], size: str, cpus: float, memory: int, seconds: float) -> float | None:
+    if size in prices:
+        return prices[size] * seconds / 3600
+    if "cpu" in prices or "gb" in prices:
+        return (prices.get("cpu", 0) * cpus + prices.get("gb", 0) * memory / GIB) * seconds / 3600
+    return None
+
+
+class Usage:
+    def __init__(
+        self,
+        store: Store,
+        registry: Registry,
+        provider: Provider,
+        prices: dict[str, float],
+        clock: Callable[[], float],
+    ) -> None:
+        self._store = store
+        self._registry = registry
+        self._provider = provider
+        self._prices = prices
+        self._clock = clock
+
+    async def report(self, principal: Principal, reference: str | None) -> UsageReport:
+        """Measuring wakes nothing. With `reference`, it covers that sandbox alone."""
+        entries = [self._registry.find(principal, reference)] if reference else list(self._registry)
+        records = [entry.record for entry in entries if entry.record.workspace == principal.workspace]
+        rows = [] if reference else self._store.past_usage(principal.workspace)
+        now, present = (
+            self._clock(),
+            [record.id for record in records if record.status in ("running", "paused")],
+        )
+        live = await self._provider.usage(present) if present else {}
+        sandboxes = []
+        for record in records:
+            size, seconds = record.limits, running_seconds(record, now)
+            rows.append((size.name, size.cpus, size.memory, 1, seconds))
+            cost = cost_of(self._prices, size.name, size.cpus, size.memory, seconds)
+            if reference or record.id in live:
+                sandboxes.append(
+                    SandboxUsage(
+                        record.id, record.name, size.name, seconds, cost, live.get(record.id, LiveUsage())
+                    )
+                )
+        return UsageReport([self._total(name, rows) for name in sorted({row[0] for row in rows})], sandboxes)
+
+    def _total(self, name: str, rows: list[tuple[str, float, int, int, float]]) -> SizeUsage:
+        rows = [row for row in rows if row[0] == name]
+        costs = [cost_of(self._prices, name, cpus, memory, seconds) for _, cpus, memory, _, seconds in rows]
+        cost = None if None in costs else sum(filter(None, costs))
+        return SizeUsage(name, sum(row[3] for row in rows), sum(row[4] for row in rows), cost)

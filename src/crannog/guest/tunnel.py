@@ -1,0 +1,78 @@
+"""Joins a connection from the daemon to a TCP port on the sandbox's loopback."""
+
+from __future__ import annotations
+
+import _socket
+import contextlib
+import os
+
+from crannog.guest.connection import Connection
+from crannog.guest.loop import READ, WRITE
+from crannog.model import wire
+from crannog.model.errors import NotFoundError
+
+_LOOPBACKS = ((_socket.AF_INET, b"127.0.0.1"), (_socket.AF_INET6, b"::1"))
+_PIECE = 1 << 16
+
+
+def open_tunnel(connection: Connection, request: wire.Json, attempt: int = 0) -> None:
+    """After the END frame, the connection carries the port's own bytes."""
+    if attempt == len(_LOOPBACKS):
+        return connection.fail(NotFoundError(f"Nothing listens on port {request['port']} in the sandbox."))
+    family, address = _LOOPBACKS[attempt]
+    try:
+        server = _socket.socket(family, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK)
+    except OSError:
+        return open_tunnel(connection, request, attempt + 1)
+
+    def on_answer(_events: int) -> None:
+        connection.loop.forget(server.fileno())
+        try:
+            server.getpeername()
+            os.write(connection.descriptor, wire.message(wire.END, {}))
+        except OSError:
+            server.close()
+            return open_tunnel(connection, request, attempt + 1)
+        server.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+        return _Tunnel(connection, server).advance()
+
+    server.connect_ex((address, request["port"]))
+    return connection.loop.watch(server.fileno(), WRITE, on_answer)
+
+
+class _Tunnel:
+    def __init__(self, connection: Connection, server: _socket.socket) -> None:
+        self._loop = connection.loop
+        client = _socket.socket(
+            _socket.AF_UNIX, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK, 0, connection.descriptor
+        )
+        connection.descriptor = -1
+        self._ends = (client, server)
+        # What was read from each end and waits for the other; None once that end has finished.
+        self._pending: list[bytes | None] = [b"", b""]
+
+    def advance(self, _events: int = 0) -> None:
+        try:
+            for side in (0, 1):
+                with contextlib.suppress(BlockingIOError):
+                    self._carry(side)
+        except OSError:
+            self._pending = [None, None]
+        for side, end in enumerate(self._ends):
+            events = (READ if self._pending[side] == b"" else 0) | (WRITE if self._pending[1 - side] else 0)
+            if events:
+                self._loop.watch(end.fileno(), events, self.advance)
+            else:
+                self._loop.forget(end.fileno())
+        if self._pending == [None, None]:
+            for end in self._ends:
+                end.close()
+
+    def _carry(self, side: int) -> None:
+        source, target = self._ends[side], self._ends[1 - side]
+        if self._pending[side] == b"":
+            self._pending[side] = source.recv(_PIECE) or None
+            if self._pending[side] is None:
+                target.shutdown(_socket.SHUT_WR)
+        if data := self._pending[side]:
+            self._pending[side] = data[target.send(data) :]

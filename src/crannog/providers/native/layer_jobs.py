@@ -1,0 +1,133 @@
+"""Privileged jobs that read sandboxes' layers.
+
+Each builds a root of its own that holds only what it works on, and enters it, so no link and no
+race in a sandbox's files can lead it to the host's.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import stat
+import sys
+import tarfile
+
+from crannog.guest import linux
+from crannog.model.attributes import read_attributes, record_attributes
+from crannog.model.errors import CrannogError, from_os_error
+from crannog.model.pack import pack
+from crannog.model.whole_file import write_all
+from crannog.model.wire import CHUNK
+from crannog.providers.native import mounts
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from crannog.model.wire import Json
+
+_STAGE = "views/root"
+_PROGRAMS = ("/usr", "/bin", "/lib", "/lib64")
+_MAX_CHANGES = 1_000_000
+
+
+def _enter(views: dict[str, list[str]], binds: dict[str, tuple[str, int]]) -> None:
+    """`views` are stacks of layers, shown merged. `binds` are directories, with their mount attributes."""
+    linux.syscall("unshare", linux.CLONE_NEWNS)
+    mounts.mount("", "/", mounts.MS_REC | mounts.MS_PRIVATE)
+    mounts.mount("tmpfs", _STAGE, 0)
+    root = mounts.Root(_STAGE)
+    for target in (*views, *binds):
+        os.mkdir(_STAGE + target)
+    for target, layers in views.items():
+        # With no upper layer, an overlay wants at least two lower ones.
+        root.mount("overlay", target, mounts.READ_ONLY, mounts.overlay_options([*layers, "views/empty"]))
+    for target, (source, attributes) in binds.items():
+        root.bind(source, target, attributes)
+    mounts.pivot(root)
+    sys.meta_path.clear()
+
+
+def copy(job: Json) -> None:
+    """One layer as it is, with its whiteouts; or several, merged into one. It prints the copy's size."""
+    binds = {path: (path, mounts.READ_ONLY) for path in _PROGRAMS if os.path.isdir(path)}
+    binds["/to"] = job["target"], mounts.MS_NOSUID | mounts.MS_NODEV
+    layers = job["layers"]
+    if len(layers) == 1:
+        _enter({}, binds | {"/from": (layers[0], mounts.READ_ONLY)})
+    else:
+        _enter({"/from": layers}, binds)
+    os.execvp("sh", ["sh", "-c", "cp -a --reflink=auto /from/. /to && du -sk /to"])
+
+
+def export(job: Json) -> None:
+    def amend(entry: tarfile.TarInfo, status: os.stat_result) -> None:
+        entry.uid, entry.gid = (max(number - job["base"], 0) for number in (status.st_uid, status.st_gid))
+        record_attributes(entry, status)
+
+    _enter({"/files": job["layers"]}, {})
+    os.chdir("/files")
+    for chunk in pack(".", amend):
+        write_all(1, chunk)
+
+
+def diff(job: Json) -> None:
+    _enter({"/old": job["old"], "/new": job["new"]}, {})
+    changes = []
+    for kind, path in _changes():
+        changes.append({"kind": kind, "path": path})
+        if len(changes) > _MAX_CHANGES:
+            raise CrannogError(f"More than {_MAX_CHANGES:,} files have changed.")
+    write_all(1, json.dumps(sorted(changes, key=lambda change: change["path"])).encode())
+
+
+def _changes() -> Iterator[tuple[str, str]]:
+    pending = [""]
+    while pending:
+        directory = pending.pop()
+        before, after = _listing("/old", directory), _listing("/new", directory)
+        for name in before.keys() | after.keys():
+            path, old, new = f"{directory}/{name}", before.get(name), after.get(name)
+            # The very same inode, never copied up: nothing in or beneath it has changed.
+            if old and new and (old.st_ino, old.st_ctime_ns) == (new.st_ino, new.st_ctime_ns):
+                continue
+            if not old or not new:
+                yield "deleted" if old else "added", path
+            elif _differs(path, old, new):
+                yield "modified", path
+            if new and stat.S_ISDIR(new.st_mode):
+                pending.append(path)
+
+
+def _listing(view: str, directory: str) -> dict[str, os.stat_result]:
+    path = view + directory
+    if os.path.realpath(path) != path or not os.path.isdir(path):
+        return {}
+    return {entry.name: entry.stat(follow_symlinks=False) for entry in os.scandir(path)}
+
+
+def _differs(path: str, old: os.stat_result, new: os.stat_result) -> bool:
+    """Times alone are no change."""
+    first, second = f"/old{path}", f"/new{path}"
+    if (old.st_mode, old.st_uid, old.st_gid, read_attributes(first)) != (
+        new.st_mode,
+        new.st_uid,
+        new.st_gid,
+        read_attributes(second),
+    ):
+        return True
+    if stat.S_ISLNK(new.st_mode):
+        return os.readlink(first) != os.readlink(second)
+    if not stat.S_ISREG(new.st_mode) or old.st_size != new.st_size:
+        return stat.S_ISREG(new.st_mode)
+    with open(first, "rb") as one, open(second, "rb") as other:
+        return any(piece != other.read(CHUNK) for piece in iter(lambda: one.read(CHUNK), b""))
+
+
+def main(arguments: list[str]) -> None:
+    try:
+        {"copy": copy, "export": export, "diff": diff}[arguments[0]](json.loads(arguments[1]))
+    except OSError as error:
+        sys.exit(from_os_error(error).message)
+    except CrannogError as error:
+        sys.exit(error.message)

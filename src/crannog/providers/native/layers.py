@@ -1,0 +1,55 @@
+"""Capturing, comparing and measuring sandboxes' files, as the daemon sees it."""
+
+import json
+import secrets
+from pathlib import Path
+from typing import IO
+
+from crannog.model import codec
+from crannog.model.helper import helper_argv
+from crannog.model.snapshots import Change
+from crannog.providers.native.helpers import run_privileged
+from crannog.providers.native.ids import BASE, Ids
+from crannog.providers.native.trash import Trash
+
+
+class NativeLayers:
+    def __init__(self, home: Path, ids: Ids, trash: Trash) -> None:
+        self._home = home
+        self._ids = ids
+        self._trash = trash
+
+    async def capture(self, sandbox_id: str, target: str) -> int:
+        return await self.merge((_upper(sandbox_id),), target)
+
+    async def merge(self, layers: tuple[str, ...], target: str) -> int:
+        draft = self._home / "layers" / f"draft-{secrets.token_hex(4)}"
+        try:
+            draft.mkdir()
+            report = await self._job("copy", {"layers": layers, "target": str(draft)})
+            draft.rename(self._home / target)
+        finally:
+            self._trash.put(draft)
+        return int(report.split()[0]) << 10
+
+    async def export(self, layers: tuple[str, ...], file: IO[bytes]) -> None:
+        await self._job("export", {"layers": layers, "base": BASE}, file)
+
+    async def diff(self, sandbox_id: str, layers: tuple[str, ...], since: tuple[str, ...]) -> list[Change]:
+        return codec.decode(
+            await self._job("diff", {"new": [_upper(sandbox_id), *layers], "old": since}), list[Change]
+        )
+
+    async def disk_used(self, sandbox_ids: list[str]) -> dict[str, int]:
+        # du follows no link. It complains of files that vanish as it goes, and counts the rest.
+        script = 'cd sandboxes && du -sk -- "$@" 2>/dev/null; true'
+        report = await run_privileged(self._ids, self._home, ["sh", "-c", script, "-", *sandbox_ids])
+        return {name: int(size) << 10 for size, name in map(str.split, report.decode().splitlines())}
+
+    async def _job(self, name: str, details: dict[str, object], output: IO[bytes] | None = None) -> bytes:
+        argv = helper_argv("crannog.providers.native.layer_jobs", name, json.dumps(details))
+        return await run_privileged(self._ids, self._home, argv, stdout=output)
+
+
+def _upper(sandbox_id: str) -> str:
+    return f"sandboxes/{sandbox_id}/upper"

@@ -1,0 +1,60 @@
+"""The real daemon, made to die after a chosen step: a write to the store, or a call of the provider.
+
+The file `die-at` in its home holds the number of steps to go.
+"""
+
+import functools
+import inspect
+import os
+import signal
+import sys
+from pathlib import Path
+
+from crannog.control.lifecycle import Lifecycle
+from crannog.control.registry import Registry
+from crannog.daemon.__main__ import main
+from crannog.providers.native.helpers import ForkServerProcess
+from crannog.providers.native.layers import NativeLayers
+from crannog.providers.native.provider import NativeProvider
+from crannog.store.database import Store
+
+FUSE = Path(sys.argv[1], "die-at")
+
+
+def step():
+    if FUSE.exists():
+        if left := int(FUSE.read_text()):
+            FUSE.write_text(str(left - 1))
+        else:
+            FUSE.unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+def with_steps(method):
+    @functools.wraps(method)
+    def plain(*arguments, **options):
+        result = method(*arguments, **options)
+        step()
+        return result
+
+    @functools.wraps(method)
+    async def awaited(*arguments, **options):
+        result = await method(*arguments, **options)
+        step()
+        return result
+
+    return awaited if inspect.iscoroutinefunction(method) else plain
+
+
+for owner, names in {
+    Store: "add",
+    Registry: "update",
+    Lifecycle: "_revive",
+    NativeProvider: "_make_directories start freeze thaw _kill stop delete",
+    ForkServerProcess: "_send",
+    NativeLayers: "_job merge",
+}.items():
+    for name in names.split():
+        setattr(owner, name, with_steps(getattr(owner, name)))
+
+main(sys.argv[1])

@@ -1,0 +1,41 @@
+import pytest
+
+from crannog import InvalidRequestError
+from crannog.model.settings import read_settings, write_setting
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b'idle_timeout = "30m"',
+        b'\xef\xbb\xbfidle_timeout="30m"\r\n',
+        b"# mine\n\n  idle_timeout = 1800  # half an hour\n",
+    ],
+)
+def test_a_file_as_people_save_it(tmp_path, content):
+    (tmp_path / "config.toml").write_bytes(content)
+    assert read_settings(tmp_path).idle_timeout == 1800
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"idle_timeout = 30m", "line 1"),
+        (b'idle = "30m"', "no setting 'idle'"),
+        (b'work_limit = "long"', "work_limit: 'long'"),
+        (b'prices = "small=0,05"', "prices"),
+        ('idle_timeout = "30m"'.encode("utf-16"), "utf-8"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_cause(tmp_path, content, words):
+    (tmp_path / "config.toml").write_bytes(content)
+    with pytest.raises(InvalidRequestError, match=f"config.toml.*{words}"):
+        read_settings(tmp_path)
+
+
+def test_a_variable_wins_over_the_file_and_unsetting_restores_the_default(tmp_path, monkeypatch):
+    write_setting(tmp_path, "idle_timeout", "1m")
+    write_setting(tmp_path, "work_limit", "1m")
+    write_setting(tmp_path, "work_limit", None)
+    monkeypatch.setenv("CRANNOG_IDLE_TIMEOUT", "2m")
+    assert (read_settings(tmp_path).idle_timeout, read_settings(tmp_path).work_limit) == (120, 4 * 3600)
