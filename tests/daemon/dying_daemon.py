@@ -16,6 +16,7 @@ from crannog.daemon.__main__ import main
 from crannog.providers.native.helpers import ForkServerProcess
 from crannog.providers.native.layers import NativeLayers
 from crannog.providers.native.provider import NativeProvider
+from crannog.providers.native.startup import Startup
 from crannog.store.database import Store
 
 FUSE = Path(sys.argv[1], "die-at")
@@ -50,7 +51,8 @@ for owner, names in {
     Store: "add",
     Registry: "update",
     Lifecycle: "_revive",
-    NativeProvider: "_make_directories start freeze thaw _kill stop delete",
+    NativeProvider: "start freeze thaw _kill stop delete",
+    Startup: "make_directories",
     ForkServerProcess: "_send",
     NativeLayers: "_job merge",
 }.items():

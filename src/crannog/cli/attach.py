@@ -8,7 +8,7 @@ import click
 
 from crannog import Process, ProcessNotFoundError, Sandbox
 from crannog.cli import console
-from crannog.cli.display import printable
+from crannog.cli.messages import printable
 from crannog.cli.options import sandbox_argument
 from crannog.sdk.client import default_client
 from crannog.sdk.sync.api import Api

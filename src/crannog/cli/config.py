@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from crannog.cli.display import json_option, say, show_json, show_table
+from crannog.cli.display import json_option, show_json, show_table
+from crannog.cli.messages import say
 from crannog.model.settings import DEFINITIONS, chosen_values, write_setting
 from crannog.sdk.client import default_client
 from crannog.sdk.local_daemon import is_listening

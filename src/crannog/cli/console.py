@@ -7,10 +7,11 @@ import os
 import signal
 from collections.abc import Iterator
 
-from crannog.cli.display import say
+from crannog.cli.messages import say
 from crannog.model import wire
 from crannog.model.errors import CrannogError
 from crannog.model.whole_file import write_all
+from crannog.sdk.client import default_client
 from crannog.sdk.sync.api import Api
 from crannog.sdk.sync.streams import Output, cut_off
 
@@ -24,8 +25,9 @@ _ENDINGS = {
 }
 
 
-def run_command(api: Api, sandbox: str, spec: wire.Json, *, stdin: bool, tty: bool) -> int | None:
+def run_command(sandbox: str, spec: wire.Json, *, stdin: bool, tty: bool) -> int | None:
     """Its exit code, or None if the user detached."""
+    api = Api(default_client())
     if not tty:
         output = Output.of_new_command(api, sandbox, spec, _standard_input() if stdin else None)
         return follow(output)

@@ -1,4 +1,4 @@
-"""Text for people. Much of it comes from a sandbox, so none of it may steer the terminal."""
+"""Listings, as tables or JSON."""
 
 from __future__ import annotations
 
@@ -6,23 +6,9 @@ import json
 
 import click
 
-from crannog.model.errors import CrannogError
+from crannog.cli.messages import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-def printable(text: str) -> str:
-    return "".join([letter if letter.isprintable() else repr(letter)[1:-1] for letter in text])
-
-
-def say(message: str) -> None:
-    click.echo(f"crannog: {printable(message)}", err=True)
-
-
-def show_error(error: CrannogError) -> None:
-    say(error.message)
-    if error.hint:
-        click.echo(f"  {printable(error.hint)}", err=True)
 
 
 def show_json(value: object) -> None:

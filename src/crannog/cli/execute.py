@@ -8,9 +8,7 @@ import click
 
 from crannog.cli.console import run_command
 from crannog.cli.options import command_options, env_option, sandbox_argument
-from crannog.sdk.client import default_client
 from crannog.sdk.command import command_spec
-from crannog.sdk.sync.api import Api
 
 SHELL = ["/bin/sh", "-c", 'exec "${SHELL:-/bin/sh}" "$@"', "shell"]
 
@@ -70,4 +68,4 @@ def execute(
         )
         return 0
     spec = command_spec(command, cwd, env, user, timeout)
-    return run_command(Api(default_client()), sandbox, spec, stdin=interactive, tty=tty)
+    return run_command(sandbox, spec, stdin=interactive, tty=tty)

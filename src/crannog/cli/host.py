@@ -6,7 +6,8 @@ import os
 
 import click
 
-from crannog.cli.display import json_option, printable, show_json
+from crannog.cli.display import json_option, show_json
+from crannog.cli.messages import printable
 from crannog.cli.sandboxes import confirm, force_option
 from crannog.model import codec
 from crannog.model.diagnosis import Check

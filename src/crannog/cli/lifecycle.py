@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from crannog import Sandbox, SandboxNotFoundError
-from crannog.cli.display import json_option, printable, say, show_json
+from crannog.cli.display import json_option, show_json
+from crannog.cli.messages import printable, say
 from crannog.cli.options import complete_sandbox, on_timeout_option, sandbox_argument
 from crannog.cli.sandboxes import confirm, filter_options, for_each, force_option
 from crannog.model import codec

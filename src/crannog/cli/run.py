@@ -21,14 +21,12 @@ from crannog import (
 from crannog.cli.attach import join
 from crannog.cli.console import run_command
 from crannog.cli.create import create_arguments, sandbox_options
-from crannog.cli.display import say
 from crannog.cli.execute import SHELL, CommandLine
+from crannog.cli.messages import say
 from crannog.cli.options import command_options
 from crannog.model import codec
 from crannog.sdk.arguments import image_reference, parse_mounts
-from crannog.sdk.client import default_client
 from crannog.sdk.command import command_spec
-from crannog.sdk.sync.api import Api
 
 _MAX_DENIALS_SHOWN = 5
 
@@ -87,7 +85,7 @@ def run(
         if shells:
             return join(sandbox, shells[-1])
     try:
-        code = run_command(Api(default_client()), sandbox.name, spec, stdin=True, tty=tty)
+        code = run_command(sandbox.name, spec, stdin=True, tty=tty)
         kept |= code is None
         if code:
             _explain_denials(sandbox)

@@ -11,7 +11,8 @@ import click
 import msgspec
 
 from crannog import CrannogError, Sandbox, SandboxInfo
-from crannog.cli.display import json_option, show_error, show_json, show_table
+from crannog.cli.display import json_option, show_json, show_table
+from crannog.cli.messages import show_error
 from crannog.cli.options import combined, complete_sandbox, sandbox_argument
 from crannog.model.sandbox import Status
 from crannog.model.units import format_bytes, format_duration

@@ -7,7 +7,8 @@ import time
 import click
 
 from crannog import Sandbox, Snapshot
-from crannog.cli.display import json_option, printable, show_json, show_table
+from crannog.cli.display import json_option, show_json, show_table
+from crannog.cli.messages import printable
 from crannog.cli.options import sandbox_argument
 from crannog.model.units import format_bytes, format_duration
 

@@ -15,7 +15,7 @@ import tty
 from collections.abc import Iterator
 
 from crannog.cli.console import exit_code
-from crannog.cli.display import say
+from crannog.cli.messages import say
 from crannog.model.errors import CrannogError
 from crannog.model.whole_file import write_all
 from crannog.sdk.sync.api import Api

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _DEFAULT_PIPE = 1 << 16
 _LARGEST_PIPE = 1 << 20
+_END_SECONDS = 0.001
 _MAX_SHOWN_ARGUMENT = 1024
 
 
@@ -120,16 +121,24 @@ class Process:
         self._loop.watch(descriptor, READ, lambda _: self._on_output(descriptor))
 
     def _on_output(self, descriptor: int) -> None:
-        if self._read(descriptor) >= _DEFAULT_PIPE and descriptor in self._small_pipes:
+        count = self._read(descriptor)
+        if count >= _DEFAULT_PIPE and descriptor in self._small_pipes:
             self._small_pipes.remove(descriptor)
             with contextlib.suppress(OSError):  # The user's allowance of pipe memory may be used up.
                 fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _LARGEST_PIPE)
-        for reader in list(self.readers):
-            reader.send()
+        if self.output.end == count < _DEFAULT_PIPE and self.stdin < 0:
+            # Most commands end right after their first word, and both can then go in one trip.
+            self._loop.later(_END_SECONDS, self._send_to_readers)
+        else:
+            self._send_to_readers()
         if not self.output.make_room():
             self._held_back = True
             for stream in self.streams:
                 self._loop.forget(stream)
+
+    def _send_to_readers(self) -> None:
+        for reader in list(self.readers):
+            reader.send()
 
     def _read(self, descriptor: int) -> int:
         try:

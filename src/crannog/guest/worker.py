@@ -5,6 +5,7 @@ The guest itself never opens a path that a workload chose, and never waits on a 
 
 from __future__ import annotations
 
+import mmap
 import os
 
 from crannog.guest.launch import WORKSPACE
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
     Operation = Callable[["Channel", str, wire.Json], object]
+
+
+_RECEIVE = 1 << 19
 
 
 class Channel:
@@ -35,9 +39,11 @@ class Channel:
         write_all(self.descriptor, wire.message(wire.EVENT, content))
 
     def receive(self) -> Iterator[bytes | memoryview]:
+        """Each piece is good only until the next is asked for."""
         decoder = wire.Decoder()
-        while chunk := os.read(self.descriptor, wire.CHUNK):
-            for kind, data in decoder.feed(chunk):
+        buffer = memoryview(mmap.mmap(-1, _RECEIVE, mmap.MAP_PRIVATE))
+        while count := os.readv(self.descriptor, (buffer,)):
+            for kind, data in decoder.feed(buffer[:count]):
                 if kind == wire.END:
                     return
                 yield data

@@ -1,5 +1,6 @@
 """Turns an image's name into layers, making each once. A layer is named for all that went into it."""
 
+import array
 import asyncio
 import contextlib
 import hashlib
@@ -16,7 +17,6 @@ from crannog.images import host_system, host_tools
 from crannog.images.runtime import RUNTIME_BIND, RUNTIME_ENV
 from crannog.model.errors import CrannogError, InvalidRequestError, UnsupportedError, from_os_error
 from crannog.model.helper import helper_argv
-from crannog.model.pack import walk
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.version import __version__
 
@@ -185,12 +185,17 @@ def _stamp(paths: list[str]) -> str:
 
 
 def _fingerprint(directory: str) -> str:
-    """Changes when anything in the tree does, so an edited directory is never served stale."""
-    digest = hashlib.sha256(os.fsencode(os.path.realpath(directory)))
-    for count, (_, _, _, status) in enumerate(walk(directory, skip_unreadable=True)):
-        if count > _MAX_ENTRIES:
-            raise InvalidRequestError(
-                f"{directory} has more than {_MAX_ENTRIES:,} files, too many for an image."
-            )
-        digest.update(b"%d %d " % (status.st_ino, status.st_ctime_ns))
-    return digest.hexdigest()
+    """Changes when anything in the tree does, so an edited directory is never served stale.
+
+    What cannot be read is passed over here, and named by the copy.
+    """
+    pending, stamps = [directory], array.array("q", [os.stat(directory).st_ctime_ns])
+    while pending and len(stamps) <= _MAX_ENTRIES:
+        with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                stamps.append(entry.stat(follow_symlinks=False).st_ctime_ns)
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
+    if pending:
+        raise InvalidRequestError(f"{directory} has more than {_MAX_ENTRIES:,} files, too many for an image.")
+    return os.path.realpath(directory) + hashlib.sha256(stamps).hexdigest()

@@ -40,7 +40,7 @@ def pack(top: str, amend: Amend | None = None) -> Iterator[bytes]:
     yield bytes(batch) + bytes(2 * tarfile.BLOCKSIZE)
 
 
-def walk(top: str, *, skip_unreadable: bool = False) -> Iterator[tuple[str, int | None, str, os.stat_result]]:
+def walk(top: str) -> Iterator[tuple[str, int | None, str, os.stat_result]]:
     """Each entry as (name in the archive, descriptor of its directory, name there, status).
 
     Descriptors keep the walk inside `top` even if a sandbox that shares the tree swaps in a link.
@@ -49,23 +49,19 @@ def walk(top: str, *, skip_unreadable: bool = False) -> Iterator[tuple[str, int 
     status = os.stat(top)
     if not stat.S_ISDIR(status.st_mode) and not stat.S_ISREG(status.st_mode):
         raise FileError(f"{top} is neither a file nor a directory.")
-    yield from _walk(".", None, top, status, skip_unreadable)
+    yield from _walk(".", None, top, status)
 
 
 def _walk(
-    name: str, parent: int | None, leaf: str, status: os.stat_result, skip_unreadable: bool
+    name: str, parent: int | None, leaf: str, status: os.stat_result
 ) -> Iterator[tuple[str, int | None, str, os.stat_result]]:
     yield name, parent, leaf, status
     if not stat.S_ISDIR(status.st_mode):
         return
-    if skip_unreadable and not os.access(leaf, os.R_OK | os.X_OK, dir_fd=parent):
-        return
     directory = _open(name, parent, leaf, os.O_DIRECTORY)
     try:
         for child in sorted(os.listdir(directory)):
-            yield from _walk(
-                f"{name}/{child}", directory, child, os.lstat(child, dir_fd=directory), skip_unreadable
-            )
+            yield from _walk(f"{name}/{child}", directory, child, os.lstat(child, dir_fd=directory))
     finally:
         os.close(directory)
 

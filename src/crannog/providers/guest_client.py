@@ -61,7 +61,7 @@ class GuestCall:
         """Stops early if the guest does; its answer then says why."""
         self._stream.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
         async for chunk in chunks:
-            if chunk and not await self._send(wire.HEADER.pack(wire.DATA, len(chunk)) + chunk):
+            if chunk and not await self._send_frame(chunk):
                 return
         await self._send(wire.message(wire.END, {}))
 
@@ -119,6 +119,13 @@ class GuestCall:
                 os.close(descriptor)
             raise GuestGoneError
         return descriptors
+
+    async def _send_frame(self, data: bytes) -> bool:
+        header = wire.HEADER.pack(wire.DATA, len(data))
+        sent = 0
+        with contextlib.suppress(OSError):  # In the usual case, this spares a copy of the data.
+            sent = self._stream.sendmsg([header, data])
+        return sent == len(header) + len(data) or await self._send((header + data)[sent:])
 
     async def _send(self, data: bytes) -> bool:
         try:

@@ -40,7 +40,6 @@ class SandboxGroups:
 
     def __init__(self, hierarchies: list[Hierarchy], name: str) -> None:
         self._hierarchies = hierarchies
-        self._name = name
         self.paths = [f"{hierarchy.path}/{name}" for hierarchy in hierarchies]
         self.birthplace: str | None = None
         self.unified: str | None = None
@@ -49,39 +48,41 @@ class SandboxGroups:
         self.views: dict[str, str] = {}
         self.events: list[str] = []
         self.delegated = False
-
-    def create(self, plan: Json) -> None:
-        for hierarchy, path in zip(self._hierarchies, self.paths, strict=True):
-            remove_group(path)
-            os.mkdir(path)
-            if hierarchy.version == 2:
-                self.unified = self.birthplace = path
-            if hierarchy.controllers:
-                self._create_work(hierarchy, path, plan)
+        for hierarchy, path in zip(hierarchies, self.paths, strict=True):
+            self._lay_out(hierarchy, path)
         self.events.sort(key=lambda path: path.endswith("pids.events"))
 
-    def _create_work(self, hierarchy: Hierarchy, path: str, plan: Json) -> None:
-        work = f"{path}/work"
-        if hierarchy.version == 2:
-            _enable(path, hierarchy.controllers)
-            self.birthplace, self.delegated = f"{path}/guest", True
-            os.mkdir(self.birthplace)
-            self.views["/sys/fs/cgroup"] = work
+    def create(self, version: int, limits: Json, owner: int) -> None:
+        """The guest bears children in its v2 groups as `owner`, though it sees them only read-only."""
+        for hierarchy, path in zip(self._hierarchies, self.paths, strict=True):
+            if hierarchy.version != version:
+                continue
+            remove_group(path)
+            os.mkdir(path)
+            if not hierarchy.controllers:
+                continue
+            os.mkdir(work := f"{path}/work")
+            if version == 2:
+                _enable(path, hierarchy.controllers)
+                os.mkdir(f"{path}/guest")
+                for group in (path, work):
+                    os.chown(f"{group}/cgroup.procs", owner, -1)
+            _limit(hierarchy, path, limits["memory"] + _GUEST_MEMORY, limits["pids"] + _GUEST_PIDS)
+            _limit(hierarchy, work, limits["memory"], limits["pids"], limits["cpus"])
+
+    def _lay_out(self, hierarchy: Hierarchy, path: str) -> None:
+        work, unified = f"{path}/work", hierarchy.version == 2
+        if unified:
+            self.unified, self.delegated = path, bool(hierarchy.controllers)
+            self.birthplace = f"{path}/guest" if self.delegated else path
+            self.views |= {"/sys/fs/cgroup": work} if self.delegated else {}
         else:
             self.legacy.append(path)
             self.views["/sys/fs/cgroup"] = "views/cgroup"
             self.views |= {f"/sys/fs/cgroup/{controller}": work for controller in hierarchy.controllers}
-        os.mkdir(work)
-        if hierarchy.version == 2:  # The guest needs these to bear children there; it sees them read-only.
-            for group in (path, work):
-                os.chown(f"{group}/cgroup.procs", plan["root_id"], -1)
-        _limit(hierarchy, path, plan["memory"] + _GUEST_MEMORY, plan["pids"] + _GUEST_PIDS)
-        _limit(hierarchy, work, plan["memory"], plan["pids"], plan["cpus"])
         self.work |= dict.fromkeys(hierarchy.controllers, work)
         if "memory" in hierarchy.controllers:
-            self.events.append(
-                f"{work}/memory.events" if hierarchy.version == 2 else f"{work}/memory.oom_control"
-            )
+            self.events.append(f"{work}/memory.events" if unified else f"{work}/memory.oom_control")
         if "pids" in hierarchy.controllers:
             self.events.append(f"{work}/pids.events")
 

@@ -1,7 +1,8 @@
 """The process that every sandbox is forked from.
 
 It has one thread, the guest already imported, and nothing in its memory that a sandbox may not
-know: each plan goes to the new child through a socket, and the child alone reads its variables.
+know: each plan goes to the new child in a file, which the child alone reads. It does as little as it
+can, because each page that it writes is one that earlier guests no longer share with it.
 """
 
 from __future__ import annotations
@@ -14,13 +15,11 @@ import os
 import resource
 import select
 import signal
-import struct
 import sys
 
 from crannog.guest import linux
 from crannog.model import wire
 from crannog.providers.native import cgroups, spawn
-from crannog.providers.native.instance import draft_instance, publish_instance
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ class ForkServer:
         self._id_map: str = settings["id_map"]
         self._hierarchies = cgroups.prepare(settings["cgroup"], settings["memory"], settings["pids"])
         self._idmaps: dict[tuple[str, ...], int] = {}
-        self._unmapped: dict[int, Json] = {}  # A socket to each child that needs id maps, and its note.
+        self._unmapped: dict[int, int] = {}  # A socket to each child that needs id maps, and its pid.
 
     def serve(self) -> None:
         self._control.send(json.dumps([vars(hierarchy) for hierarchy in self._hierarchies]).encode())
@@ -49,46 +48,33 @@ class ForkServer:
                     return
 
     def _take_request(self) -> bool:
-        message, ancillary, _, _ = self._control.recvmsg(_MAX_REQUEST, _socket.CMSG_SPACE(8))
+        message, ancillary, _, _ = self._control.recvmsg(_MAX_REQUEST, _socket.CMSG_SPACE(12))
         if not message:
             return False
-        reply, details = struct.unpack("2i", ancillary[0][2])
+        descriptors = memoryview(ancillary[0][2]).cast("i").tolist()
         try:
-            self._start(wire.parse(message), reply, details)
+            self._fork(wire.parse(message), *descriptors)
         except OSError as error:
-            _report(reply, error)
-        os.close(reply)
-        os.close(details)
+            _report(descriptors[0], error)
+        for descriptor in descriptors:
+            os.close(descriptor)
         return True
 
-    def _start(self, plan: Json, reply: int, details: int) -> None:
-        spawn.filter_for(plan)
-        idmaps = [self._idmap(*maps) if maps else 0 for maps in plan["idmaps"]]
-        groups = cgroups.SandboxGroups(self._hierarchies, plan["id"])
-        groups.create(plan)
-        ours, theirs = (end.detach() for end in _socket.socketpair())
-        birthplace = os.open(groups.birthplace, os.O_PATH) if groups.birthplace else None
-        try:
-            pid = linux.clone3(spawn.NAMESPACES, birthplace)
-            if pid == 0:
-                _run_child(plan, groups, idmaps, theirs, reply, details)
-            note = {"pid": pid, "birth": linux.birth_of(pid), "cgroups": groups.paths, "work": groups.work}
-            self._unmapped[ours] = draft_instance(plan | note | {"unified": groups.unified})
-        except BaseException:
-            os.close(ours)
-            raise
-        finally:
-            os.close(theirs)
-            if birthplace is not None:
-                os.close(birthplace)
+    def _fork(self, request: Json, daemon: int, plan: int, cgroup: int | None = None) -> None:
+        spawn.filter_for(request)
+        idmaps = [self._idmap(*maps) if maps else 0 for maps in request["idmaps"]]
+        ours, theirs = _socket.socketpair()
+        pid = linux.clone3(spawn.NAMESPACES, cgroup)
+        if pid == 0:
+            _run_child(request, plan, idmaps, theirs.fileno(), daemon)
+        theirs.close()
+        self._unmapped[ours.detach()] = pid
 
     def _map_ids(self, child: int) -> None:
-        """The child has pivoted, and goes no further until there is a note to find it by."""
-        note = self._unmapped.pop(child)
+        pid = self._unmapped.pop(child)
         try:
             if os.read(child, 1):
-                publish_instance(note)
-                _write_maps(note["pid"], self._id_map, self._id_map)
+                _write_maps(pid, self._id_map, self._id_map)
                 os.write(child, b"!")
         except OSError:
             pass  # The child sees the socket close, and reports it.
@@ -116,27 +102,26 @@ def _write_maps(pid: int, uid_map: str, gid_map: str) -> None:
     linux.write_file(f"/proc/{pid}/gid_map", gid_map)
 
 
-def _run_child(
-    plan: Json, groups: cgroups.SandboxGroups, idmaps: list[int], parent: int, reply: int, details: int
-) -> NoReturn:
+def _run_child(request: Json, plan_file: int, idmaps: list[int], parent: int, daemon: int) -> NoReturn:
     try:
-        plan |= wire.parse(os.pread(details, os.fstat(details).st_size, 0))
-        linux.close_all_except(parent, reply, *idmaps)
-        loop = spawn.become_guest(plan, groups, idmaps, parent, reply)
-        os.write(reply, b"{}")
-        os.close(reply)
+        os.write(daemon, os.readlink(b"/proc/self"))
+        plan = request | wire.parse(os.pread(plan_file, os.fstat(plan_file).st_size, 0))
+        linux.close_all_except(parent, daemon, *idmaps)
+        loop = spawn.become_guest(plan, idmaps, parent, daemon)
+        os.write(daemon, b"0")
+        os.close(daemon)
         loop.run()
     except OSError as error:
-        _report(reply, error)
+        _report(daemon, error)
     except BaseException:
         sys.excepthook(*sys.exc_info())
     finally:
         os._exit(1)
 
 
-def _report(reply: int, error: OSError) -> None:
+def _report(daemon: int, error: OSError) -> None:
     try:  # noqa: SIM105
-        os.write(reply, json.dumps({"errno": error.errno, "step": str(error.filename or "")}).encode())
+        os.write(daemon, json.dumps({"errno": error.errno, "step": str(error.filename or "")}).encode())
     except OSError:
         pass
 

@@ -1,6 +1,7 @@
 """The daemon's side of its privileged helpers: the fork server, and one-off jobs on sandboxes' files."""
 
 import asyncio
+import contextlib
 import errno
 import hashlib
 import json
@@ -16,7 +17,7 @@ from crannog.model.helper import helper_argv, helper_environment
 from crannog.providers.native.cgroups import Hierarchy
 from crannog.providers.native.ids import Ids
 from crannog.providers.native.launcher import REFUSED
-from crannog.providers.native.refusals import explain_failure, no_user_namespaces
+from crannog.providers.native.refusals import no_user_namespaces
 
 _SHARE_OF_MEMORY = 0.9
 
@@ -55,7 +56,6 @@ class ForkServerProcess:
         self._control = control
         self._sending = asyncio.Lock()
         self.hierarchies = [Hierarchy(**fields) for fields in json.loads(hello)]
-        self.controllers = {name for hierarchy in self.hierarchies for name in hierarchy.controllers}
 
     @classmethod
     def launch(cls, ids: Ids, home: Path) -> "ForkServerProcess":
@@ -96,22 +96,19 @@ class ForkServerProcess:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    async def start_sandbox(self, plan: dict[str, Any], details: dict[str, Any]) -> None:
-        """`details` reach the new sandbox alone, and never the memory that later ones inherit."""
-        loop = asyncio.get_running_loop()
+    async def fork(self, request: dict[str, Any], plan: dict[str, Any], cgroup: str | None) -> socket.socket:
+        """Returns a socket to the child. `plan` reaches it alone, not the memory that later ones inherit."""
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with ours:
-            with theirs, open(os.memfd_create("details"), "wb", buffering=0) as file:
-                file.write(json.dumps(details).encode())
-                await self._send(json.dumps(plan).encode(), [theirs.fileno(), file.fileno()])
-            ours.setblocking(False)
-            try:
-                reply = await loop.sock_recv(ours, 1 << 16)
-            except asyncio.CancelledError:  # The start goes on regardless, and cannot be undone half way.
-                await loop.sock_recv(ours, 1 << 16)
-                raise
-        if reply != b"{}":
-            raise explain_failure(json.loads(reply) if reply else None)
+        with contextlib.ExitStack() as stack:
+            file = stack.enter_context(open(os.memfd_create("plan"), "wb", buffering=0))
+            file.write(json.dumps(plan).encode())
+            descriptors = [stack.enter_context(theirs).fileno(), file.fileno()]
+            if cgroup:
+                descriptors.append(os.open(cgroup, os.O_PATH))
+                stack.callback(os.close, descriptors[-1])
+            await self._send(json.dumps(request).encode(), descriptors)
+        ours.setblocking(False)
+        return ours
 
     async def _send(self, message: bytes, descriptors: list[int]) -> None:
         async with self._sending:

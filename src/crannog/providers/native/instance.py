@@ -14,16 +14,6 @@ if TYPE_CHECKING:
 RUN_DIRECTORY = "run"
 
 
-def draft_instance(note: Json) -> Json:
-    with open(f"{RUN_DIRECTORY}/.{note['id']}", "wb", buffering=0) as file:
-        file.write(json.dumps(note).encode())
-    return note
-
-
-def publish_instance(note: Json) -> None:
-    os.rename(f"{RUN_DIRECTORY}/.{note['id']}", f"{RUN_DIRECTORY}/{note['id']}")
-
-
 def load_instance(path: str) -> Json | None:
     """None for a note that a power cut left empty."""
     try:

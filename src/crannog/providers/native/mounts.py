@@ -133,7 +133,7 @@ def overlay_options(layers: list[str]) -> str:
     return f"lowerdir={':'.join(layers)},{style},index=off,metacopy=off"
 
 
-def build_root(plan: Json, cgroup_views: dict[str, str], idmaps: list[int]) -> Root:
+def build_root(plan: Json, idmaps: list[int]) -> Root:
     """Runs in a new mount namespace, in Crannog's home: relative paths keep that out of mount options."""
     mount("", "/", MS_REC | MS_PRIVATE)
     directory, owner = plan["directory"], plan["root_id"]
@@ -141,7 +141,7 @@ def build_root(plan: Json, cgroup_views: dict[str, str], idmaps: list[int]) -> R
     options = f"{overlay_options(plan['layers'])},upperdir={directory}/upper,workdir={directory}/work"
     mount("overlay", "views/root", MS_NODEV, options)
     root = Root("views/root")
-    _mount_kernel_views(root, plan, cgroup_views)
+    _mount_kernel_views(root, plan)
     _mount_devices(root, plan)
     for bind in plan["binds"]:
         kept = {path: root.clone(path, 0) for path in bind["keep"]}
@@ -164,14 +164,14 @@ def pivot(root: Root) -> None:
     os.close(root.descriptor)
 
 
-def _mount_kernel_views(root: Root, plan: Json, cgroup_views: dict[str, str]) -> None:
+def _mount_kernel_views(root: Root, plan: Json) -> None:
     root.mount("proc", "/proc", _NOTHING_RUNS)
     root.mount("sysfs", "/sys", _NOTHING_RUNS | MS_RDONLY)
     for path in _READ_ONLY:
         root.guard(path, read_only=True)
     for path, cover in _MASKS.items():
         root.bind(cover, path, MS_RDONLY)
-    for target, source in (plan["views"] | cgroup_views).items():
+    for target, source in plan["views"].items():
         root.bind(source, target)
 
 

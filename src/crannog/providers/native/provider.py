@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import signal
 import socket
@@ -14,23 +13,22 @@ from typing import IO, Any
 import msgspec
 
 from crannog.model.diagnosis import Check
-from crannog.model.errors import CrannogError, InvalidRequestError, from_os_error
+from crannog.model.errors import CrannogError, from_os_error
 from crannog.model.helper import helper_argv, helper_environment
 from crannog.model.sandbox import Mount
 from crannog.model.settings import Settings
 from crannog.model.usage import LiveUsage
 from crannog.providers.base import Launch
 from crannog.providers.guest_client import GuestCall
-from crannog.providers.native import cgroups, freezer, git_guards, host_directory, meter, quota
+from crannog.providers.native import cgroups, freezer, meter, quota
 from crannog.providers.native.checks import check_host, require_supported_kernel
 from crannog.providers.native.helpers import ForkServerProcess, run_privileged
 from crannog.providers.native.ids import recorded_ids
 from crannog.providers.native.instance import RUN_DIRECTORY, load_instance, open_guest
 from crannog.providers.native.layers import NativeLayers
+from crannog.providers.native.sharing import Sharing
+from crannog.providers.native.startup import Startup
 from crannog.providers.native.trash import Trash
-from crannog.providers.native.views import Views
-
-_TTY_GROUP = 5
 
 
 class _Running:
@@ -52,12 +50,11 @@ class NativeProvider:
         self._ids = recorded_ids(home)
         self._trash = Trash(home, self.run_privileged)
         self.layers = NativeLayers(home, self._ids, self._trash)
-        self._views = Views(home)
-        self._hard_disk_limit = quota.enforces_quotas(home)
+        self._startup = Startup(settings, self._ids)
+        self._sharing = Sharing(home)
         # Sockets are reached through this, because their own paths may be too long for an address.
         self._sandboxes = os.open(home / "sandboxes", os.O_PATH)
         self._running: dict[str, _Running] = {}
-        self._guarded: dict[str, list[str]] = {}
         self._deleting: set[asyncio.Task[None]] = set()
         self._fork_server: ForkServerProcess | None = None
         self._watchdog: subprocess.Popen[bytes] | None = None
@@ -66,12 +63,11 @@ class NativeProvider:
 
     async def open(self, on_exit: Callable[[str], None]) -> set[str]:
         self._on_exit = on_exit
-        for name in os.listdir(self._home / RUN_DIRECTORY):
-            sandbox_id = name.lstrip(".")
-            sharing = load_instance(f"{self._home}/sandboxes/{sandbox_id}/shared.json")
-            self._guarded[sandbox_id] = list(sharing["guarded"]) if sharing else []
-        for sandbox_id in list(self._guarded):
-            if not self._track(sandbox_id):
+        found = {name.lstrip(".") for name in os.listdir(self._home / RUN_DIRECTORY)}
+        for sandbox_id in found:
+            self._sharing.adopt(sandbox_id)
+        for sandbox_id in found:
+            if not self._track(sandbox_id, self._note(sandbox_id)):
                 self._clear(sandbox_id)
         with contextlib.suppress(CrannogError):  # A host that cannot isolate is told so by each create.
             await self._helpers()
@@ -107,25 +103,17 @@ class NativeProvider:
         self._trash.put(tree)
 
     def check_mounts(self, mounts: tuple[Mount, ...]) -> tuple[Mount, ...]:
-        checked = sorted(
-            (host_directory.check_mount(mount, self._home) for mount in mounts), key=lambda m: m.target
-        )
-        for index, mount in enumerate(checked):
-            for earlier in checked[:index]:
-                if Path(mount.target).is_relative_to(earlier.target):
-                    raise InvalidRequestError(f"The mounts at {earlier.target} and {mount.target} overlap.")
-        return tuple(checked)
+        return self._sharing.check(mounts)
 
     async def start(self, launch: Launch) -> None:
         fork_server = await self._helpers()
         try:
-            self._make_directories(launch)
-            shared = await self._share(launch) if launch.mounts else []
-            await fork_server.start_sandbox(*self._plan(launch, shared, fork_server.controllers))
-            if not self._track(launch.id):
+            self._startup.make_directories(launch)
+            shared = await self._sharing.begin(launch.id, launch.mounts) if launch.mounts else []
+            if not self._track(launch.id, await self._startup.run(launch, shared, fork_server)):
                 raise CrannogError("The sandbox ended as soon as it had started.")
         except BaseException as error:
-            self._track(launch.id)
+            self._track(launch.id, self._note(launch.id))
             await self.stop(launch.id)
             if isinstance(error, OSError):
                 raise from_os_error(error) from None
@@ -162,10 +150,10 @@ class NativeProvider:
     async def delete(self, sandbox_id: str) -> None:
         running = self._kill(sandbox_id)
         directory = self.state_directory(sandbox_id)
-        if self._hard_disk_limit and directory.exists():
+        if self._startup.hard_disk_limit and directory.exists():
             quota.set_quota(directory, 0)
         self._trash.put(directory, after=running.ended if running else None)
-        if running and self._guarded.get(sandbox_id):
+        if running and self._sharing.writes_to_host(sandbox_id):
             await running.ended.wait()  # The caller may rely on its directory being left alone from here on.
         elif running:
             # Unmounting waits for the host's whole file system to be written out, so nobody waits for it.
@@ -190,7 +178,7 @@ class NativeProvider:
             fork_server = await self._helpers()
         except CrannogError as error:
             return [Check("isolation", "failed", error.message, error.hint)]
-        return check_host(self._ids, fork_server.hierarchies, self._hard_disk_limit, self._settings)
+        return check_host(self._ids, fork_server.hierarchies, self._startup.hard_disk_limit, self._settings)
 
     async def _helpers(self) -> ForkServerProcess:
         """Either is started again if it has died."""
@@ -209,77 +197,6 @@ class NativeProvider:
                 )
             return self._fork_server
 
-    def _make_directories(self, launch: Launch) -> None:
-        directory = f"{self._home}/sandboxes/{launch.id}"
-        with contextlib.suppress(FileExistsError):
-            os.mkdir(directory, 0o711)
-        if self._hard_disk_limit:
-            quota.set_quota(Path(directory), launch.limits.disk)
-        for name in ("upper", "work", "output"):
-            with contextlib.suppress(FileExistsError):
-                os.mkdir(f"{directory}/{name}")
-
-    async def _share(self, launch: Launch) -> list[dict[str, Any]]:
-        shared = []
-        guarded: dict[str, str] = {}
-        for mount in self.check_mounts(launch.mounts):
-            if mount not in launch.mounts:
-                raise InvalidRequestError(
-                    f"The directory shared at {mount.target} now leads to {mount.source}."
-                )
-            guards = (
-                []
-                if mount.read_only
-                else await asyncio.to_thread(host_directory.guards_for, Path(mount.source))
-            )
-            guarded |= {
-                f"{mount.source}/{path}": f"{mount.target}/{path}" for path, read_only in guards if read_only
-            }
-            shared.append(msgspec.structs.asdict(mount) | {"guards": guards})
-            self._guarded[launch.id] = list(guarded)
-        writable = [mount.source for mount in launch.mounts if not mount.read_only]
-        note = self.state_directory(launch.id) / "shared.json"
-        note.write_text(json.dumps({"writable": writable, "guarded": guarded}))
-        return shared
-
-    def _plan(
-        self, launch: Launch, shared: list[dict[str, Any]], controllers: set[str]
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
-        limits, directory = launch.limits, f"sandboxes/{launch.id}"
-        affinity = self._views.choose_cpus(limits.cpus)
-        writes_to_host = any(not mount.read_only for mount in launch.mounts)
-        plan = {
-            "id": launch.id,
-            "directory": directory,
-            "cpus": limits.cpus,
-            "memory": limits.memory,
-            "disk": limits.disk,
-            "pids": limits.pids,
-            "root_id": self._ids.outside(0),
-            "many_ids": self._ids.many,
-            "hard_disk_limit": self._hard_disk_limit,
-            "shares": writes_to_host,
-            "idmaps": [self._ids.idmaps_for(os.stat(mount.source)) for mount in launch.mounts],
-            "filter": {
-                "guard_set_id": writes_to_host,
-                "guard_disk": writes_to_host or not self._hard_disk_limit,
-                "lock_affinity": "cpu" not in controllers,
-            },
-        }
-        details = {
-            "env": launch.env,
-            "layers": launch.rootfs.layers,
-            "binds": msgspec.to_builtins(launch.rootfs.binds),
-            "shared": shared,
-            "views": self._views.of_size(directory, affinity, limits.memory),
-            "affinity": affinity,
-            "tty_id": self._ids.outside(_TTY_GROUP),
-            "disk_reserve": 0
-            if self._hard_disk_limit and not writes_to_host
-            else self._settings.disk_reserve,
-        }
-        return plan, details
-
     def _freezer_of(self, sandbox_id: str) -> str | None:
         group: str | None = self._running[sandbox_id].note["unified"] if sandbox_id in self._running else None
         return group
@@ -293,8 +210,7 @@ class NativeProvider:
         directory = f"{self._home}/{RUN_DIRECTORY}"
         return load_instance(f"{directory}/{sandbox_id}") or load_instance(f"{directory}/.{sandbox_id}")
 
-    def _track(self, sandbox_id: str) -> bool:
-        note = self._note(sandbox_id)
+    def _track(self, sandbox_id: str, note: dict[str, Any] | None) -> bool:
         pidfd = open_guest(note) if note else None
         if note is None or pidfd is None:
             return False
@@ -325,14 +241,9 @@ class NativeProvider:
         parents = [hierarchy.path for hierarchy in self._fork_server.hierarchies] if self._fork_server else []
         for group in note["cgroups"] if note else [f"{parent}/{sandbox_id}" for parent in parents]:
             cgroups.remove_group(group)
-            if (
-                os.path.dirname(group) not in parents
-            ):  # An earlier daemon's, which goes with its last sandbox.
+            if os.path.dirname(group) not in parents:  # An earlier daemon's goes with its last sandbox.
                 with contextlib.suppress(OSError):
                     os.rmdir(os.path.dirname(group))
         for name in (sandbox_id, f".{sandbox_id}"):
             (self._home / RUN_DIRECTORY / name).unlink(missing_ok=True)
-        for guarded in self._guarded.pop(sandbox_id, []):
-            git_guards.disarm_impostor(Path(guarded))
-            if not any(guarded in paths for paths in self._guarded.values()):
-                git_guards.remove_placeholder(Path(guarded))
+        self._sharing.end(sandbox_id)

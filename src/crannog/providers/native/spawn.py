@@ -25,7 +25,6 @@ from crannog.guest.server import Guest
 from crannog.guest.supervisor import Supervisor
 from crannog.guest.syscall_numbers import NUMBERS
 from crannog.providers.native import mounts, netlink
-from crannog.providers.native.cgroups import SandboxGroups
 from crannog.providers.native.seccomp.bpf import compile_filter, load_filter
 from crannog.providers.native.seccomp.rules import rules
 
@@ -58,15 +57,13 @@ def filter_for(plan: Json, supervised: bool = True) -> bytes:
     return _filters[key]
 
 
-def become_guest(plan: Json, groups: SandboxGroups, idmaps: list[int], parent: int, reply: int) -> Loop:
+def become_guest(plan: Json, idmaps: list[int], parent: int, daemon: int) -> Loop:
     """`parent` leads to the fork server, which alone can write this process's id maps."""
     directory = plan["directory"]
     os.setsid()
-    for path in groups.legacy:
-        linux.write_file(f"{path}/tasks", "0")
     linux.syscall("unshare", linux.CLONE_NEWNET | linux.CLONE_NEWIPC | linux.CLONE_NEWUTS)
     linux.syscall("sethostname", HOSTNAME, len(HOSTNAME))
-    if "memory" not in groups.work:  # A segment that no process holds is hidden from the watchdog.
+    if "memory" not in plan["work"]:  # A segment that no process holds is hidden from the watchdog.
         with contextlib.suppress(PermissionError):
             linux.write_file("/proc/sys/kernel/shmall", str(plan["memory"] // 2 // resource.getpagesize()))
     network = netlink.set_up_network()
@@ -75,22 +72,26 @@ def become_guest(plan: Json, groups: SandboxGroups, idmaps: list[int], parent: i
     os.chown(f"{directory}/output", plan["root_id"], plan["root_id"])
     # A mount of its own, so that `..` leads nowhere.
     output = mounts.clone_tree(linux.AT_FDCWD, f"{directory}/output", mounts.MS_NOSUID | mounts.MS_NODEV)
-    tasks = [os.open(f"{path}/work/tasks", os.O_WRONLY) for path in groups.legacy]
-    events = [os.open(path, os.O_RDONLY) for path in groups.events]
+    if not os.read(daemon, 1):  # Its word that the cgroups are there, and a note to find this process by.
+        raise OSError(errno.ECANCELED, os.strerror(errno.ECANCELED), "start")
+    for path in plan["legacy_groups"]:
+        linux.write_file(f"{path}/tasks", "0")
+    tasks = [os.open(f"{path}/work/tasks", os.O_WRONLY) for path in plan["legacy_groups"]]
+    events = [os.open(path, os.O_RDONLY) for path in plan["events"]]
     user_limits = os.open("/proc/sys/user", os.O_PATH)
     # Under pressure, the host gives up a sandbox's processes before its own.
     linux.write_file("/proc/self/oom_score_adj", "500")
 
-    mounts.pivot(mounts.build_root(plan, groups.views, idmaps))
-    work = os.open("/sys/fs/cgroup", os.O_PATH) if groups.delegated else None
+    mounts.pivot(mounts.build_root(plan, idmaps))
+    work = os.open("/sys/fs/cgroup", os.O_PATH) if plan["delegated"] else None
 
     _enter_user_namespace(plan, parent, user_limits)
-    if "pids" not in groups.work:
+    if "pids" not in plan["work"]:
         resource.setrlimit(resource.RLIMIT_NPROC, (plan["pids"], plan["pids"]))
     os.sched_setaffinity(0, plan["affinity"])
     cookie = int.from_bytes(os.urandom(8))
     notifications = _confine(plan, cookie)
-    kept = [listener.fileno(), output, *network, *tasks, *events, reply, work, notifications]
+    kept = [listener.fileno(), output, *network, *tasks, *events, daemon, work, notifications]
     linux.close_all_except(*[descriptor for descriptor in kept if descriptor is not None])
 
     loop = Loop()

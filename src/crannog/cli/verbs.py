@@ -1,0 +1,70 @@
+"""The verbs, grouped by purpose. Only the one that is asked for is imported."""
+
+from __future__ import annotations
+
+import gc
+
+import click
+
+from crannog.model.version import __version__
+
+# For each purpose, its verbs and the modules that hold them.
+_VERBS = {
+    "Run things": {"run": "run", "exec": "execute", "attach": "attach", "logs": "attach", "cp": "copy"},
+    "Manage sandboxes": {
+        "create": "create",
+        "ls": "sandboxes",
+        "inspect": "sandboxes",
+        "ports": "ports",
+        "rm": "sandboxes",
+    },
+    "Sleep and expiry": dict.fromkeys(("pause", "stop", "ttl", "prune"), "lifecycle"),
+    "Save and branch": dict.fromkeys(("snapshot", "fork", "diff"), "snapshots"),
+    "This machine": {
+        "usage": "usage",
+        "config": "config",
+        "diagnose": "host",
+        "daemon": "host",
+        "completion": "completion",
+    },
+}
+_MODULES = {verb: module for verbs in _VERBS.values() for verb, module in verbs.items()}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = __import__(f"crannog.cli.{_MODULES[cmd_name]}", fromlist=[cmd_name])
+        commands = (value for value in vars(module).values() if isinstance(value, click.Command))
+        return next(command for command in commands if command.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for purpose, verbs in _VERBS.items():
+            commands = {verb: self.get_command(ctx, verb) for verb in verbs}
+            with formatter.section(purpose):
+                formatter.write_dl(
+                    [(verb, found.get_short_help_str(70)) for verb, found in commands.items() if found]
+                )
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__, message="crannog %(version)s")
+def cli() -> None:
+    """Disposable Linux machines for AI agents. Try: crannog run -- uname -a"""
+    gc.enable()
+
+
+def dispatch(own_failure: int | None) -> int:
+    try:
+        return cli.main(prog_name="crannog", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        return own_failure or error.exit_code
+    except click.Abort:
+        raise KeyboardInterrupt from None

@@ -1,0 +1,116 @@
+"""The daemon's side of starting a sandbox: its directories, cgroups and plan, and the note that it leaves."""
+
+import asyncio
+import contextlib
+import json
+import os
+import socket
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from crannog.guest.linux import birth_of
+from crannog.model.settings import Settings
+from crannog.providers.base import Launch
+from crannog.providers.native import quota
+from crannog.providers.native.cgroups import SandboxGroups
+from crannog.providers.native.helpers import ForkServerProcess
+from crannog.providers.native.ids import Ids
+from crannog.providers.native.instance import RUN_DIRECTORY
+from crannog.providers.native.refusals import explain_failure
+from crannog.providers.native.views import Views
+
+_TTY_GROUP = 5
+
+
+class Startup:
+    def __init__(self, settings: Settings, ids: Ids) -> None:
+        self._settings = settings
+        self._home = str(settings.home)
+        self._ids = ids
+        self._views = Views(settings.home)
+        self.hard_disk_limit = quota.enforces_quotas(settings.home)
+
+    def make_directories(self, launch: Launch) -> None:
+        directory = f"{self._home}/sandboxes/{launch.id}"
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(directory, 0o711)
+        if self.hard_disk_limit:
+            quota.set_quota(Path(directory), launch.limits.disk)
+        for name in ("upper", "work", "output"):
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(f"{directory}/{name}")
+
+    async def run(
+        self, launch: Launch, shared: list[dict[str, Any]], fork_server: ForkServerProcess
+    ) -> dict[str, Any]:
+        """Returns the note. The child waits for its draft, so a crash leaves none that cannot be found."""
+        groups = SandboxGroups(fork_server.hierarchies, launch.id)
+        note = self._note(launch, groups)
+        plan = note | self._details(launch, shared, groups, note["shares"])
+        request = {
+            "idmaps": [self._ids.idmaps_for(os.stat(mount["source"])) for mount in shared],
+            "filter": {
+                "guard_set_id": note["shares"],
+                "guard_disk": note["shares"] or not self.hard_disk_limit,
+                "lock_affinity": "cpu" not in groups.work,
+            },
+        }
+        owner = note["root_id"] if self._ids.is_root else -1
+        groups.create(2, note, owner)
+        with await fork_server.fork(request, plan, groups.birthplace) as child:
+            groups.create(1, note, owner)  # While the child makes its namespaces.
+            pid = await _hear(child)
+            note |= {"pid": pid, "birth": birth_of(pid)}
+            draft = f"{self._home}/{RUN_DIRECTORY}/.{launch.id}"
+            with open(draft, "wb") as file:
+                file.write(json.dumps(note).encode())
+            with contextlib.suppress(BrokenPipeError):  # It has failed already, and says why.
+                child.send(b"!")
+            await _hear(child)
+        # Only now may the watchdog see it: before the pivot, its root was the host's.
+        os.rename(draft, f"{self._home}/{RUN_DIRECTORY}/{launch.id}")
+        return note
+
+    def _note(self, launch: Launch, groups: SandboxGroups) -> dict[str, Any]:
+        return msgspec.structs.asdict(launch.limits) | {
+            "directory": f"sandboxes/{launch.id}",
+            "root_id": self._ids.outside(0),
+            "many_ids": self._ids.many,
+            "hard_disk_limit": self.hard_disk_limit,
+            "shares": any(not mount.read_only for mount in launch.mounts),
+            "cgroups": groups.paths,
+            "work": groups.work,
+            "unified": groups.unified,
+        }
+
+    def _details(
+        self, launch: Launch, shared: list[dict[str, Any]], groups: SandboxGroups, shares: bool
+    ) -> dict[str, Any]:
+        affinity = self._views.choose_cpus(launch.limits.cpus)
+        return {
+            "env": launch.env,
+            "layers": launch.rootfs.layers,
+            "binds": msgspec.to_builtins(launch.rootfs.binds),
+            "shared": shared,
+            "views": self._views.of_size(f"sandboxes/{launch.id}", affinity, launch.limits.memory)
+            | groups.views,
+            "affinity": affinity,
+            "tty_id": self._ids.outside(_TTY_GROUP),
+            "disk_reserve": self._settings.disk_reserve if shares or not self.hard_disk_limit else 0,
+            "legacy_groups": groups.legacy,
+            "events": groups.events,
+            "delegated": groups.delegated,
+        }
+
+
+async def _hear(child: socket.socket) -> int:
+    """A number says that it has come so far; anything else is how it failed."""
+    try:
+        word = await asyncio.get_running_loop().sock_recv(child, 1 << 16)
+    except ConnectionResetError:  # It ended without reading ours. What it said is still there.
+        word = child.recv(1 << 16)
+    if not word.isdigit():
+        raise explain_failure(json.loads(word) if word else None)
+    return int(word)
