@@ -16,7 +16,7 @@ from crannog import AsyncSandbox
 from tests.rigs.debian import debian_rootfs
 from tests.support import temporary_home
 
-GAP = 0.1
+GAP = 0.25
 LONG_REST = 6  # Past the time for which a guest keeps a child waiting.
 SMALL, LARGE = os.urandom(1024), os.urandom(100 << 20)
 ECHO = ["echo", "hi"]

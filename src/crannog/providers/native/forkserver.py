@@ -107,10 +107,7 @@ def _run_child(request: Json, plan_file: int, idmaps: list[int], parent: int, da
         os.write(daemon, os.readlink(b"/proc/self"))
         plan = request | wire.parse(os.pread(plan_file, os.fstat(plan_file).st_size, 0))
         linux.close_all_except(parent, daemon, *idmaps)
-        loop = spawn.become_guest(plan, idmaps, parent, daemon)
-        os.write(daemon, b"0")
-        os.close(daemon)
-        loop.run()
+        spawn.become_guest(plan, idmaps, parent, daemon).run()
     except OSError as error:
         _report(daemon, error)
     except BaseException:

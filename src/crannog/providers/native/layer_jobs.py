@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
     from crannog.model.wire import Json
 
-_STAGE = "views/root"
 _PROGRAMS = ("/usr", "/bin", "/lib", "/lib64")
 _MAX_CHANGES = 1_000_000
 
@@ -35,10 +34,10 @@ def _enter(views: dict[str, list[str]], binds: dict[str, tuple[str, int]]) -> No
     """`views` are stacks of layers, shown merged. `binds` are directories, with their mount attributes."""
     linux.syscall("unshare", linux.CLONE_NEWNS)
     mounts.mount("", "/", mounts.MS_REC | mounts.MS_PRIVATE)
-    mounts.mount("tmpfs", _STAGE, 0)
-    root = mounts.Root(_STAGE)
+    mounts.mount("tmpfs", mounts.STAGE, 0)
+    root = mounts.Root(mounts.STAGE)
     for target in (*views, *binds):
-        os.mkdir(_STAGE + target)
+        os.mkdir(mounts.STAGE + target)
     for target, layers in views.items():
         # With no upper layer, an overlay wants at least two lower ones.
         root.mount("overlay", target, mounts.READ_ONLY, mounts.overlay_options([*layers, "views/empty"]))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from crannog.model.wire import Json
 
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_REC, MS_PRIVATE = 0x1, 0x2, 0x4, 0x8, 0x4000, 0x40000
+MS_BIND = 0x1000
 MOUNT_ATTR_IDMAP = 0x100000  # The other attributes have the values of the flags above.
 OPEN_TREE_CLONE, AT_RECURSIVE = 0x1, 0x8000
 MOVE_MOUNT_EMPTY_PATHS = 0x4 | 0x40
@@ -25,6 +26,7 @@ MNT_DETACH = 2
 READ_ONLY = MS_RDONLY | MS_NOSUID | MS_NODEV
 _NOTHING_RUNS = MS_NOSUID | MS_NODEV | MS_NOEXEC
 
+STAGE = "views/root"
 DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 MAX_TERMINALS = 128
 
@@ -46,11 +48,7 @@ _MASKED_PATHS = (
 )
 # Looked up once, on the host, which runs the same kernel.
 _READ_ONLY = [path for path in _READ_ONLY_PATHS if os.path.exists(path)]
-_MASKS = {
-    path: "views/empty" if os.path.isdir(path) else "/dev/null"
-    for path in _MASKED_PATHS
-    if os.path.exists(path)
-}
+_MASKS = {path: os.path.isdir(path) for path in _MASKED_PATHS if os.path.exists(path)}
 
 
 class Root:
@@ -139,8 +137,8 @@ def build_root(plan: Json, idmaps: list[int]) -> Root:
     directory, owner = plan["directory"], plan["root_id"]
     os.chown(f"{directory}/upper", owner, owner)
     options = f"{overlay_options(plan['layers'])},upperdir={directory}/upper,workdir={directory}/work"
-    mount("overlay", "views/root", MS_NODEV, options)
-    root = Root("views/root")
+    mount("overlay", STAGE, MS_NODEV, options)
+    root = Root(STAGE)
     _mount_kernel_views(root, plan)
     _mount_devices(root, plan)
     for bind in plan["binds"]:
@@ -169,8 +167,11 @@ def _mount_kernel_views(root: Root, plan: Json) -> None:
     root.mount("sysfs", "/sys", _NOTHING_RUNS | MS_RDONLY)
     for path in _READ_ONLY:
         root.guard(path, read_only=True)
-    for path, cover in _MASKS.items():
-        root.bind(cover, path, MS_RDONLY)
+    for path, is_directory in _MASKS.items():
+        if is_directory:
+            root.bind("views/empty", path)
+        else:
+            _bind_device("/dev/null", path)
     for target, source in plan["views"].items():
         root.bind(source, target)
 
@@ -178,12 +179,17 @@ def _mount_kernel_views(root: Root, plan: Json) -> None:
 def _mount_devices(root: Root, plan: Json) -> None:
     root.bind("views/dev", "/dev")
     for name in DEVICES:
-        root.bind(f"/dev/{name}", f"/dev/{name}", MS_RDONLY)
+        _bind_device(f"/dev/{name}", f"/dev/{name}")
     terminals = f"newinstance,ptmxmode=0666,mode=0620,gid={plan['tty_id']},max={MAX_TERMINALS}"
     root.mount("devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, terminals)
     # Half, so that a full /dev/shm still leaves room for the command that empties it.
     owner = f"uid={plan['root_id']},gid={plan['root_id']}"
     root.mount("tmpfs", "/dev/shm", MS_NOSUID | MS_NODEV, f"mode=1777,size={plan['memory'] // 2},{owner}")
+
+
+def _bind_device(device: str, target: str) -> None:
+    """By path, in one call: `target` lies in /proc or /dev, which are the kernel's and ours by now."""
+    linux.syscall("mount", device.encode(), f"{STAGE}{target}".encode(), None, MS_BIND)
 
 
 def _share(root: Root, shared: Json, idmap: int, owner: int) -> None:

@@ -91,7 +91,8 @@ def become_guest(plan: Json, idmaps: list[int], parent: int, daemon: int) -> Loo
     os.sched_setaffinity(0, plan["affinity"])
     cookie = int.from_bytes(os.urandom(8))
     notifications = _confine(plan, cookie)
-    kept = [listener.fileno(), output, *network, *tasks, *events, daemon, work, notifications]
+    os.write(daemon, b"0")  # Nothing after this can fail, and connections wait for the loop.
+    kept = [listener.fileno(), output, *network, *tasks, *events, work, notifications]
     linux.close_all_except(*[descriptor for descriptor in kept if descriptor is not None])
 
     loop = Loop()
