@@ -116,19 +116,10 @@ def files(home, peer):
 def transfer(sandbox, container, label, content, goal, rounds):
     """Docker is spared the packing and unpacking of its tar streams."""
     archive = tar_of(content)
-    compare(
-        f"{label} in",
-        goal,
-        (
-            lambda: sandbox.files.write("/tmp/new", content),
-            lambda _: sandbox.exec("rm -f /tmp/file; mv /tmp/new /tmp/file"),
-        ),
-        (
-            lambda: container.put_archive("/tmp", archive),
-            lambda _: container.exec_run("mv /tmp/file /tmp/old") and container.exec_run("rm /tmp/old"),
-        ),
-        rounds,
-    )
+    ours = lambda: sandbox.files.write("/tmp/file", content), lambda _: sandbox.files.remove("/tmp/file")
+    theirs = lambda: container.put_archive("/tmp", archive), lambda _: container.exec_run("rm /tmp/file")
+    compare(f"{label} in", goal, ours, theirs, rounds)
+    sandbox.files.write("/tmp/file", content)
     container.put_archive("/tmp", archive)
     read = lambda: sandbox.files.read_bytes("/tmp/file"), lambda found: expect(found, content)
     compare(f"{label} out", goal, read, lambda: b"".join(container.get_archive("/tmp/file")[0]), rounds)

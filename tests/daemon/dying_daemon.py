@@ -52,7 +52,7 @@ for owner, names in {
     Registry: "update",
     Lifecycle: "_revive",
     NativeProvider: "start freeze thaw _kill stop delete",
-    Startup: "make_directories",
+    Startup: "_make_directories",
     ForkServerProcess: "_send",
     NativeLayers: "_job merge",
 }.items():

@@ -108,7 +108,6 @@ class NativeProvider:
     async def start(self, launch: Launch) -> None:
         fork_server = await self._helpers()
         try:
-            self._startup.make_directories(launch)
             shared = await self._sharing.begin(launch.id, launch.mounts) if launch.mounts else []
             if not self._track(launch.id, await self._startup.run(launch, shared, fork_server)):
                 raise CrannogError("The sandbox ended as soon as it had started.")

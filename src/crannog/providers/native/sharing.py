@@ -42,6 +42,7 @@ class Sharing:
             shared.append(msgspec.structs.asdict(mount) | {"guards": guards})
             self._guarded[sandbox_id] = list(guarded)
         writable = [mount.source for mount in mounts if not mount.read_only]
+        self._note(sandbox_id).parent.mkdir(mode=0o711, exist_ok=True)
         self._note(sandbox_id).write_text(json.dumps({"writable": writable, "guarded": guarded}))
         return shared
 

@@ -67,13 +67,13 @@ def become_guest(plan: Json, idmaps: list[int], parent: int, daemon: int) -> Loo
         with contextlib.suppress(PermissionError):
             linux.write_file("/proc/sys/kernel/shmall", str(plan["memory"] // 2 // resource.getpagesize()))
     network = netlink.set_up_network()
+    if not os.read(daemon, 1):  # Its word that the directories, the cgroups and the note are there.
+        raise OSError(errno.ECANCELED, os.strerror(errno.ECANCELED), "start")
     listener = _listen(f"{directory}/guest.sock")
     os.dup2(os.open(f"{directory}/guest.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), 2)
     os.chown(f"{directory}/output", plan["root_id"], plan["root_id"])
     # A mount of its own, so that `..` leads nowhere.
     output = mounts.clone_tree(linux.AT_FDCWD, f"{directory}/output", mounts.MS_NOSUID | mounts.MS_NODEV)
-    if not os.read(daemon, 1):  # Its word that the cgroups are there, and a note to find this process by.
-        raise OSError(errno.ECANCELED, os.strerror(errno.ECANCELED), "start")
     for path in plan["legacy_groups"]:
         linux.write_file(f"{path}/tasks", "0")
     tasks = [os.open(f"{path}/work/tasks", os.O_WRONLY) for path in plan["legacy_groups"]]

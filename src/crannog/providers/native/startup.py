@@ -18,6 +18,7 @@ from crannog.providers.native.cgroups import SandboxGroups
 from crannog.providers.native.helpers import ForkServerProcess
 from crannog.providers.native.ids import Ids
 from crannog.providers.native.instance import RUN_DIRECTORY
+from crannog.providers.native.meminfo import meminfo
 from crannog.providers.native.refusals import explain_failure
 from crannog.providers.native.views import Views
 
@@ -32,7 +33,7 @@ class Startup:
         self._views = Views(settings.home)
         self.hard_disk_limit = quota.enforces_quotas(settings.home)
 
-    def make_directories(self, launch: Launch) -> None:
+    def _make_directories(self, launch: Launch) -> None:
         directory = f"{self._home}/sandboxes/{launch.id}"
         with contextlib.suppress(FileExistsError):
             os.mkdir(directory, 0o711)
@@ -41,6 +42,8 @@ class Startup:
         for name in ("upper", "work", "output"):
             with contextlib.suppress(FileExistsError):
                 os.mkdir(f"{directory}/{name}")
+        with open(f"{directory}/meminfo", "w") as file:
+            file.write(meminfo(launch.limits.memory, 0))
 
     async def run(
         self, launch: Launch, shared: list[dict[str, Any]], fork_server: ForkServerProcess
@@ -60,7 +63,8 @@ class Startup:
         owner = note["root_id"] if self._ids.is_root else -1
         groups.create(2, note, owner)
         with await fork_server.fork(request, plan, groups.birthplace) as child:
-            groups.create(1, note, owner)  # While the child makes its namespaces.
+            self._make_directories(launch)  # While the child makes its namespaces.
+            groups.create(1, note, owner)
             pid = await _hear(child)
             note |= {"pid": pid, "birth": birth_of(pid)}
             draft = f"{self._home}/{RUN_DIRECTORY}/.{launch.id}"
@@ -94,8 +98,7 @@ class Startup:
             "layers": launch.rootfs.layers,
             "binds": msgspec.to_builtins(launch.rootfs.binds),
             "shared": shared,
-            "views": self._views.of_size(f"sandboxes/{launch.id}", affinity, launch.limits.memory)
-            | groups.views,
+            "views": self._views.of_size(f"sandboxes/{launch.id}", affinity) | groups.views,
             "affinity": affinity,
             "tty_id": self._ids.outside(_TTY_GROUP),
             "disk_reserve": self._settings.disk_reserve if shares or not self.hard_disk_limit else 0,

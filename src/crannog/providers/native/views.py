@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 
 from crannog.providers.native.cgroups import CONTROLLERS
-from crannog.providers.native.meminfo import meminfo
 from crannog.providers.native.mounts import DEVICES
 
 _DEVICE_LINKS = {
@@ -38,9 +37,8 @@ class Views:
         first, self._next_cpu = self._next_cpu, (self._next_cpu + count) % len(self._cpus)
         return sorted((self._cpus * 2)[first : first + count])
 
-    def of_size(self, directory: str, cpus: list[int], memory: int) -> dict[str, str]:
+    def of_size(self, directory: str, cpus: list[int]) -> dict[str, str]:
         """Paths inside the sandbox, and the files that cover them."""
-        (self._home / directory / "meminfo").write_text(meminfo(memory, 0))
         views = {"/proc/meminfo": f"{directory}/meminfo"}
         if len(cpus) == os.cpu_count():
             return views
