@@ -4,7 +4,6 @@ import json
 import pytest
 from hypothesis import settings
 
-from crannog import Sandbox
 from tests.support import temporary_home
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -21,7 +20,7 @@ def shared_home():
 def home(shared_home):
     """A running daemon with no sandboxes."""
     yield shared_home
-    for sandbox in Sandbox.list(client=shared_home.client):
+    for sandbox in shared_home.sandboxes():
         sandbox.delete()
 
 

@@ -65,6 +65,10 @@ class Home:
     def create(self, *arguments, **options):
         return Sandbox.create(*arguments, client=self.client, **options)
 
+    def sandboxes(self, **filters):
+        found = Sandbox.list(client=self.client, **filters)
+        return [sandbox for sandbox in found if sandbox.last_seen.status != "destroyed"]
+
     def daemon_pid(self):
         return json.loads(self.cli("daemon", "status", "--json").stdout)["pid"]
 

@@ -9,7 +9,6 @@ import struct
 import subprocess
 import termios
 
-from crannog import Sandbox
 from tests.support import CRANNOG, PATIENCE, commands_in, eventually
 
 
@@ -54,7 +53,7 @@ def terminal(home, *arguments, cwd=None):
 def test_resize_interrupt_detach_and_return(home, tmp_path):
     with terminal(home, "run", "shell", ".", cwd=tmp_path) as screen:
         screen.expect("$ ")
-        (sandbox,) = Sandbox.list(client=home.client)
+        (sandbox,) = home.sandboxes()
         screen.type("stty size\n")
         screen.expect("30 100")
         screen.resize(41, 123)
@@ -85,7 +84,7 @@ def test_detaching_from_a_one_off_command_keeps_its_sandbox(home):
     with terminal(home, "run", "--", "sh", "-c", "echo ready; sleep 999") as screen:
         screen.expect("ready")
         screen.type("\x1c")
-    (sandbox,) = Sandbox.list(client=home.client)
+    (sandbox,) = home.sandboxes()
     assert "sleep 999" in commands_in(sandbox)
 
 

@@ -10,7 +10,8 @@ from tests.support import CRANNOG, commands_in, eventually
 
 
 def names(home, *filters):
-    return [item["name"] for item in json.loads(home.cli("ls", "--json", *filters).stdout)]
+    listed = json.loads(home.cli("ls", "--json", *filters).stdout)
+    return [item["name"] for item in listed if item["status"] != "destroyed"]
 
 
 def test_run_passes_streams_and_the_exit_code_and_leaves_nothing(home):
@@ -68,7 +69,7 @@ def test_create_list_inspect_and_remove_by_filter(home):
     home.cli("create", "--name", "b")
     details = json.loads(home.cli("inspect", "a").stdout)
     assert (details["id"], details["size"]["cpus"], details["size"]["disk"]) == (first, 1, 1 << 30)
-    assert [line.split()[:2] for line in home.cli("ls").stdout.splitlines()[1:]] == [
+    assert [line.split()[:2] for line in home.cli("ls", "--status", "running").stdout.splitlines()[1:]] == [
         ["a", "running"],
         ["b", "running"],
     ]
@@ -76,6 +77,8 @@ def test_create_list_inspect_and_remove_by_filter(home):
     assert "--force" in home.cli("rm", "--label", "team=red", check=False).stderr
     home.cli("rm", "--label", "team=red", "--force")
     assert names(home) == ["b"]
+    assert first in home.cli("ls", "-q").stdout
+    home.cli("rm", first)
 
 
 def test_exec_reads_input_only_when_asked(home, sandbox):

@@ -73,9 +73,13 @@ def test_hibernation_keeps_every_file_and_restarts_what_asked_for_it(home, sandb
     assert "restarted" in caplog.text
     assert not sandbox.exec("true").restarted
     eventually(lambda: b"".join(event.raw for event in service.output(follow=False)) == b"start\nstart\n")
-    with pytest.raises(crannog.CommandInterruptedError) as raised:
+    with pytest.raises(crannog.CommandInterruptedError):
         plain.wait()
-    assert raised.value.stdout == "once\n"
+    assert next(plain.output()).data == "once\n"
+    with sandbox.files.watch() as changes:
+        plain.kill()
+        sandbox.files.write("seen", "")
+        assert next(changes).path == "/workspace/seen"
     assert (done.wait().stdout, done.wait().exit_code) == ("done\n", 4)
     assert "sleep 998" not in commands_in(sandbox)
 
@@ -175,9 +179,9 @@ with Sandbox.create(name="leaked"), Sandbox.create(name="kept") as kept:
     os.kill(os.getpid(), 9)
 """
     subprocess.run([sys.executable, "-c", script], env=home.env)
-    eventually(lambda: [sandbox.name for sandbox in Sandbox.list(client=home.client)] == ["kept"])
+    eventually(lambda: [sandbox.name for sandbox in home.sandboxes()] == ["kept"])
     with home.create() as sandbox:
-        sandbox.hibernate()
+        home.cli("stop", sandbox.id)
     assert state(Sandbox.wake(sandbox.id, client=home.client)) == ("running", None)
 
 
@@ -188,7 +192,7 @@ def test_a_run_that_loses_its_client_finishes_and_keeps_its_output(home):
         cli.stdin.flush()
         assert cli.stdout.read(12) == b"first\ninput\n"
         cli.send_signal(signal.SIGKILL)
-    (sandbox,) = Sandbox.list(client=home.client)
+    (sandbox,) = home.sandboxes()
     assert sandbox.processes()[0].wait().success
     sandbox.hibernate()
     assert home.cli("logs", sandbox.id).stdout == "first\ninput\nlast\n"
@@ -218,7 +222,7 @@ def test_prune_names_unsaved_work_and_spares_what_runs(home):
     }
     elsewhere = home.create(name="elsewhere")
     boxes["dirty"].exec("git init -q -b feature/x . && touch new")
-    boxes["ahead"].exec(f"git init -q ~/code && cd ~/code && {COMMIT}")
+    boxes["ahead"].exec(f"sudo install -o user -d /app && git init -q /app && cd /app && {COMMIT}")
     boxes["ahead"].spawn("touch /tmp/restarted; sleep 999", restart=True)
     boxes["clean"].exec(f"git init -q . && {COMMIT} && git update-ref refs/remotes/origin/main HEAD")
     assert boxes["dirty"].info().branch == "feature/x"
@@ -227,13 +231,13 @@ def test_prune_names_unsaved_work_and_spares_what_runs(home):
     listed = json.loads(home.cli("prune", "--label", "team=a", "--dry-run", "--json").stdout)
     assert {item["sandbox"]["name"]: item["unsaved"] for item in listed} == {
         "dirty": ["/workspace: uncommitted changes"],
-        "ahead": ["/home/user/code: unpushed commits"],
+        "ahead": ["/app: unpushed commits"],
         "clean": [],
     }
     assert (state(boxes["dirty"]), state(boxes["ahead"])) == (("paused", "memory"), ("paused", "disk"))
     assert home.cli("prune", check=False).returncode == 2
     assert "! /workspace: uncommitted changes" in home.cli("prune", "--label", "team=a", "--force").stdout
-    assert [sandbox.name for sandbox in Sandbox.list(client=home.client)] == ["awake", "elsewhere"]
+    assert [sandbox.name for sandbox in home.sandboxes()] == ["awake", "elsewhere"]
     assert "dirty" in home.cli("ls", "--status", "destroyed").stdout
 
 

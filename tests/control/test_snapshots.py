@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 import crannog
-from crannog import Sandbox, Snapshot
+from crannog import Snapshot
 from crannog.control.snapshots import MAX_CHAIN
 from tests.support import eventually, out
 
@@ -29,7 +29,7 @@ ls -d /etc/protocols /var/cache /etc/alternatives 2>/dev/null; sudo id -u
 @pytest.fixture(autouse=True)
 def no_snapshots_are_left(home):
     yield
-    for item in (*Sandbox.list(client=home.client), *Snapshot.list(client=home.client)):
+    for item in (*home.sandboxes(), *Snapshot.list(client=home.client)):
         item.delete()
     assert own_layers(home) == []
 
@@ -110,6 +110,31 @@ def test_forks_get_a_copy_of_a_writable_host_directory(home, tmp_path):
     assert out(fork, "cat file /data/file; echo more >> file; touch new") == "workdata"
     assert [(path.name, path.read_text()) for path in (tmp_path / "work").iterdir()] == [("file", "work")]
     assert [mount.target for mount in fork.info().mounts] == ["/data"]
+
+
+def test_a_fork_does_not_follow_a_link_swapped_in_for_a_shared_directory(home, tmp_path):
+    for name in ("project/sub", "private"):
+        (tmp_path / name).mkdir(parents=True)
+    parent = home.create(mounts=[tmp_path / "project", f"{tmp_path}/project/sub:/tmp/sub"])
+    (fork,) = parent.fork()
+    assert out(fork, "stat -c %a /tmp") == "1777"
+    out(parent, f"mv sub aside; ln -s {tmp_path}/private sub")
+    with pytest.raises(crannog.FileError, match="symbolic links"):
+        parent.fork()
+    assert len(home.sandboxes()) == 2
+
+
+def test_a_sparse_file_neither_fills_the_disk_nor_stalls_a_diff(home, tmp_path):
+    sandbox = home.create(mounts=tmp_path, size=crannog.Size(disk="32M"))
+    out(sandbox, "truncate -s 1T shared /tmp/own")
+    with pytest.raises(crannog.FileError, match="larger than the sandbox's disk"):
+        sandbox.fork()
+    snapshot = sandbox.snapshot()
+    out(sandbox, "printf x | dd of=/tmp/own bs=1 seek=900G conv=notrunc")
+    assert sandbox.diff(snapshot) == [crannog.Change("modified", "/tmp/own")]
+    with pytest.raises(crannog.FileError, match="holes"):
+        snapshot.export(tmp_path / "never")
+    assert [path.name for path in tmp_path.iterdir()] == ["shared"]
 
 
 @pytest.mark.repetitive

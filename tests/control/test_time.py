@@ -156,6 +156,16 @@ def test_expiry_stops_and_waking_starts_a_new_term(world):
     assert world.info(box).expires_at.timestamp() == world.now + 100
 
 
+def test_asking_for_deletion_after_an_expiry_gives_a_new_term_first(world):
+    box = world.create(ttl=100)
+    world.wait(100)
+    world.run(world.control.sleep.set_term(ME, box, Term(0, extend=True, on_timeout="delete")))
+    world.wait(99)
+    assert world.state(box) == HIBERNATED
+    world.wait(1)
+    assert world.state(box) == DESTROYED
+
+
 def test_a_default_ttl_waits_for_work_and_a_given_one_does_not():
     with new_world(default_ttl=HOUR) as world:
         default, given = world.create(), world.create(ttl=HOUR)

@@ -13,7 +13,7 @@ from pathlib import Path
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.registry import Registry
 from crannog.daemon.__main__ import main
-from crannog.providers.native.helpers import ForkServerProcess
+from crannog.providers.native.forkserver_client import ForkServerProcess
 from crannog.providers.native.layers import NativeLayers
 from crannog.providers.native.provider import NativeProvider
 from crannog.providers.native.startup import Startup

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from crannog import Sandbox, Snapshot
+from crannog import Snapshot
 from crannog.sdk.local_daemon import is_listening, wait_until_gone
 from tests.control.test_sleep import fetch
 from tests.support import commands_in, eventually, out
@@ -46,7 +46,7 @@ def dying_daemons(home):
 
 
 def assert_nothing_is_half_made(home):
-    boxes = Sandbox.list(client=home.client)
+    boxes = home.sandboxes()
     whole = {box.id for box in boxes if box.last_seen.status in ("running", "paused")}
     started = {box.id for box in boxes if box.id in whole and box.last_seen.kept != "disk"}
     assert "creating" not in [box.last_seen.status for box in boxes]

@@ -92,6 +92,16 @@ def test_a_home_with_a_long_and_odd_path_works(tmp_path):
         assert home.cli("run", "--", "echo", "hi").stdout == "hi\n"
 
 
+def test_losing_its_lock_stops_the_daemon_and_deletes_nothing(own_home):
+    home = own_home().start()
+    with home.create() as sandbox:
+        sandbox.files.write("file", "kept")
+        (home.path / "daemon.lock").unlink()
+        eventually(lambda: not home.processes())
+        assert out(sandbox, "cat file") == "kept"
+    assert home.sandboxes() == []
+
+
 def test_a_bad_setting_is_named(own_home):
     done = own_home(CRANNOG_DISK_RESERVE="plenty").cli("ls", check=False)
     assert done.returncode == 1

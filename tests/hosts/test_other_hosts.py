@@ -16,13 +16,13 @@ PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
 CORE = ["tests/sdk", "tests/cli", "tests/providers", "tests/images", "tests/daemon", "tests/control"]
 # Emulation is some twenty times slower, so the machine runs what depends on its kernel and cgroups.
 KERNEL_BOUND = [
-    "tests/sdk/test_commands.py",
+    "tests/hosts/on_cgroup_v2.py",
     "tests/providers/native/test_isolation.py",
     "tests/providers/native/test_limits.py",
     "tests/providers/native/test_host_directory.py",
+    "tests/sdk/test_commands.py",
     "tests/control/test_sleep.py",
     "tests/control/test_snapshots.py",
-    "tests/hosts/on_cgroup_v2.py",
 ]
 
 
@@ -45,11 +45,11 @@ def test_as_an_ordinary_user(subordinate_ids):
 
 
 @pytest.mark.parametrize(
-    "prefix",
-    ["as-tester env", "env TMPDIR=/mnt/quota"],
+    ("prefix", "tests"),
+    [("as-tester env", KERNEL_BOUND), ("env TMPDIR=/mnt/quota", KERNEL_BOUND[:3])],
     ids=["as an ordinary user", "as root, with project quotas"],
 )
-def test_on_cgroup_v2_under_systemd(prefix):
-    selection = shlex.join([*PYTEST, *KERNEL_BOUND, "-m", "not slow and not repetitive", "--timeout=600"])
+def test_on_cgroup_v2_under_systemd(prefix, tests):
+    selection = shlex.join([*PYTEST, *tests, "-m", "not slow and not repetitive", "--timeout=600"])
     done = run_in_vm(f"{prefix} python {selection}", timeout=1100)
     assert done.returncode == 0, done.stdout

@@ -33,7 +33,7 @@ def test_listing_filters(home):
     b = home.create(used_by={"team": "blue"})
 
     def ids(**filters):
-        return [sandbox.id for sandbox in Sandbox.list(client=home.client, **filters)]
+        return [sandbox.id for sandbox in home.sandboxes(**filters)]
 
     assert ids() == ids(status="running") == ids(profile="default") == ids(label="team") == [a.id, b.id]
     assert ids(label={"team": "red", "conversation": "c 1&2"}) == [a.id]
@@ -67,7 +67,7 @@ def test_one_key_gives_one_sandbox(home):
 def test_a_bad_request_is_named_and_makes_nothing(home, options, words):
     with pytest.raises(crannog.InvalidRequestError, match=words):
         home.create(**options)
-    assert Sandbox.list(client=home.client) == []
+    assert home.sandboxes() == []
 
 
 def test_a_taken_name_is_refused(home):

@@ -10,6 +10,7 @@ from crannog.api.route import Call, Query, Routes, Stream
 from crannog.api.sandboxes import SANDBOX
 from crannog.model import wire
 from crannog.model.commands import CommandSpec, OutputStart, ProcessInfo, Signal, Terminal, check_command
+from crannog.model.errors import CommandInterruptedError
 from crannog.providers.guest_client import validated
 
 routes = Routes()
@@ -64,7 +65,10 @@ async def exec_command(call: Call) -> Stream | ExecReply:
                 output[kind] += data[: max(room, 0)]
                 room -= len(data)
     stdout, stderr = (content.decode(errors="replace") for content in output.values())
-    return ExecReply(validated(data, ProcessInfo), stdout, stderr, max(-room, 0))
+    process = validated(data, ProcessInfo)
+    if process.reason == "stopped":
+        raise CommandInterruptedError("The command was cut off: its sandbox was stopped.")
+    return ExecReply(process, stdout, stderr, max(-room, 0))
 
 
 @routes.add("POST", f"{SANDBOX}/processes", body=CommandSpec, returns=ProcessInfo, status=201)

@@ -60,6 +60,12 @@ async def hold_sandbox(call: Call) -> None:
     call.control.sleep.hold(call.principal, call.sandbox, call.body)
 
 
+@routes.add("DELETE", f"{SANDBOX}/holder", status=204)
+async def release_sandbox(call: Call) -> None:
+    """Delete a held sandbox now, unless it has been hibernated."""
+    await call.control.sleep.release(call.principal, call.sandbox)
+
+
 @routes.add("POST", f"{SANDBOX}/ports", body=PortRequest, returns=Port)
 async def publish_port(call: Call) -> Port:
     """Publish a port on the host's loopback."""

@@ -30,7 +30,7 @@ def pause(names: tuple[str, ...]) -> int:
 
     Any use wakes one.
     """
-    return for_each(names, Sandbox.pause)
+    return for_each(names, lambda name: Sandbox.get(name).pause())
 
 
 @click.command()
@@ -40,7 +40,7 @@ def stop(names: tuple[str, ...]) -> int:
 
     Any use wakes one, and restarts what was started with --restart.
     """
-    return for_each(names, Sandbox.hibernate)
+    return for_each(names, lambda name: Sandbox.get(name).hibernate())
 
 
 @click.command()

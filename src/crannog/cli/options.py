@@ -29,7 +29,11 @@ def complete_sandbox(_ctx: click.Context, _param: click.Parameter, start: str) -
 
     with contextlib.suppress(CrannogError):
         if is_listening(Client().home):  # A press of Tab starts no daemon.
-            return [sandbox.name for sandbox in Sandbox.list() if sandbox.name.startswith(start)]
+            return [
+                sandbox.name
+                for sandbox in Sandbox.list(status=("running", "paused", "failed"))
+                if sandbox.name.startswith(start)
+            ]
     return []
 
 

@@ -16,6 +16,9 @@ from crannog.cli.messages import show_error
 from crannog.cli.options import combined, complete_sandbox, sandbox_argument
 from crannog.model.sandbox import Status
 from crannog.model.units import format_bytes, format_duration
+from crannog.sdk.client import default_client
+from crannog.sdk.paths import sandbox_path
+from crannog.sdk.sync.api import Api
 
 filter_options = combined(
     click.option(
@@ -29,13 +32,14 @@ force_option = click.option("-f", "--force", is_flag=True, help="Do not ask firs
 
 @click.command()
 @filter_options
-@click.option("-a", "--all", "everything", is_flag=True, help="Also those destroyed in the last minute.")
+@click.option("-a", "--all", is_flag=True, hidden=True, expose_value=False)
 @click.option("-q", "--quiet", is_flag=True, help="Print only ids.")
 @json_option
-def ls(everything: bool, quiet: bool, as_json: bool, **filters: Any) -> None:
-    """List sandboxes."""
-    if everything and not filters["status"]:
-        filters["status"] = get_args(Status)
+def ls(quiet: bool, as_json: bool, **filters: Any) -> None:
+    """List sandboxes.
+
+    A destroyed one stays listed for a minute.
+    """
     found = [sandbox.last_seen for sandbox in Sandbox.list(**filters)]
     if as_json:
         show_json(found)
@@ -87,19 +91,19 @@ def rm(names: tuple[str, ...], everything: bool, force: bool, **filters: Any) ->
     if bool(names) == (everything or any(filters.values())):
         raise click.UsageError("Give either names, or filters or --all.")
     if not names:
-        matching = Sandbox.list(**filters)
+        matching = [each for each in Sandbox.list(**filters) if each.last_seen.status != "destroyed"]
         if matching and not force:
             confirm(f"Delete {', '.join(sandbox.name for sandbox in matching)}, with their files?")
         names = tuple(sandbox.id for sandbox in matching)
-    return for_each(names, Sandbox.delete)
+    return for_each(names, lambda name: Api(default_client()).call("DELETE", sandbox_path(name)))
 
 
-def for_each(names: tuple[str, ...], action: Callable[[Sandbox], None]) -> int:
+def for_each(names: tuple[str, ...], action: Callable[[str], object]) -> int:
     """One failure does not spare the rest. Returns the exit code."""
     failures = 0
     for name in names:
         try:
-            action(Sandbox.get(name))
+            action(name)
         except CrannogError as error:
             show_error(error)
             failures += 1

@@ -32,6 +32,7 @@ from crannog.model.settings import Settings
 from crannog.model.units import format_bytes
 from crannog.providers.native.provider import NativeProvider
 from crannog.store.database import Store
+from crannog.store.records import UNWATCHED
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ class Control:
         self.sleep = Sleep(registry, lifecycle, self.keeper, clock)
         self.guests = Guests(registry, lifecycle, provider, admission)
         self.ports = Ports(registry, lifecycle, self.keeper, provider)
-        self.pruning = Pruning(registry, lifecycle, provider)
+        self.pruning = Pruning(registry, lifecycle, provider, "root" if images.many_ids else None)
         self.usage = Usage(self._store, registry, provider, settings.prices, clock)
         self.in_background = lifecycle.in_background
         self._heartbeat = settings.home / "heartbeat"
@@ -74,15 +75,19 @@ class Control:
         await self._egress.open()
         await self._lifecycle.recover(self._heartbeat.stat().st_mtime if self._heartbeat.exists() else 0)
         self.snapshots.recover()
-        self._heartbeat.touch()
         self.ports.reopen()
 
     async def tick(self) -> None:
         """Called every so often. Each chore goes ahead even if one before it failed, as on a full disk."""
-        os.utime(self._heartbeat, (self._clock(),) * 2)
         if not self._syncing or self._syncing.done():
             self._syncing = self.in_background(self._sync())
-        for chore in (self.keeper.tick, self.ports.reopen, self._registry.flush, self._store.sync):
+        for chore in (
+            self._beat,
+            self.keeper.tick,
+            self.ports.reopen,
+            self._registry.flush,
+            self._store.sync,
+        ):
             with _logging_failure():
                 chore()
         with _logging_failure():
@@ -94,6 +99,8 @@ class Control:
         for entry in self._registry:
             if entry.creation:
                 entry.creation.cancel()
+            if entry.record.holder:  # A stop of the daemon promises to keep what it hibernates.
+                self._registry.note(entry, holder=UNWATCHED)
         end = self._lifecycle.destroy if purge else self._lifecycle.hibernate
         for outcome in await asyncio.gather(*map(end, self._registry), return_exceptions=True):
             if outcome:
@@ -117,6 +124,11 @@ class Control:
 
     async def denials(self, principal: Principal, reference: str) -> list[Denial]:
         return await self._egress.denials(self._registry.find(principal, reference))
+
+    def _beat(self) -> None:
+        """After a crash, this says how long the sandboxes that died with it had run."""
+        self._heartbeat.touch()
+        os.utime(self._heartbeat, (self._clock(),) * 2)
 
     async def _sync(self) -> None:
         with _logging_failure():
@@ -164,5 +176,7 @@ class Control:
 def _logging_failure() -> Iterator[None]:
     try:
         yield
-    except CrannogError as error:
+    except (CrannogError, OSError) as error:
         logger.error("%s", error)
+    except Exception:
+        logger.exception("A chore failed")

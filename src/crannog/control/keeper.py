@@ -16,6 +16,7 @@ from crannog.control.transitions import FROZEN, Event, state_of
 from crannog.guest.linux import birth_of, process_status
 from crannog.model.errors import CrannogError
 from crannog.model.settings import Settings
+from crannog.store.records import UNWATCHED
 
 LINGER_SECONDS = 60
 
@@ -115,7 +116,7 @@ class Keeper:
 
     def _due(self, entry: Entry) -> Event | None:
         record = entry.record
-        if record.holder and not _lives(*record.holder):
+        if record.holder and record.holder != UNWATCHED and not _lives(*record.holder):
             return "destroy"
         return deadlines.next_step(record, self._settings, self._clock())[0]
 
@@ -123,7 +124,9 @@ class Keeper:
         try:
             if entry.transfers and state_of(entry.record) == FROZEN:
                 await self._lifecycle.wake(entry)
-            if entry.record.status == "running" and not entry.lock.locked():
+            if entry.lock.locked():  # Its work cannot be seen now, so the next tick decides.
+                return
+            if entry.record.status == "running":
                 await self._look(entry)
             if crowded_out:
                 await self._lifecycle.apply(
@@ -131,7 +134,7 @@ class Keeper:
                 )
             if self._due(entry):
                 await self._lifecycle.apply(entry, lambda: self._due(entry))
-        except CrannogError as error:
+        except (CrannogError, OSError) as error:
             logger.error("%s: %s", entry.id, error)
         finally:
             del self._errands[entry.id]

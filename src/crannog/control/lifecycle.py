@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 import msgspec
@@ -18,14 +18,17 @@ from crannog.control.admission import Admission
 from crannog.control.egress import Egress
 from crannog.control.registry import Entry, Registry
 from crannog.control.transitions import FROZEN, HIBERNATED, RUNNING, Event, state_of
+from crannog.guest.linux import boot_id
 from crannog.images.library import ImageLibrary
 from crannog.model.errors import CrannogError, SandboxNotRunningError
 from crannog.model.rootfs import RootFileSystem
 from crannog.providers.base import Launch, Provider
 from crannog.providers.guest_client import GuestCall
+from crannog.store.records import UNWATCHED
 
 T = TypeVar("T")
 
+_MAX_READING_SECONDS = 1800
 INTERRUPTED = "The daemon ended while creating it."
 
 logger = logging.getLogger(__name__)
@@ -53,29 +56,38 @@ class Lifecycle:
         self._stop_grace = stop_grace
         self._tasks: set[asyncio.Task[Any]] = set()
         self.on_destroyed: list[Callable[[Entry], object]] = []
+        self.before_destroy: Callable[[], Awaitable[None]] | None = None
         self.closing = False
 
     async def recover(self, last_seen: float) -> None:
         """`last_seen` is when the daemon before this one was last known to live."""
         alive = await self._provider.open(self._on_exit)
         for entry in self._registry:
-            if entry.record.status == "creating":
-                self._registry.transition(entry, "fail", failure=INTERRUPTED)
-            state = state_of(entry.record)
-            if entry.is_over:
-                await self._provider.delete(entry.id)
-            elif state == HIBERNATED:
-                await self._provider.stop(entry.id)
-            elif entry.id in alive:
-                await (self._provider.freeze if state == FROZEN else self._provider.thaw)(entry.id)
-                self._egress.attach(entry)
-                if state == RUNNING:
-                    await self._revive(entry)
-            else:
-                self._registry.transition(entry, "hibernate", at=max(last_seen, entry.record.changed_at))
+            try:
+                await self._reconcile(entry, entry.id in alive, last_seen)
+            except (CrannogError, OSError) as error:  # One sandbox must not keep the daemon from the others.
+                logger.error("%s could not be recovered: %s", entry.id, error)
             alive.discard(entry.id)
         for stranger in alive:  # Its record is lost. Its files may be all that is left of someone's work.
             await self._provider.stop(stranger)
+
+    async def _reconcile(self, entry: Entry, is_alive: bool, last_seen: float) -> None:
+        if entry.record.status == "creating":
+            self._registry.transition(entry, "fail", failure=INTERRUPTED)
+        state = state_of(entry.record)
+        if holder := entry.record.holder:
+            self._registry.note(entry, holder=holder if holder[1].startswith(boot_id()) else UNWATCHED)
+        if entry.is_over:
+            await self._provider.delete(entry.id)
+        elif state == HIBERNATED:
+            await self._provider.stop(entry.id)
+        elif is_alive:
+            self._egress.attach(entry)
+            await (self._provider.freeze if state == FROZEN else self._provider.thaw)(entry.id)
+            if state == RUNNING:
+                await self._revive(entry)
+        else:
+            self._registry.transition(entry, "hibernate", at=max(last_seen, entry.record.changed_at))
 
     async def create(self, entry: Entry) -> None:
         async with entry.lock:
@@ -107,6 +119,9 @@ class Lifecycle:
 
     async def apply(self, entry: Entry, decide: Callable[[], Event | None]) -> bool:
         """`decide` is asked once the lock is held, so it sees whatever happened while this waited."""
+        if self.before_destroy and decide() == "destroy":
+            with contextlib.suppress(CrannogError):  # Deleting must work on a host that is in trouble.
+                await self.before_destroy()
         async with entry.lock:
             event = decide()
             if not event or not transitions.allows(entry.record, event):
@@ -115,11 +130,14 @@ class Lifecycle:
             return True
 
     async def hibernate(self, entry: Entry) -> None:
+        if self.closing:
+            entry.cut_reading_short()
         await self.apply(entry, lambda: "hibernate")
 
     async def destroy(self, entry: Entry) -> None:
         if entry.creation:
             entry.creation.cancel()
+        entry.cut_reading_short()
         await self.apply(entry, lambda: "destroy")
 
     @contextlib.asynccontextmanager
@@ -132,8 +150,14 @@ class Lifecycle:
             try:
                 if running:
                     await self._provider.freeze(entry.id)
-                yield entry.record.rootfs
+                async with asyncio.timeout(_MAX_READING_SECONDS) as entry.reading:
+                    yield entry.record.rootfs
+            except TimeoutError:
+                raise SandboxNotRunningError(
+                    f"Reading the files of {entry.record.name} took too long, or it was ended meanwhile."
+                ) from None
             finally:
+                entry.reading = None
                 if running:
                     await self._provider.thaw(entry.id)
 

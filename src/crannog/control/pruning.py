@@ -22,11 +22,11 @@ _UNKNOWN = "could not be checked"
 
 # Its arguments are the host directories, which lose nothing and are passed over.
 _FIND_UNSAVED_WORK = r"""
-find /workspace /home /root /tmp /opt /srv -maxdepth 6 \( -name node_modules -o -name .cache "$@" \) -prune \
-    -o -name .git -prune -print 2>/dev/null |
+{ find / -xdev -maxdepth 8 \( -name node_modules -o -name .cache "$@" \) -prune -o -name .git -prune -print ||
+    echo "some files/.git"; } 2>/dev/null |
 while IFS= read -r marker; do
     tree=${marker%/.git}
-    ask() { git -c core.fsmonitor=false --no-optional-locks -C "$tree" "$@" 2>/dev/null; }
+    ask() { git -c safe.directory='*' --no-optional-locks -C "$tree" "$@" 2>/dev/null; }
     changes=$(ask status --porcelain) || { echo "$tree: could not be checked"; continue; }
     [ -z "$changes$(ask stash list)" ] || echo "$tree: uncommitted changes"
     [ -z "$(ask rev-list -1 --branches --not --remotes)$(ask rev-list -1 HEAD --not --remotes --tags)" ] ||
@@ -36,7 +36,11 @@ done
 
 
 class Pruning:
-    def __init__(self, registry: Registry, lifecycle: Lifecycle, provider: Provider) -> None:
+    def __init__(
+        self, registry: Registry, lifecycle: Lifecycle, provider: Provider, user: str | None
+    ) -> None:
+        """`user` is the most powerful one that sandboxes have."""
+        self._user = user
         self._registry = registry
         self._lifecycle = lifecycle
         self._provider = provider
@@ -79,6 +83,7 @@ class Pruning:
             "timeout": _SECONDS,
             "follow": True,
             "unlisted": True,
+            "user": self._user,
         }
         report = b""
         try:

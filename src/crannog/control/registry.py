@@ -23,6 +23,11 @@ class Entry:
         self.transfers = 0  # File operations under way, which a pause would leave hanging.
         self.restart_untold = False  # It woke from disk, and no client has been told.
         self.started_at = 0.0
+        self.reading: asyncio.Timeout | None = None  # While it is held still for a snapshot or a diff.
+
+    def cut_reading_short(self) -> None:
+        if self.reading and not self.reading.expired():
+            self.reading.reschedule(0)
 
     @property
     def id(self) -> str:

@@ -12,6 +12,7 @@ from crannog.control.transitions import not_usable
 from crannog.guest.linux import birth_of
 from crannog.model.errors import InvalidRequestError
 from crannog.model.sandbox import Holder, SandboxInfo, Term
+from crannog.store.records import UNWATCHED
 
 
 class Sleep:
@@ -52,7 +53,9 @@ class Sleep:
             if not term.extend:
                 changes = {"ttl": term.seconds, "expires_at": now + term.seconds if term.seconds else None}
             elif record.expires_at is not None:
-                changes = {"expires_at": max(record.expires_at, now) + term.seconds}
+                # One that has run out and gets nothing added begins a new term, as it would on waking.
+                added = term.seconds or (record.ttl if record.expires_at <= now else 0)
+                changes = {"expires_at": max(record.expires_at, now) + added}
             else:
                 raise InvalidRequestError(
                     f"The sandbox {record.name} has no time to live to extend.", "Set one."
@@ -65,8 +68,16 @@ class Sleep:
     def hold(self, principal: Principal, reference: str, holder: Holder) -> None:
         """A process that cannot be seen from here is not watched: a wrong guess would delete work."""
         entry = self._registry.find(principal, reference)
-        if holder.pid_namespace == os.readlink("/proc/self/ns/pid") and os.path.exists(f"/proc/{holder.pid}"):
-            self._registry.update(entry, holder=(holder.pid, birth_of(holder.pid)))
+        seen = holder.pid_namespace == os.readlink("/proc/self/ns/pid") and os.path.exists(
+            f"/proc/{holder.pid}"
+        )
+        self._registry.update(entry, holder=(holder.pid, birth_of(holder.pid)) if seen else UNWATCHED)
+
+    async def release(self, principal: Principal, reference: str) -> None:
+        """Its holder is done with it. It is deleted, unless someone has hibernated it meanwhile."""
+        entry = self._registry.find(principal, reference)
+        if entry.record.holder:
+            await self._lifecycle.destroy(entry)
 
 
 def _usable(entry: Entry) -> SandboxInfo:

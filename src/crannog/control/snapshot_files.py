@@ -91,10 +91,7 @@ class SnapshotFiles:
                 self._snapshots.check_free(principal, name := name or manifest.name)
                 self._images.check_distribution(manifest.distribution)
                 with self._snapshots.new_layer() as layer:
-                    reserve = self._settings.disk_reserve
-                    rootfs = await self._images.unpack(
-                        file, layer, manifest.distribution, manifest.many_ids, reserve
-                    )
+                    rootfs = await self._images.unpack(file, layer, manifest.distribution, manifest.many_ids)
                     return self._snapshots.add(principal, name, None, manifest.image, rootfs, size)
         except OSError as error:
             raise from_os_error(error) from None

@@ -1,5 +1,6 @@
 """Snapshots, and the layers that they and their sandboxes share."""
 
+import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -46,6 +47,10 @@ class Snapshots:
         self._clock = clock
         self._records = {record.id: record for record in store.load(SnapshotRecord)}
         self._pinned: Counter[str] = Counter()
+        self._has_new_layers = False
+        self._syncing = asyncio.Lock()
+        # Its files may be the only copy on disk of what a snapshot or fork holds.
+        lifecycle.before_destroy = self.sync
         lifecycle.on_destroyed.append(lambda entry: self._release(entry.record.rootfs))
 
     def recover(self) -> None:
@@ -55,8 +60,11 @@ class Snapshots:
         self._images.collect(self._layers_in_use())
 
     async def sync(self) -> None:
-        if unsynced := [record for record in self._records.values() if record.unsynced_in]:
-            await self._images.sync()
+        async with self._syncing:
+            unsynced = [record for record in self._records.values() if record.unsynced_in]
+            if unsynced or self._has_new_layers:
+                self._has_new_layers = False
+                await self._images.sync()
             for record in unsynced:
                 record.unsynced_in = None
                 self._store.save(record)
@@ -108,10 +116,13 @@ class Snapshots:
                 for mount in entry.record.spec.mounts if with_shared else ():
                     if not mount.read_only:
                         layers = (pins.enter_context(self.new_layer()), *layers)
-                        await self._images.copy_directory(mount.source, mount.target, layers[0])
+                        await self._images.copy_directory(
+                            mount, layers[0], layers[1:], entry.record.limits.disk
+                        )
             if len(layers) > MAX_CHAIN:
                 merged = pins.enter_context(self.new_layer())
                 size, layers = await self._provider.layers.merge(layers, merged), (merged,)
+            self._has_new_layers = True
             yield msgspec.structs.replace(base, layers=layers), size
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Serves the API on the home's unix socket, until it is told to stop or its home is deleted."""
+"""Serves the API on the home's unix socket, until it is told to stop or its lock is deleted."""
 
 import asyncio
 import contextlib
@@ -80,7 +80,7 @@ class Daemon:
             if os.fstat(self._lock).st_nlink:
                 await self.control.tick()
             else:
-                self.stop("purge")
+                self.stop("hibernate")
         if self._stopping.result() != "keep":
             await self.control.wind_down(purge=self._stopping.result() == "purge")
         with contextlib.suppress(FileNotFoundError):

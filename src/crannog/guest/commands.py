@@ -162,7 +162,7 @@ class Commands:
             output = self._new_output(known)
             output.restore(record["segments"])
             launched = Launched(known["pid"], known["command"], -1, {})
-            earlier.append(process := Process(known, launched, -1, output, self._loop, self._buffer))
+            earlier.append(process := Process(known, launched, 0, output, self._loop, self._buffer))
             process.recall(known)
             process.restart = record["restart"]
         self._by_id = {process.id: process for process in earlier} | self._by_id
@@ -179,6 +179,8 @@ class Commands:
         kept_bytes = 0
         counts = {True: 0, False: 0}
         for process in self._finished[::-1]:
+            if process.restart and process.reason == "stopped":
+                continue
             counts[process.background] += 1
             size = process.output.size
             too_much = size > wire.CHUNK and kept_bytes + size > 2 * self._output_limit

@@ -86,7 +86,8 @@ class Process:
             self.reason = self.reason or reason
             if trees.tag_of(self.pid) != self.tag:  # So new that it has not taken its tag yet.
                 os.kill(self.pid, number)
-        trees.signal_tree(self.tag, number)
+        if self.tag:  # One from an earlier start has none.
+            trees.signal_tree(self.tag, number)
 
     def exited(self, status: int) -> None:
         self._loop.cancel(self._deadline)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import errno
 import json
 import os
 import sys
-import tarfile
 
 from crannog.guest import linux
 from crannog.guest.accounts import DEFAULT_UID, ID_COUNT
 from crannog.images.fittings import Fitter
+from crannog.images.shared_copy import copy_shared
 from crannog.model.attributes import restore_attributes
 from crannog.model.errors import CrannogError, from_os_error
 from crannog.model.pack import pack
@@ -19,8 +18,6 @@ from crannog.model.wire import CHUNK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from crannog.model.wire import Json
 
 
@@ -32,26 +29,29 @@ def _run(job: Json) -> None:
     layer, source, root_id = job["layer"], job.get("source"), job["root_id"]
     if source:
         top = os.stat(source)
-        # A copy of a workspace is all its user's. An image keeps its owners.
-        inner = (lambda *_: DEFAULT_UID) if job.get("beneath") else _inner
-
-        def owner(entry: tarfile.TarInfo) -> tuple[int, int]:
-            return outside(inner(entry.uid, top.st_uid)), outside(inner(entry.gid, top.st_gid))
-
-        unpack(pack(source), layer + job.get("beneath", ""), owner=owner)
+        unpack(
+            pack(source),
+            layer,
+            owner=lambda entry: (
+                outside(_inner(entry.uid, top.st_uid)),
+                outside(_inner(entry.gid, top.st_gid)),
+            ),
+        )
     elif job.get("from_input"):
         unpack(
-            _input(layer, job["reserve"]),
+            iter(lambda: os.read(0, CHUNK), b""),
             layer,
             owner=lambda entry: (outside(_inner(entry.uid, 0)), outside(_inner(entry.gid, 0))),
             finish=lambda descriptor, entry: restore_attributes(descriptor, entry, root_id),
         )
+    elif job.get("shared"):
+        copy_shared(job, outside(0), outside(DEFAULT_UID))
     os.chroot(layer)
     os.chdir("/")
     sys.meta_path.clear()  # A module would now come from the image.
     fitter = Fitter(outside, job["many_ids"])
     fitter.own("/", 0)
-    if not source and not job.get("from_input"):
+    if job.get("built"):
         _own_tree(fitter, "/", 0)
     if job.get("refit_sudo"):
         fitter.fit_sudo()
@@ -61,14 +61,6 @@ def _run(job: Json) -> None:
         _own_tree(fitter, path, DEFAULT_UID)
     if job.get("durable"):  # A power cut must not leave a layer that only looks whole.
         linux.syscall("syncfs", os.open("/", os.O_RDONLY))
-
-
-def _input(layer: str, reserve: int) -> Iterator[bytes]:
-    while chunk := os.read(0, CHUNK):
-        disk = os.statvfs(layer)
-        if disk.f_bavail * disk.f_frsize < reserve:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        yield chunk
 
 
 def _inner(number: int, top: int) -> int:

@@ -18,6 +18,7 @@ from crannog.images.runtime import RUNTIME_BIND, RUNTIME_ENV
 from crannog.model.errors import CrannogError, InvalidRequestError, UnsupportedError, from_os_error
 from crannog.model.helper import helper_argv
 from crannog.model.rootfs import RootFileSystem
+from crannog.model.sandbox import Mount
 from crannog.model.version import __version__
 
 HOST_IMAGE = "host"
@@ -34,7 +35,9 @@ class Custodian(Protocol):
     def layer_owner(self) -> tuple[int, bool, str]:
         """The id that stands for a sandbox's root, whether there are others, and a name for the whole map."""
 
-    async def run_privileged(self, argv: list[str], stdin: IO[bytes] | None = None) -> bytes: ...
+    async def run_privileged(
+        self, argv: list[str], stdin: IO[bytes] | None = None, writes: bool = False
+    ) -> bytes: ...
 
     def discard(self, tree: Path) -> None: ...
 
@@ -87,17 +90,17 @@ class ImageLibrary:
                 "Snapshots of a directory image start anywhere.",
             )
 
-    async def copy_directory(self, source: str, beneath: str, layer: str) -> None:
-        """A layer that holds just a copy of a host directory, at the path `beneath`."""
+    async def copy_directory(self, mount: Mount, layer: str, over: tuple[str, ...], limit: int) -> None:
+        """A layer to put `over` others, with just a copy of a host directory of at most `limit` bytes."""
         await self._make(
-            layer, None, {"source": source, "beneath": beneath, "for_user": ["/" + beneath.split("/")[1]]}
+            layer, None, {"shared": mount.source, "target": mount.target, "over": over, "limit": limit}
         )
 
     async def unpack(
-        self, archive: IO[bytes], layer: str, distribution: str | None, many_ids: bool, reserve: int
+        self, archive: IO[bytes], layer: str, distribution: str | None, many_ids: bool
     ) -> RootFileSystem:
         """From a snapshot's tar stream, which holds all its files but those of the host's /usr."""
-        job = {"from_input": True, "reserve": reserve, "refit_sudo": many_ids != self.many_ids}
+        job = {"from_input": True, "refit_sudo": many_ids != self.many_ids}
         await self._make(layer, None, job, archive)
         return RootFileSystem(
             (layer,), self._host_binds if distribution else (RUNTIME_BIND,), _ENV, distribution
@@ -140,6 +143,7 @@ class ImageLibrary:
         async with self._locks[name]:
             if not (self._home / name).exists():
                 job = {"source": source, "for_user": for_user, "fit": kind != "tools", "durable": True}
+                job["built"] = bool(build)
                 await self._make(name, build, job)
             (self._home / f"{name}.used").touch()
             self._ready.add(name)
@@ -162,7 +166,7 @@ class ImageLibrary:
                 "crannog.images.layer_job",
                 json.dumps({**job, "layer": str(draft), "root_id": root_id, "many_ids": many_ids}),
             )
-            await self._custodian.run_privileged(argv, stdin)
+            await self._custodian.run_privileged(argv, stdin, writes=True)
             draft.rename(self._home / layer)
         except OSError as error:
             raise from_os_error(error) from None

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     Owner = Callable[[tarfile.TarInfo], tuple[int, int]]
 
 _MAX_HEADER = 1 << 20
-_MAX_DEPTH = 512
+MAX_DEPTH = 512
 
 
 def unpack(
@@ -70,6 +70,7 @@ def _entries(source: _Source) -> Iterator[tarfile.TarInfo]:
     archive = tarfile.TarFile(fileobj=source, encoding="utf-8")  # type: ignore[arg-type]
     while entry := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]
+        archive.pax_headers = {}  # Or every later entry would hold a copy of a global header.
         yield entry
     if any(source.last_read):  # tarfile takes a damaged header for the end.
         raise tarfile.ReadError("a header is damaged")
@@ -79,8 +80,8 @@ def _split(name: str) -> list[str]:
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if name.startswith("/") or ".." in parts or "\0" in name:
         raise FileError(f"The archive entry {name!r} points outside its target.")
-    if len(parts) > _MAX_DEPTH:
-        raise FileError(f"The archive is nested more than {_MAX_DEPTH} directories deep.")
+    if len(parts) > MAX_DEPTH:
+        raise FileError(f"The archive is nested more than {MAX_DEPTH} directories deep.")
     return parts
 
 

@@ -6,6 +6,9 @@ from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import Kept, OnTimeout, SandboxSpec, Status
 from crannog.model.sizes import Limits
 
+# A holder whose death cannot be seen, or came with the machine's, and so deletes nothing.
+UNWATCHED = (0, "")
+
 
 class Record(msgspec.Struct, kw_only=True):
     """`generation` counts a sandbox's starts, so that news of an earlier one can be told from the present."""

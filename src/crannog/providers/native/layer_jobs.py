@@ -6,6 +6,7 @@ race in a sandbox's files can lead it to the host's.
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import stat
@@ -16,6 +17,7 @@ from crannog.guest import linux
 from crannog.model.attributes import read_attributes, record_attributes
 from crannog.model.errors import CrannogError, from_os_error
 from crannog.model.pack import pack
+from crannog.model.unpack import MAX_DEPTH
 from crannog.model.whole_file import write_all
 from crannog.model.wire import CHUNK
 from crannog.providers.native import mounts
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from crannog.model.wire import Json
 
 _PROGRAMS = ("/usr", "/bin", "/lib", "/lib64")
+_MAX_HOLES = 16 << 30
 _MAX_CHANGES = 1_000_000
 
 
@@ -63,6 +66,14 @@ def export(job: Json) -> None:
     def amend(entry: tarfile.TarInfo, status: os.stat_result) -> None:
         entry.uid, entry.gid = (max(number - job["base"], 0) for number in (status.st_uid, status.st_gid))
         record_attributes(entry, status)
+        if entry.name.count("/") > MAX_DEPTH:
+            raise CrannogError(
+                f"A directory is nested more than {MAX_DEPTH} deep, and could not be imported."
+            )
+        if entry.size - status.st_blocks * 512 > _MAX_HOLES:
+            raise CrannogError(
+                f"{entry.name[1:]} has over {_MAX_HOLES >> 30} GB of holes, which a tar would fill."
+            )
 
     _enter({"/files": job["layers"]}, {})
     os.chdir("/files")
@@ -120,7 +131,22 @@ def _differs(path: str, old: os.stat_result, new: os.stat_result) -> bool:
     if not stat.S_ISREG(new.st_mode) or old.st_size != new.st_size:
         return stat.S_ISREG(new.st_mode)
     with open(first, "rb") as one, open(second, "rb") as other:
-        return any(piece != other.read(CHUNK) for piece in iter(lambda: one.read(CHUNK), b""))
+        position = 0
+        # Holes are skipped, or one sparse file would take hours.
+        while (position := min(_next_data(file.fileno(), position) for file in (one, other))) < new.st_size:
+            if os.pread(one.fileno(), CHUNK, position) != os.pread(other.fileno(), CHUNK, position):
+                return True
+            position += CHUNK
+    return False
+
+
+def _next_data(descriptor: int, position: int) -> int:
+    try:
+        return os.lseek(descriptor, position, os.SEEK_DATA)
+    except OSError as error:
+        if error.errno != errno.ENXIO:
+            raise
+        return sys.maxsize
 
 
 def main(arguments: list[str]) -> None:

@@ -8,15 +8,15 @@ from typing import IO
 from crannog.model import codec
 from crannog.model.helper import helper_argv
 from crannog.model.snapshots import Change
-from crannog.providers.native.helpers import run_privileged
-from crannog.providers.native.ids import BASE, Ids
+from crannog.providers.native.ids import BASE
+from crannog.providers.native.jobs import Jobs
 from crannog.providers.native.trash import Trash
 
 
 class NativeLayers:
-    def __init__(self, home: Path, ids: Ids, trash: Trash) -> None:
+    def __init__(self, home: Path, jobs: Jobs, trash: Trash) -> None:
         self._home = home
-        self._ids = ids
+        self._jobs = jobs
         self._trash = trash
 
     async def capture(self, sandbox_id: str, target: str) -> int:
@@ -43,12 +43,12 @@ class NativeLayers:
     async def disk_used(self, sandbox_ids: list[str]) -> dict[str, int]:
         # du follows no link. It complains of files that vanish as it goes, and counts the rest.
         script = 'cd sandboxes && du -sk -- "$@" 2>/dev/null; true'
-        report = await run_privileged(self._ids, self._home, ["sh", "-c", script, "-", *sandbox_ids])
+        report = await self._jobs.run(["sh", "-c", script, "-", *sandbox_ids])
         return {name: int(size) << 10 for size, name in map(str.split, report.decode().splitlines())}
 
     async def _job(self, name: str, details: dict[str, object], output: IO[bytes] | None = None) -> bytes:
         argv = helper_argv("crannog.providers.native.layer_jobs", name, json.dumps(details))
-        return await run_privileged(self._ids, self._home, argv, stdout=output)
+        return await self._jobs.run(argv, stdout=output, writes=name == "copy")
 
 
 def _upper(sandbox_id: str) -> str:

@@ -22,9 +22,10 @@ from crannog.providers.base import Launch
 from crannog.providers.guest_client import GuestCall
 from crannog.providers.native import cgroups, freezer, meter, quota
 from crannog.providers.native.checks import check_host, require_supported_kernel
-from crannog.providers.native.helpers import ForkServerProcess, run_privileged
+from crannog.providers.native.forkserver_client import ForkServerProcess
 from crannog.providers.native.ids import recorded_ids
 from crannog.providers.native.instance import RUN_DIRECTORY, load_instance, open_guest
+from crannog.providers.native.jobs import Jobs
 from crannog.providers.native.layers import NativeLayers
 from crannog.providers.native.sharing import Sharing
 from crannog.providers.native.startup import Startup
@@ -48,8 +49,9 @@ class NativeProvider:
         for name in ("sandboxes", RUN_DIRECTORY):
             (home / name).mkdir(mode=0o700, exist_ok=True)
         self._ids = recorded_ids(home)
-        self._trash = Trash(home, self.run_privileged)
-        self.layers = NativeLayers(home, self._ids, self._trash)
+        self._jobs = Jobs(self._ids, home, settings.disk_reserve)
+        self._trash = Trash(home, self._jobs.run)
+        self.layers = NativeLayers(home, self._jobs, self._trash)
         self._startup = Startup(settings, self._ids)
         self._sharing = Sharing(home)
         # Sockets are reached through this, because their own paths may be too long for an address.
@@ -93,8 +95,10 @@ class NativeProvider:
         if self._running:
             await self._helpers()
 
-    async def run_privileged(self, argv: list[str], stdin: IO[bytes] | None = None) -> bytes:
-        return await run_privileged(self._ids, self._home, argv, stdin=stdin)
+    async def run_privileged(
+        self, argv: list[str], stdin: IO[bytes] | None = None, writes: bool = False
+    ) -> bytes:
+        return await self._jobs.run(argv, stdin=stdin, writes=writes)
 
     def layer_owner(self) -> tuple[int, bool, str]:
         return self._ids.outside(0), self._ids.many, repr(self._ids)

@@ -45,10 +45,8 @@ def no_user_namespaces(cause: str) -> UnsupportedError:
     return UnsupportedError(f"This host does not let Crannog make user namespaces ({cause}).", fix)
 
 
-def explain_failure(report: dict[str, Any] | None) -> CrannogError:
+def explain_failure(report: dict[str, Any]) -> CrannogError:
     """`report` names the step of a sandbox's start that failed, and its errno."""
-    if report is None:
-        return SandboxFailedError("The sandbox ended while it was starting.", "Its guest.log may say why.")
     step, number = report["step"], report["errno"] or errno.EIO
     cause = f"{step}: {os.strerror(number)}"
     if step in ("clone3", "unshare", "mount", "uid_map") and number in (

@@ -11,11 +11,12 @@ from typing import Any
 import msgspec
 
 from crannog.guest.linux import birth_of
+from crannog.model.errors import SandboxFailedError
 from crannog.model.settings import Settings
 from crannog.providers.base import Launch
 from crannog.providers.native import quota
 from crannog.providers.native.cgroups import SandboxGroups
-from crannog.providers.native.helpers import ForkServerProcess
+from crannog.providers.native.forkserver_client import ForkServerProcess
 from crannog.providers.native.ids import Ids
 from crannog.providers.native.instance import RUN_DIRECTORY
 from crannog.providers.native.meminfo import meminfo
@@ -60,19 +61,20 @@ class Startup:
                 "lock_affinity": "cpu" not in groups.work,
             },
         }
+        log = Path(self._home, note["directory"], "guest.log")
         owner = note["root_id"] if self._ids.is_root else -1
         groups.create(2, note, owner)
         with await fork_server.fork(request, plan, groups.birthplace) as child:
             self._make_directories(launch)  # While the child makes its namespaces.
             groups.create(1, note, owner)
-            pid = await _hear(child)
+            pid = await _hear(child, log)
             note |= {"pid": pid, "birth": birth_of(pid)}
             draft = f"{self._home}/{RUN_DIRECTORY}/.{launch.id}"
             with open(draft, "wb") as file:
                 file.write(json.dumps(note).encode())
             with contextlib.suppress(BrokenPipeError):  # It has failed already, and says why.
                 child.send(b"!")
-            await _hear(child)
+            await _hear(child, log)
         # Only now may the watchdog see it: before the pivot, its root was the host's.
         os.rename(draft, f"{self._home}/{RUN_DIRECTORY}/{launch.id}")
         return note
@@ -108,12 +110,15 @@ class Startup:
         }
 
 
-async def _hear(child: socket.socket) -> int:
+async def _hear(child: socket.socket, log: Path) -> int:
     """A number says that it has come so far; anything else is how it failed."""
     try:
         word = await asyncio.get_running_loop().sock_recv(child, 1 << 16)
     except ConnectionResetError:  # It ended without reading ours. What it said is still there.
         word = child.recv(1 << 16)
+    if not word:
+        last_words = log.read_text(errors="replace")[-2000:].strip() if log.exists() else ""
+        raise SandboxFailedError(f"The sandbox ended while it was starting. {last_words}".strip())
     if not word.isdigit():
-        raise explain_failure(json.loads(word) if word else None)
+        raise explain_failure(json.loads(word))
     return int(word)

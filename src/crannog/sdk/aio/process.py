@@ -47,7 +47,9 @@ class AsyncProcess:
         """If `timeout` passes first, it raises CommandTimeoutError and the process goes on."""
         deadline = None if timeout is None else time.monotonic() + parse_duration(timeout)
         with contextlib.suppress(TimeoutError):
-            await self._api.call("GET", f"{self._path}?wait=true", deadline=deadline)
+            ending = await self._api.call("GET", f"{self._path}?wait=true", deadline=deadline)
+            if ending.get("reason") == "stopped":  # Reading its output would wake the sandbox again.
+                raise cut_off()
         result = await collect(self.frames(follow=False))
         if result.exit_code is None:
             raise _with_result(errors.CommandTimeoutError(f"Process {self.id} is still running."), result)

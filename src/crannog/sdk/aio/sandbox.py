@@ -42,7 +42,6 @@ class AsyncSandbox:
         self.last_seen = described
         self.files = AsyncFiles(api, described.id)
         self._api = api
-        self._kept = False
         self._path = sandbox_path(described.id)
 
     def __repr__(self) -> str:
@@ -113,12 +112,16 @@ class AsyncSandbox:
     ) -> builtins.list[Self]:
         """Those with one of the statuses and every label (`KEY` or `KEY=VALUE` of `used_by`), oldest first.
 
-        One that was destroyed stays listed for a minute, but only `status` brings it up.
+        One that was destroyed stays listed for a minute.
         """
         api = AsyncApi(client or default_client())
         labels = [f"{key}={value}" for key, value in label.items()] if isinstance(label, Mapping) else label
-        statuses = arguments.strings(status) or ("creating", "running", "paused", "failed")
-        url = with_query("/v1/sandboxes", status=statuses, profile=profile, label=arguments.strings(labels))
+        url = with_query(
+            "/v1/sandboxes",
+            status=arguments.strings(status),
+            profile=profile,
+            label=arguments.strings(labels),
+        )
         return [
             cls(api, item) for item in codec.convert(await api.call("GET", url), builtins.list[SandboxInfo])
         ]
@@ -138,7 +141,6 @@ class AsyncSandbox:
 
     async def hibernate(self) -> None:
         """Ends its processes and frees its memory. Every file is kept."""
-        self._kept = True
         await self._change("POST", "hibernate")
 
     @classmethod
@@ -253,12 +255,11 @@ class AsyncSandbox:
     async def __aenter__(self) -> Self:
         holder = Holder(os.getpid(), os.readlink("/proc/self/ns/pid"))
         await self._api.call("PUT", f"{self._path}/holder", codec.encode(holder), repeatable=True)
-        self._kept = False
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if not self._kept:
-            await self.delete()
+        with contextlib.suppress(errors.SandboxNotFoundError):
+            await self._api.call("DELETE", f"{self._path}/holder", repeatable=True)
 
     async def _change(
         self, method: str, action: str, body: bytes = b"", *, repeatable: bool = True

@@ -48,7 +48,9 @@ class Process:
         """If `timeout` passes first, it raises CommandTimeoutError and the process goes on."""
         deadline = None if timeout is None else time.monotonic() + parse_duration(timeout)
         with contextlib.suppress(TimeoutError):
-            self._api.call("GET", f"{self._path}?wait=true", deadline=deadline)
+            ending = self._api.call("GET", f"{self._path}?wait=true", deadline=deadline)
+            if ending.get("reason") == "stopped":  # Reading its output would wake the sandbox again.
+                raise cut_off()
         result = collect(self.frames(follow=False))
         if result.exit_code is None:
             raise _with_result(errors.CommandTimeoutError(f"Process {self.id} is still running."), result)

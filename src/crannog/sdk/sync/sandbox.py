@@ -43,7 +43,6 @@ class Sandbox:
         self.last_seen = described
         self.files = Files(api, described.id)
         self._api = api
-        self._kept = False
         self._path = sandbox_path(described.id)
 
     def __repr__(self) -> str:
@@ -114,12 +113,16 @@ class Sandbox:
     ) -> builtins.list[Self]:
         """Those with one of the statuses and every label (`KEY` or `KEY=VALUE` of `used_by`), oldest first.
 
-        One that was destroyed stays listed for a minute, but only `status` brings it up.
+        One that was destroyed stays listed for a minute.
         """
         api = Api(client or default_client())
         labels = [f"{key}={value}" for key, value in label.items()] if isinstance(label, Mapping) else label
-        statuses = arguments.strings(status) or ("creating", "running", "paused", "failed")
-        url = with_query("/v1/sandboxes", status=statuses, profile=profile, label=arguments.strings(labels))
+        url = with_query(
+            "/v1/sandboxes",
+            status=arguments.strings(status),
+            profile=profile,
+            label=arguments.strings(labels),
+        )
         return [cls(api, item) for item in codec.convert(api.call("GET", url), builtins.list[SandboxInfo])]
 
     def info(self) -> SandboxInfo:
@@ -137,7 +140,6 @@ class Sandbox:
 
     def hibernate(self) -> None:
         """Ends its processes and frees its memory. Every file is kept."""
-        self._kept = True
         self._change("POST", "hibernate")
 
     @classmethod
@@ -250,12 +252,11 @@ class Sandbox:
     def __enter__(self) -> Self:
         holder = Holder(os.getpid(), os.readlink("/proc/self/ns/pid"))
         self._api.call("PUT", f"{self._path}/holder", codec.encode(holder), repeatable=True)
-        self._kept = False
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._kept:
-            self.delete()
+        with contextlib.suppress(errors.SandboxNotFoundError):
+            self._api.call("DELETE", f"{self._path}/holder", repeatable=True)
 
     def _change(self, method: str, action: str, body: bytes = b"", *, repeatable: bool = True) -> SandboxInfo:
         reply = self._api.call(method, f"{self._path}/{action}", body, repeatable=repeatable)

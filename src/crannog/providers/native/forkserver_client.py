@@ -1,8 +1,7 @@
-"""The daemon's side of its privileged helpers: the fork server, and one-off jobs on sandboxes' files."""
+"""The daemon's handle on the fork server."""
 
 import asyncio
 import contextlib
-import errno
 import hashlib
 import json
 import os
@@ -10,44 +9,17 @@ import shutil
 import socket
 import subprocess
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from crannog.model.errors import CrannogError, DiskFullError, FileError
-from crannog.model.helper import helper_argv, helper_environment
+from crannog.model.errors import CrannogError
+from crannog.model.helper import helper_argv
 from crannog.providers.native.cgroups import Hierarchy
 from crannog.providers.native.ids import Ids
+from crannog.providers.native.jobs import privileged
 from crannog.providers.native.launcher import REFUSED
 from crannog.providers.native.refusals import no_user_namespaces
 
 _SHARE_OF_MEMORY = 0.9
-
-
-def privileged(ids: Ids, argv: list[str]) -> list[str]:
-    settings = json.dumps(ids.launcher_maps()), json.dumps(helper_environment())
-    return helper_argv("crannog.providers.native.launcher", *settings, *argv)
-
-
-async def run_privileged(
-    ids: Ids, home: Path, argv: list[str], *, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None
-) -> bytes:
-    """Returns what it printed, unless that goes to `stdout`."""
-
-    def run() -> subprocess.CompletedProcess[bytes]:
-        source, sink = stdin or subprocess.DEVNULL, stdout or subprocess.PIPE
-        return subprocess.run(
-            privileged(ids, argv), cwd=home, stdin=source, stdout=sink, stderr=subprocess.PIPE
-        )
-
-    # In a thread, because subprocess uses vfork, where the loop's own way would copy the whole server.
-    done = await asyncio.to_thread(run)
-    complaint = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][-1000:]
-    if done.returncode == REFUSED:
-        raise no_user_namespaces(complaint)
-    if done.returncode and os.strerror(errno.ENOSPC) in complaint:
-        raise DiskFullError(f"The disk that holds {home} is full.", "Remove some sandboxes or snapshots.")
-    if done.returncode:
-        raise FileError(complaint or f"A helper ended with code {done.returncode}.")
-    return done.stdout or b""
 
 
 class ForkServerProcess:
