@@ -116,6 +116,15 @@ def test_a_closed_pipe_ends_the_command(home, sandbox):
     eventually(lambda: commands_in(sandbox) == [])
 
 
+def test_output_to_a_non_blocking_pipe_is_whole(home, sandbox):
+    reading, writing = os.pipe2(os.O_NONBLOCK)
+    os.set_blocking(reading, True)
+    argv = [*CRANNOG, "exec", sandbox.id, "--", "head", "-c", "5000000", "/dev/zero"]
+    with subprocess.Popen(argv, stdout=writing, env=home.env) as cli, open(reading, "rb") as output:
+        os.close(writing)
+        assert (len(output.read()), cli.wait()) == (5_000_000, 0)
+
+
 def test_logs_has_the_output_of_a_detached_run(home):
     sandbox = home.cli("run", "-d", "--", "sh", "-c", "echo one; echo two >&2").stdout.strip()
     done = home.cli("logs", "-f", sandbox)

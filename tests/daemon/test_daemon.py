@@ -102,6 +102,33 @@ def test_losing_its_lock_stops_the_daemon_and_deletes_nothing(own_home):
     assert home.sandboxes() == []
 
 
+@pytest.mark.slow
+def test_without_user_namespaces_it_refuses_and_prints_the_fix(tmp_path):
+    """The limit is that of a user namespace made for this test, not the host's."""
+    script = """
+    echo 0 > /proc/sys/user/max_user_namespaces
+    for verb in diagnose "run -- echo unconfined" "daemon stop"; do "$@" $verb 2>&1; echo "exit $?"; done
+    """
+    argv = [
+        "unshare",
+        "--map-user=1000",
+        "--map-group=1000",
+        "--keep-caps",
+        "sh",
+        "-c",
+        script,
+        "-",
+        *CRANNOG,
+    ]
+    env = os.environ | {"CRANNOG_HOME": str(tmp_path / "home")}
+    diagnosis, run, stop, _ = subprocess.check_output(
+        argv, env=env, text=True, stdin=subprocess.DEVNULL
+    ).split("exit ")
+    assert "sysctl user.max_user_namespaces" in diagnosis
+    assert "sysctl user.max_user_namespaces" in run
+    assert ("unconfined" in run, stop.split()) == (False, ["125"])
+
+
 def test_a_bad_setting_is_named(own_home):
     done = own_home(CRANNOG_DISK_RESERVE="plenty").cli("ls", check=False)
     assert done.returncode == 1

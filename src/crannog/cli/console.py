@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import signal
 from collections.abc import Iterator
 
@@ -67,7 +68,8 @@ def exit_code(output: Output) -> int:
 
 
 def _standard_input() -> Iterator[bytes]:
-    return iter(lambda: os.read(0, wire.CHUNK), b"")
+    while select.select([0], [], []) and (chunk := os.read(0, wire.CHUNK)):  # It may be non-blocking.
+        yield chunk
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ import os
 import sys
 
 from crannog.cli.messages import say, show_error
-from crannog.model.errors import CrannogError
+from crannog.model.errors import CrannogError, from_os_error
 from crannog.sdk.client import default_client, restart_notice
 
 OWN_FAILURE = 125
@@ -44,5 +44,8 @@ def main() -> None:
         code = 130
     except BrokenPipeError:
         code = 141
+    except OSError as error:
+        show_error(from_os_error(error))
+        code = own_failure or 1
     sys.stderr.flush()
     os._exit(code)  # Nothing is left to clean up, and the interpreter takes milliseconds to find that out.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import hashlib
 import os
 import re
@@ -68,7 +69,8 @@ def run(
     is_shell, paths, arguments = _split(words, ctx.meta["after_dashes"])
     as_shell = is_shell and (not arguments or arguments[0].startswith("-"))
     command = (*SHELL, *arguments) if as_shell else arguments
-    tty = os.isatty(0) and os.isatty(1) if tty is None else tty
+    has_input = _may_read_input()
+    tty = has_input and os.isatty(0) and os.isatty(1) if tty is None else tty
     variables = options.pop("env")
     spec = command_spec(command, cwd, variables, user, timeout)
     wanted = create_arguments(paths, options)
@@ -85,7 +87,7 @@ def run(
         if shells:
             return join(sandbox, shells[-1])
     try:
-        code = run_command(sandbox.name, spec, stdin=True, tty=tty)
+        code = run_command(sandbox.name, spec, stdin=has_input, tty=tty)
         kept |= code is None
         if code:
             _explain_denials(sandbox)
@@ -96,6 +98,14 @@ def run(
     finally:
         if not kept:
             sandbox.delete()
+
+
+def _may_read_input() -> bool:
+    """A job in the background is stopped if it reads from its terminal."""
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError as error:
+        return error.errno != errno.EBADF
 
 
 def _split(words: tuple[str, ...], after_dashes: int | None) -> tuple[bool, tuple[str, ...], tuple[str, ...]]:

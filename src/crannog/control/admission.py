@@ -4,21 +4,22 @@ import asyncio
 import os
 import time
 
-from crannog.guest.linux import read_file
 from crannog.model.errors import CapacityError, DiskFullError
 from crannog.model.settings import Settings
 from crannog.model.units import format_bytes
+from crannog.providers.base import Provider
 
 _POLL_SECONDS = 0.1
 
 
 class Admission:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, provider: Provider) -> None:
+        self._provider = provider
         self._settings = settings
         self._home = str(settings.home)
 
     def available_memory(self) -> int:
-        return int(read_file("/proc/meminfo").partition("MemAvailable:")[2].split(maxsplit=1)[0]) << 10
+        return self._provider.available_memory()
 
     def available_disk(self) -> int:
         disk = os.statvfs(self._home)

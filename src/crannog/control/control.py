@@ -47,7 +47,7 @@ class Control:
         self._store = Store(settings.home / "store.db")
         self._registry = Registry(self._store, clock)
         self._provider = provider = NativeProvider(settings)
-        self._admission = Admission(settings)
+        self._admission = Admission(settings, provider)
         self._egress = Egress(provider, sources.endpoints)
         self._images = ImageLibrary(settings.home, provider)
         registry, images, admission = self._registry, self._images, self._admission

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,4 +40,7 @@ def replacing(directory: int, name: str, *, at_once: bool = False) -> Iterator[i
 def write_all(descriptor: int, data: bytes | bytearray | memoryview) -> None:
     rest = memoryview(data)
     while rest:
-        rest = rest[os.write(descriptor, rest) :]
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:  # Whoever shares a pipe or terminal may have made it non-blocking.
+            select.select([], [descriptor], [])

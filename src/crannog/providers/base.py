@@ -57,6 +57,9 @@ class Provider(Protocol):
     async def tend(self) -> None:
         """Called every so often, to start again whatever helper has died."""
 
+    def available_memory(self) -> int:
+        """The bytes that sandboxes could still take, all together."""
+
     def check_mounts(self, mounts: tuple[Mount, ...]) -> tuple[Mount, ...]:
         """Refuses what it will not share, and returns the rest in plain form."""
 

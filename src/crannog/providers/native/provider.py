@@ -23,6 +23,7 @@ from crannog.providers.guest_client import GuestCall
 from crannog.providers.native import cgroups, freezer, meter, quota
 from crannog.providers.native.checks import check_host, require_supported_kernel
 from crannog.providers.native.forkserver_client import ForkServerProcess
+from crannog.providers.native.headroom import Headroom
 from crannog.providers.native.ids import recorded_ids
 from crannog.providers.native.instance import RUN_DIRECTORY, load_instance, open_guest
 from crannog.providers.native.jobs import Jobs
@@ -60,6 +61,7 @@ class NativeProvider:
         self._deleting: set[asyncio.Task[None]] = set()
         self._fork_server: ForkServerProcess | None = None
         self._watchdog: subprocess.Popen[bytes] | None = None
+        self._headroom = Headroom([])
         self._launching = asyncio.Lock()
         self._on_exit: Callable[[str], None] = lambda _: None
 
@@ -99,6 +101,9 @@ class NativeProvider:
         self, argv: list[str], stdin: IO[bytes] | None = None, writes: bool = False
     ) -> bytes:
         return await self._jobs.run(argv, stdin=stdin, writes=writes)
+
+    def available_memory(self) -> int:
+        return self._headroom.measure(4 * self._settings.memory_reserve)
 
     def layer_owner(self) -> tuple[int, bool, str]:
         return self._ids.outside(0), self._ids.many, repr(self._ids)
@@ -189,6 +194,7 @@ class NativeProvider:
             if not self._fork_server or not self._fork_server.alive:
                 require_supported_kernel()
                 self._fork_server = await asyncio.to_thread(ForkServerProcess.launch, self._ids, self._home)
+                self._headroom = Headroom(self._fork_server.hierarchies)
             if not self._watchdog or self._watchdog.poll() is not None:
                 argv = helper_argv("crannog.providers.native.watchdog.main", str(self._settings.disk_reserve))
                 self._watchdog = subprocess.Popen(
