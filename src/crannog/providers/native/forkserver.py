@@ -140,8 +140,8 @@ def main(arguments: list[str]) -> None:
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     # Whatever the caller's shell ignored or blocked would be passed down to every workload.
-    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE}:
-        signal.signal(number, signal.SIG_DFL)
+    for number in set(range(1, signal.NSIG)) - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE}:
+        linux.syscall("rt_sigaction", number, bytes(32), None, 8)  # libc hides two that posix_spawn ignores.
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     # A collection would write to every object, and so unshare the guests' memory.

@@ -59,7 +59,7 @@ def copy(job: Json) -> None:
         _enter({}, binds | {"/from": (layers[0], mounts.READ_ONLY)})
     else:
         _enter({"/from": layers}, binds)
-    os.execvp("sh", ["sh", "-c", "cp -a --reflink=auto /from/. /to && du -sk /to"])
+    os.execv("/bin/sh", ["sh", "-c", "cp -a --reflink=auto /from/. /to && du -sk /to"])
 
 
 def export(job: Json) -> None:

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import queue
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -82,17 +82,10 @@ async def to_blocking(items: AsyncIterator[T], consume: Callable[[Iterator[T]], 
 
 
 class Background:
-    """Work beside the caller's own. Its failure is kept in `error`."""
+    """Work beside the caller's own."""
 
-    def __init__(self, work: Callable[[], Awaitable[None]]) -> None:
-        self.error: Exception | None = None
-        self._task = asyncio.create_task(self._run(work))
-
-    async def _run(self, work: Callable[[], Awaitable[None]]) -> None:
-        try:
-            await work()
-        except Exception as error:
-            self.error = error
+    def __init__(self, work: Callable[[], Coroutine[None, None, None]]) -> None:
+        self._task = asyncio.create_task(work())
 
     def abandon(self) -> None:
         self._task.cancel()

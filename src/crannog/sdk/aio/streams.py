@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 
@@ -45,6 +46,7 @@ class AsyncOutput:
         self._follow = follow
         self._command: bytes | None = None
         self._stdin: Body | None = None
+        self._input_error: Exception | None = None
         self._feeding: runtime.Background | None = None
 
     @classmethod
@@ -83,8 +85,8 @@ class AsyncOutput:
         finally:
             if self._feeding:
                 self._feeding.abandon()
-        if self._feeding and self._feeding.error:
-            raise self._feeding.error
+        if self._input_error:
+            raise self._input_error
 
     async def _open(self) -> AsyncIterator[wire.Frame]:
         if self._command:
@@ -121,7 +123,6 @@ class AsyncOutput:
         except (errors.ConflictError, errors.CommandInterruptedError):
             pass  # A command need not read all its input.
         except Exception as error:
-            if self._feeding:
-                self._feeding.error = error
-            await self.signal(9)  # Or it would take a part of its input for the whole, or wait for ever.
-            raise
+            self._input_error = error
+            with contextlib.suppress(errors.CrannogError):
+                await self.signal(9)  # Or it would take a part of its input for the whole, or wait for ever.

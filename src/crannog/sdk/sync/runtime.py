@@ -39,19 +39,12 @@ def to_blocking(items: Iterator[T], consume: Callable[[Iterator[T]], None]) -> N
 
 
 class Background:
-    """Work beside the caller's own. Its failure is kept in `error`."""
+    """Work beside the caller's own."""
 
     def __init__(self, work: Callable[[], None]) -> None:
         import threading
 
-        self.error: Exception | None = None
-        threading.Thread(target=self._run, args=(work,), daemon=True).start()
-
-    def _run(self, work: Callable[[], None]) -> None:
-        try:
-            work()
-        except Exception as error:
-            self.error = error
+        threading.Thread(target=work, daemon=True).start()
 
     def abandon(self) -> None:
         """A thread cannot be cancelled. It ends at its next write, which the ended process refuses."""

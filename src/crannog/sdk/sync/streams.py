@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 
@@ -44,6 +45,7 @@ class Output:
         self._follow = follow
         self._command: bytes | None = None
         self._stdin: Body | None = None
+        self._input_error: Exception | None = None
         self._feeding: runtime.Background | None = None
 
     @classmethod
@@ -82,8 +84,8 @@ class Output:
         finally:
             if self._feeding:
                 self._feeding.abandon()
-        if self._feeding and self._feeding.error:
-            raise self._feeding.error
+        if self._input_error:
+            raise self._input_error
 
     def _open(self) -> Iterator[wire.Frame]:
         if self._command:
@@ -120,7 +122,6 @@ class Output:
         except (errors.ConflictError, errors.CommandInterruptedError):
             pass  # A command need not read all its input.
         except Exception as error:
-            if self._feeding:
-                self._feeding.error = error
-            self.signal(9)  # Or it would take a part of its input for the whole, or wait for ever.
-            raise
+            self._input_error = error
+            with contextlib.suppress(errors.CrannogError):
+                self.signal(9)  # Or it would take a part of its input for the whole, or wait for ever.
