@@ -37,6 +37,7 @@ RESOLVE_NO_MAGICLINKS = 0x02
 RESOLVE_NO_SYMLINKS = 0x04
 RESOLVE_IN_ROOT = 0x10
 
+MFD_CLOEXEC = 1
 RLIMIT_LOCKS = 10
 SIGCHLD = 17
 
@@ -92,6 +93,15 @@ def capset(capabilities: int, inheritable: int = 0) -> None:
     low, high = capabilities & 0xFFFFFFFF, capabilities >> 32
     sets = struct.pack("6I", low, low, inheritable & 0xFFFFFFFF, high, high, inheritable >> 32)
     syscall("capset", struct.pack("Ii", 0x20080522, 0), sets)
+
+
+def memfd_create() -> int:
+    """`os` lacks this and the pidfd calls where Python was built for an old libc, as conda's is."""
+    return syscall("memfd_create", b"crannog", MFD_CLOEXEC)
+
+
+def pidfd_open(pid: int) -> int:
+    return syscall("pidfd_open", pid, 0)
 
 
 def close_all_except(*kept: int) -> None:

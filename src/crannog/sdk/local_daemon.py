@@ -1,5 +1,6 @@
 """Starts the local daemon, and waits for it to end. The home's lock decides who may start one."""
 
+import contextlib
 import os
 import socket
 import subprocess
@@ -50,16 +51,13 @@ def ensure_running(home: str) -> None:
 
 
 def wait_until_gone(pid: int) -> None:
-    import select
-
-    try:
-        handle = os.pidfd_open(pid)
-    except ProcessLookupError:
-        return
-    exits = select.poll()
-    exits.register(handle)
-    exits.poll()
-    os.close(handle)
+    with (
+        contextlib.suppress(FileNotFoundError, ProcessLookupError),
+        open(f"/proc/{pid}/stat", "rb", 0) as status,
+    ):
+        # The open file stays with this process, even if its number is given to another.
+        while os.pread(status.fileno(), 4096, 0).rpartition(b") ")[2][:1] != b"Z":
+            time.sleep(_POLL_SECONDS)
 
 
 def _prepare_home(home: str) -> None:

@@ -11,6 +11,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from crannog.guest import linux
 from crannog.model.errors import CrannogError
 from crannog.model.helper import helper_argv
 from crannog.providers.native.cgroups import Hierarchy
@@ -72,7 +73,7 @@ class ForkServerProcess:
         """Returns a socket to the child. `plan` reaches it alone, not the memory that later ones inherit."""
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with contextlib.ExitStack() as stack:
-            file = stack.enter_context(open(os.memfd_create("plan"), "wb", buffering=0))
+            file = stack.enter_context(open(linux.memfd_create(), "wb", buffering=0))
             file.write(json.dumps(plan).encode())
             descriptors = [stack.enter_context(theirs).fileno(), file.fileno()]
             if cgroup:

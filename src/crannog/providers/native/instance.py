@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 
-from crannog.guest.linux import birth_of, process_status, read_file
+from crannog.guest import linux
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ RUN_DIRECTORY = "run"
 def load_instance(path: str) -> Json | None:
     """None for a note that a power cut left empty."""
     try:
-        note: Json = json.loads(read_file(path))
+        note: Json = json.loads(linux.read_file(path))
     except (OSError, ValueError):
         return None
     return note
@@ -26,11 +26,11 @@ def load_instance(path: str) -> Json | None:
 def open_guest(note: Json) -> int | None:
     """A pidfd for the guest, or None if it is gone."""
     try:
-        pidfd = os.pidfd_open(note["pid"])
+        pidfd = linux.pidfd_open(note["pid"])
     except OSError:
         return None
     try:
-        if birth_of(note["pid"]) == note["birth"] and process_status(note["pid"])[0] != "Z":
+        if linux.birth_of(note["pid"]) == note["birth"] and linux.process_status(note["pid"])[0] != "Z":
             return pidfd
     except OSError:
         pass

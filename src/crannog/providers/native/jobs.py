@@ -11,6 +11,7 @@ import subprocess
 from pathlib import Path
 from typing import IO
 
+from crannog.guest import linux
 from crannog.model.errors import DiskFullError, FileError
 from crannog.model.helper import helper_argv, helper_environment
 from crannog.providers.native.ids import Ids
@@ -43,7 +44,7 @@ class Jobs:
 
         One that `writes` is also killed when the disk comes down to its reserve.
         """
-        with open(os.memfd_create("out"), "w+b") as output, open(os.memfd_create("errors"), "w+b") as errors:
+        with open(linux.memfd_create(), "w+b") as output, open(linux.memfd_create(), "w+b") as errors:
             # subprocess uses vfork, where the loop's own way would copy the whole server.
             job = subprocess.Popen(
                 privileged(self._ids, argv),
@@ -61,7 +62,7 @@ class Jobs:
             return output.read()
 
     async def _supervise(self, job: subprocess.Popen[bytes], writes: bool) -> None:
-        loop, ended, pidfd = asyncio.get_running_loop(), asyncio.Event(), os.pidfd_open(job.pid)
+        loop, ended, pidfd = asyncio.get_running_loop(), asyncio.Event(), linux.pidfd_open(job.pid)
         loop.add_reader(pidfd, ended.set)
         try:
             while not ended.is_set():

@@ -12,6 +12,7 @@ from typing import IO, Any
 
 import msgspec
 
+from crannog.guest import linux
 from crannog.model.diagnosis import Check
 from crannog.model.errors import CrannogError, from_os_error
 from crannog.model.helper import helper_argv, helper_environment
@@ -232,7 +233,7 @@ class NativeProvider:
         if running := self._running.get(sandbox_id):
             running.expected_to_end = True
             with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(running.pidfd, signal.SIGKILL)
+                linux.syscall("pidfd_send_signal", running.pidfd, signal.SIGKILL, None, 0)
         return running
 
     def _guest_ended(self, sandbox_id: str) -> None:

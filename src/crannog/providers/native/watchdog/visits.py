@@ -50,7 +50,7 @@ def measure(note: Json, pidfd: int, members: list[int]) -> list[int]:
     os.chdir(note["directory"])
     mounted = (line.split() for line in linux.read_file(f"/proc/{note['pid']}/mountinfo").splitlines())
     overlay = next(os.makedev(*map(int, fields[2].split(":"))) for fields in mounted if fields[4] == "/")
-    memfds = os.fstat(os.memfd_create("")).st_dev
+    memfds = os.fstat(linux.memfd_create()).st_dev
     linux.syscall("setns", pidfd, linux.CLONE_NEWUSER)
     if note["many_ids"]:
         os.setresgid(0, 0, 0)
