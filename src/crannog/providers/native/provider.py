@@ -169,6 +169,8 @@ class NativeProvider:
             task = asyncio.create_task(self.stop(sandbox_id))
             self._deleting.add(task)
             task.add_done_callback(self._deleting.discard)
+        else:
+            self._clear(sandbox_id)
 
     def state_directory(self, sandbox_id: str) -> Path:
         return self._home / "sandboxes" / sandbox_id
