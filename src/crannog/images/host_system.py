@@ -16,11 +16,11 @@ USER_OWNED = ("/usr/local", "/home/user")
 _TOP_DIRECTORIES = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 # What programs in /usr need from /etc. Nothing here holds a secret or says who uses the host.
 _FROM_HOST = """
-    ImageMagick-* R/Renviron R/ldpaths R/Makeconf alternatives chromium.d crypto-policies debian_version
-    fonts inputrc java*/jvm*.cfg java*/logging.properties java*/security java/*/*/conf/security ld.so.cache
-    ld.so.conf ld.so.conf.d magic maven/logging maven/m2.conf mime.types nanorc os-release protocols
-    pki/tls/openssl.cnf python3/debian_config services shells
-    ssl/certs/java ssl/openssl.cnf terminfo vim/vimrc"""
+    ImageMagick-* R/Makeconf R/Renviron R/ldpaths alternatives chromium.d crypto-policies debian_version
+    fonts inputrc java*/jvm*.cfg java*/logging.properties java*/security java/*/*/conf/security
+    ld.so.cache ld.so.conf ld.so.conf.d magic manpath.config maven/logging maven/m2.conf mime.types nanorc
+    os-release pki/tls/openssl.cnf protocols python3/debian_config services shells ssl/certs/java
+    ssl/openssl.cnf terminfo vim/vimrc"""
 _CA_BUNDLES = ("etc/ssl/certs/ca-certificates.crt", "etc/ssl/cert.pem", "etc/pki/tls/certs/ca-bundle.crt")
 
 _NO_APT = """#!/bin/sh
