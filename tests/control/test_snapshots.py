@@ -15,14 +15,14 @@ set -e
 mkdir -p tree/empty; echo text > tree/file; chmod 4751 tree/file; ln tree/file tree/hard; ln -s file tree/link
 mkfifo tree/pipe; touch -d '2001-02-03 04:05:06.789' tree/file; printf x > "tree/$(printf 'bad\\377')"
 python -c "import os; os.setxattr('tree/file', 'user.note', b'\\xff\\0x')"
-sudo rm /etc/protocols; sudo rm -r /var/cache; sudo mv /etc/alternatives /etc/renamed
+sudo rm /etc/profile; sudo rm -r /var/cache; sudo mv /etc/alternatives /etc/renamed
 sudo rm -r /root/.bashrc /var/log; sudo mkdir /var/log; sudo touch /var/log/new
 sudo chown 33:44 tree/empty 2>/dev/null || true
 """
 DESCRIBE = """
 find tree /var/log -printf '%p %y %m %U:%G %l\\n' | sort; stat -c '%h %y' tree/file; ls /etc/renamed | wc -l
 python -c "import os; print(os.getxattr('tree/hard', 'user.note'))"
-ls -d /etc/protocols /var/cache /etc/alternatives 2>/dev/null; sudo id -u
+ls -d /etc/profile /var/cache /etc/alternatives 2>/dev/null; sudo id -u
 """
 
 
@@ -42,7 +42,7 @@ def test_everything_about_files_survives_a_snapshot_and_a_trip_through_a_file(ho
     out(sandbox, SHAPE)
     expected = sandbox.exec(DESCRIBE).stdout_bytes
     assert b"tree/file f 4751" in expected
-    assert b"/etc/protocols" not in expected
+    assert b"/etc/profile" not in expected
     home.cli("snapshot", sandbox.id, "shaped")
     sandbox.exec("rm -r tree")
     assert home.create(snapshot="shaped").exec(DESCRIBE).stdout_bytes == expected
@@ -139,12 +139,12 @@ def test_a_sparse_file_neither_fills_the_disk_nor_stalls_a_diff(home, tmp_path):
 
 @pytest.mark.repetitive
 def test_chains_stay_shallow_and_what_was_deleted_stays_deleted(home, sandbox):
-    sandbox.exec("sudo rm /etc/protocols")
+    sandbox.exec("sudo rm /etc/profile")
     for number in range(MAX_CHAIN + 3):
         out(sandbox, f"echo {number} >> log; rm -f only-*; touch only-{number}")
         (child,), _ = sandbox.fork(), sandbox.delete()
         sandbox = child
-    assert out(sandbox, "wc -l < log; ls only-* /etc/protocols 2>/dev/null; sudo true").split() == [
+    assert out(sandbox, "wc -l < log; ls only-* /etc/profile 2>/dev/null; sudo true").split() == [
         "15",
         "only-14",
     ]
@@ -153,10 +153,10 @@ def test_chains_stay_shallow_and_what_was_deleted_stays_deleted(home, sandbox):
 
 
 def test_diff_lists_changes_since_the_start_or_a_snapshot(home, sandbox):
-    sandbox.exec("mkdir d; echo one | tee d/{a,b,c}; sudo rm /etc/protocols; sudo touch /etc/hosts")
+    sandbox.exec("mkdir d; echo one | tee d/{a,b,c}; sudo rm /etc/profile; sudo touch /etc/hosts")
     sandbox.exec("echo x >> ~/.bashrc; ln -s /etc link")
     assert home.cli("diff", sandbox.id).stdout.splitlines() == [
-        "D /etc/protocols",
+        "D /etc/profile",
         "M /home/user/.bashrc",
         *(f"A /workspace/{name}" for name in ("d", "d/a", "d/b", "d/c", "link")),
     ]
