@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 from crannog import Client, Sandbox
+from crannog.providers.native.cgroups import remove_group
 from crannog.sdk.local_daemon import wait_until_gone
 
 CRANNOG = [sys.executable, "-m", "crannog"]
@@ -111,5 +112,8 @@ def temporary_home(parent=None, **settings):
             for pid in home.processes():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
+                wait_until_gone(pid)
+            for group in reversed(home.cgroups()):
+                remove_group(group)
             home.client.close()
             shutil.rmtree(home.path)
