@@ -10,7 +10,7 @@ from crannog.api.route import Call, Query, Routes, Stream
 from crannog.api.sandboxes import SANDBOX
 from crannog.model import wire
 from crannog.model.commands import CommandSpec, OutputStart, ProcessInfo, Signal, Terminal, check_command
-from crannog.model.errors import CommandInterruptedError
+from crannog.model.errors import cut_off
 from crannog.providers.guest_client import validated
 
 routes = Routes()
@@ -67,7 +67,7 @@ async def exec_command(call: Call) -> Stream | ExecReply:
     stdout, stderr = (content.decode(errors="replace") for content in output.values())
     process = validated(data, ProcessInfo)
     if process.reason == "stopped":
-        raise CommandInterruptedError("The command was cut off: its sandbox was stopped.")
+        raise cut_off()
     return ExecReply(process, stdout, stderr, max(-room, 0))
 
 

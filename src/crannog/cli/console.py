@@ -10,11 +10,11 @@ from collections.abc import Iterator
 
 from crannog.cli.messages import say
 from crannog.model import wire
-from crannog.model.errors import CrannogError
+from crannog.model.errors import CrannogError, cut_off
 from crannog.model.whole_file import write_all
 from crannog.sdk.client import default_client
 from crannog.sdk.sync.api import Api
-from crannog.sdk.sync.streams import Output, cut_off
+from crannog.sdk.sync.streams import Output
 
 TIMED_OUT = 124
 

@@ -141,6 +141,10 @@ def process_status(pid: int) -> list[str]:
     return read_file(f"/proc/{pid}/stat").rpartition(") ")[2].split()
 
 
+def last_capability() -> int:
+    return int(read_file("/proc/sys/kernel/cap_last_cap"))
+
+
 def boot_id() -> str:
     return read_file("/proc/sys/kernel/random/boot_id").strip()
 

@@ -164,6 +164,10 @@ _BY_CODE = {
 }
 
 
+def cut_off() -> CommandInterruptedError:
+    return CommandInterruptedError("The command was cut off: its sandbox was stopped.")
+
+
 def from_wire(code: str, message: str, hint: str = "") -> CrannogError:
     error = _BY_CODE.get(code, CrannogError)(message, hint)
     error.code = code  # A newer server may know codes that this client does not.

@@ -118,16 +118,13 @@ def release(parent: str) -> None:
             os.rmdir(f"{own}/{_HOST_LEAF}")
 
 
-def remove_group(path: str) -> bool:
-    """False while a process is still in it."""
-    try:
+def remove_group(path: str) -> None:
+    """One that still holds a process stays."""
+    with contextlib.suppress(OSError):
         for entry in list(os.scandir(path)):
             if entry.is_dir():
                 remove_group(entry.path)
         os.rmdir(path)
-    except OSError as error:
-        return error.errno == errno.ENOENT
-    return True
 
 
 def _own_groups() -> list[Hierarchy]:

@@ -18,6 +18,7 @@ from crannog.providers.native.cgroups import Hierarchy
 from crannog.providers.native.ids import Ids
 from crannog.providers.native.jobs import privileged
 from crannog.providers.native.launcher import REFUSED
+from crannog.providers.native.meminfo import host_memory
 from crannog.providers.native.refusals import no_user_namespaces
 
 _SHARE_OF_MEMORY = 0.9
@@ -35,7 +36,7 @@ class ForkServerProcess:
         settings = {
             "id_map": ids.sandbox_map(),
             "cgroup": f"crannog-{hashlib.sha256(bytes(home)).hexdigest()[:12]}",
-            "memory": int(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * _SHARE_OF_MEMORY),
+            "memory": int(host_memory() * _SHARE_OF_MEMORY),
             "pids": min(
                 int(Path(f"/proc/sys/kernel/{name}").read_text()) for name in ("pid_max", "threads-max")
             )

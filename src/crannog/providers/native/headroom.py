@@ -1,11 +1,11 @@
 """How much more memory sandboxes can take: the host's free memory, or less if a cgroup above them says so."""
 
 import contextlib
-import os
 from pathlib import Path
 
 from crannog.guest.linux import read_counters, read_file
 from crannog.providers.native.cgroups import Hierarchy
+from crannog.providers.native.meminfo import host_memory
 
 _FILES = {1: ("memory.limit_in_bytes", "memory.usage_in_bytes"), 2: ("memory.max", "memory.current")}
 _CACHE = {1: ("total_active_file", "total_inactive_file"), 2: ("active_file", "inactive_file")}
@@ -13,7 +13,7 @@ _CACHE = {1: ("total_active_file", "total_inactive_file"), 2: ("active_file", "i
 
 class Headroom:
     def __init__(self, hierarchies: list[Hierarchy]) -> None:
-        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        total = host_memory()
         self._caps: list[tuple[Path, int, int]] = []
         for hierarchy in hierarchies:
             for group in (Path(hierarchy.path), *Path(hierarchy.path).parents):

@@ -22,7 +22,7 @@ REFUSED = 77
 
 
 def keep_capabilities() -> None:
-    last = int(linux.read_file("/proc/sys/kernel/cap_last_cap"))
+    last = linux.last_capability()
     everything = (1 << last + 1) - 1
     linux.capset(everything, inheritable=everything)
     for number in range(last + 1):

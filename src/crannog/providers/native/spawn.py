@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 HOSTNAME = b"sandbox"
 NAMESPACES = linux.CLONE_NEWNS | linux.CLONE_NEWPID
 
-_LAST_CAPABILITY = int(linux.read_file("/proc/sys/kernel/cap_last_cap"))
+_LAST_CAPABILITY = linux.last_capability()
 _NEVER_HELD = [number for number in range(_LAST_CAPABILITY + 1) if not WORKLOAD_CAPABILITIES >> number & 1]
 _SUPERVISED = {NUMBERS[name]: name for name in NUMBERS if "chmod" in name or name == "fallocate"}
 # Inotify is counted against the host user as well, so one sandbox gets only a part of it.

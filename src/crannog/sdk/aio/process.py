@@ -16,7 +16,7 @@ from crannog.model.results import ExecResult, OutputEvent
 from crannog.model.units import Duration, parse_duration
 from crannog.sdk.aio import runtime
 from crannog.sdk.aio.api import AsyncApi
-from crannog.sdk.aio.streams import AsyncOutput, cut_off
+from crannog.sdk.aio.streams import AsyncOutput
 from crannog.sdk.arguments import Data, content_of
 from crannog.sdk.paths import process_path
 
@@ -49,7 +49,7 @@ class AsyncProcess:
         with contextlib.suppress(TimeoutError):
             ending = await self._api.call("GET", f"{self._path}?wait=true", deadline=deadline)
             if ending.get("reason") == "stopped":  # Reading its output would wake the sandbox again.
-                raise cut_off()
+                raise errors.cut_off()
         result = await collect(self.frames(follow=False))
         if result.exit_code is None:
             raise _with_result(errors.CommandTimeoutError(f"Process {self.id} is still running."), result)
@@ -136,7 +136,7 @@ async def events(output: AsyncOutput) -> AsyncIterator[OutputEvent]:
 
 def _raise_if_cut_short(output: AsyncOutput) -> None:
     if output.ending.get("reason") == "stopped":
-        raise cut_off()
+        raise errors.cut_off()
     if output.ending.get("reason") == "timeout":
         raise errors.CommandTimeoutError(
             "The command ran past its timeout, and was killed with all that it started."

@@ -19,7 +19,7 @@ from crannog.sdk.arguments import Data, content_of
 from crannog.sdk.paths import process_path
 from crannog.sdk.sync import runtime
 from crannog.sdk.sync.api import Api
-from crannog.sdk.sync.streams import Output, cut_off
+from crannog.sdk.sync.streams import Output
 
 MAX_RESULT_BYTES = 256 << 20
 _SIGKILL = 9
@@ -50,7 +50,7 @@ class Process:
         with contextlib.suppress(TimeoutError):
             ending = self._api.call("GET", f"{self._path}?wait=true", deadline=deadline)
             if ending.get("reason") == "stopped":  # Reading its output would wake the sandbox again.
-                raise cut_off()
+                raise errors.cut_off()
         result = collect(self.frames(follow=False))
         if result.exit_code is None:
             raise _with_result(errors.CommandTimeoutError(f"Process {self.id} is still running."), result)
@@ -135,7 +135,7 @@ def events(output: Output) -> Iterator[OutputEvent]:
 
 def _raise_if_cut_short(output: Output) -> None:
     if output.ending.get("reason") == "stopped":
-        raise cut_off()
+        raise errors.cut_off()
     if output.ending.get("reason") == "timeout":
         raise errors.CommandTimeoutError(
             "The command ran past its timeout, and was killed with all that it started."

@@ -24,10 +24,6 @@ def new_process_id() -> str:
     return os.urandom(6).hex()
 
 
-def cut_off() -> errors.CommandInterruptedError:
-    return errors.CommandInterruptedError("The command was cut off: its sandbox was stopped.")
-
-
 class Output:
     """Iterate for (kind, bytes). `offset`, `dropped` and at last `ending` are kept up to date meanwhile."""
 
@@ -97,7 +93,7 @@ class Output:
                 response = self._api.open("GET", path, frames=True)
             except errors.ProcessNotFoundError:
                 if self._has_started:
-                    raise cut_off() from None
+                    raise errors.cut_off() from None
                 raise
         self.restarted |= response.restarted
         return read_frames(response)
