@@ -238,3 +238,14 @@ def test_a_command_cut_off_by_a_delete_raises(sandbox):
         sandbox.exec("echo so far; sleep 0.2; touch started; sleep 999")
     deleter.join()
     assert raised.value.stdout == "so far\n"
+
+
+def test_input_that_ends_its_reader_was_still_delivered(sandbox):
+    process = sandbox.spawn("read line; exit 3")
+
+    def slow_to_end():
+        yield b"\n"
+        process.wait()
+
+    process.write(slow_to_end())
+    assert process.wait().exit_code == 3

@@ -29,7 +29,13 @@ class Feeder:
         connection.on_close = self._leave
         self._advance()
 
-    def refuse(self) -> None:
+    def outlive_process(self) -> None:
+        """The process may have ended on reading all there was, so only further data is an error."""
+        self._close_input()
+        if self._pending:
+            self._refuse()
+
+    def _refuse(self) -> None:
         self._leave()
         self._connection.fail(self._refusal())
 
@@ -45,7 +51,7 @@ class Feeder:
             loop.watch(connection.descriptor, HANG_UP, lambda _: connection.close())
             return loop.watch(self._input, WRITE, self._advance)
         except OSError:
-            return self.refuse()
+            return self._refuse()
         loop.forget(self._input)
         if not self._complete:
             return loop.watch(connection.descriptor, READ, self._receive)
@@ -66,13 +72,18 @@ class Feeder:
         self._complete = any(kind == wire.END for kind, _ in frames)
         if self._pending:
             self._process.at_line_start = self._pending.endswith((b"\n", b"\r"))
-        if self._complete and self._close and self._process.is_terminal:
+        if self._complete and self._close and self._process.is_terminal and self._process.running:
             # A terminal cannot be half closed. Ctrl+D ends its input, once an open line is handed over.
             self._pending += b"\x04" if self._process.at_line_start else b"\x04\x04"
         return self._advance()
 
     def _leave(self) -> None:
         self._connection.on_close = None
-        self._connection.loop.forget(self._input)
-        os.close(self._input)
+        self._close_input()
         self._process.feeders.remove(self)
+
+    def _close_input(self) -> None:
+        if self._input >= 0:
+            self._connection.loop.forget(self._input)
+            os.close(self._input)
+            self._input = -1

@@ -101,7 +101,7 @@ class Process:
             self.reason = None
         self.close_input()
         for feeder in list(self.feeders):
-            feeder.refuse()
+            feeder.outlive_process()
         for reader in list(self.readers):
             reader.stop_here()
         for waiter in list(self.waiters):
