@@ -12,6 +12,8 @@ _EXPORTS = {
         SandboxFailedError SandboxNotFoundError SandboxNotRunningError SnapshotNotFoundError TooLargeError
         UnreachableError UnsupportedError""",
     "model.files": "FileEvent FileInfo GrepMatch",
+    "sdk.aio.image": "AsyncImage",
+    "sdk.sync.image": "Image",
     "model.network": "Denial",
     "model.results": "ExecResult OutputEvent",
     "model.sandbox": "Mount Port SandboxInfo",

@@ -33,10 +33,12 @@ from crannog.model.snapshots import Change as Change
 from crannog.model.snapshots import SnapshotInfo as SnapshotInfo
 from crannog.model.usage import SandboxUsage as SandboxUsage
 from crannog.model.version import __version__ as __version__
+from crannog.sdk.aio.image import AsyncImage as AsyncImage
 from crannog.sdk.aio.process import AsyncProcess as AsyncProcess
 from crannog.sdk.aio.sandbox import AsyncSandbox as AsyncSandbox
 from crannog.sdk.aio.snapshot import AsyncSnapshot as AsyncSnapshot
 from crannog.sdk.client import Client as Client
+from crannog.sdk.sync.image import Image as Image
 from crannog.sdk.sync.process import Process as Process
 from crannog.sdk.sync.sandbox import Sandbox as Sandbox
 from crannog.sdk.sync.snapshot import Snapshot as Snapshot

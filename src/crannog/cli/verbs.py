@@ -20,6 +20,7 @@ _VERBS = {
     },
     "Sleep and expiry": dict.fromkeys(("pause", "stop", "ttl", "prune"), "lifecycle"),
     "Save and branch": dict.fromkeys(("snapshot", "fork", "diff"), "snapshots"),
+    "Define sandboxes": {"image": "images"},
     "This machine": {
         "usage": "usage",
         "config": "config",

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from crannog.control.admission import Admission
 from crannog.control.egress import Egress
 from crannog.control.guests import Guests
+from crannog.control.images import Images
 from crannog.control.keeper import Keeper
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.ports import Ports
@@ -33,6 +34,7 @@ from crannog.model.units import format_bytes
 from crannog.providers.native.provider import NativeProvider
 from crannog.store.database import Store
 from crannog.store.records import UNWATCHED
+from crannog.store.vault import Vault
 
 logger = logging.getLogger(__name__)
 
@@ -49,21 +51,31 @@ class Control:
         self._provider = provider = NativeProvider(settings)
         self._admission = Admission(settings, provider)
         self._egress = Egress(provider, sources.endpoints)
-        self._images = ImageLibrary(settings.home, provider)
-        registry, images, admission = self._registry, self._images, self._admission
+        registry, admission, library = self._registry, self._admission, ImageLibrary(settings.home, provider)
+        vault = Vault(settings.home / "secrets.key")
+        self.images = images = Images(self._store, vault, library, admission, settings, clock)
         self._lifecycle = lifecycle = Lifecycle(
             registry, provider, images, self._egress, admission, settings.stop_grace
         )
         self.keeper = Keeper(registry, lifecycle, admission, settings, clock)
-        self.snapshots = Snapshots(self._store, registry, lifecycle, provider, images, admission, clock)
-        self.snapshot_files = SnapshotFiles(self.snapshots, provider, images, admission, settings)
+        self.snapshots = Snapshots(self._store, registry, lifecycle, provider, library, admission, clock)
+        images.users.append(self.snapshots.layers_in_use)
+        self.snapshot_files = SnapshotFiles(self.snapshots, provider, library, admission, settings)
         self.sandboxes = Sandboxes(
-            registry, lifecycle, self.keeper, self.snapshots, provider, images, settings.default_ttl, clock
+            registry,
+            lifecycle,
+            self.keeper,
+            self.snapshots,
+            provider,
+            images,
+            library,
+            settings.default_ttl,
+            clock,
         )
         self.sleep = Sleep(registry, lifecycle, self.keeper, clock)
         self.guests = Guests(registry, lifecycle, provider, admission)
         self.ports = Ports(registry, lifecycle, self.keeper, provider)
-        self.pruning = Pruning(registry, lifecycle, provider, "root" if images.many_ids else None)
+        self.pruning = Pruning(registry, lifecycle, provider, "root" if library.many_ids else None)
         self.usage = Usage(self._store, registry, provider, settings.prices, clock)
         self.in_background = lifecycle.in_background
         self._heartbeat = settings.home / "heartbeat"
@@ -75,6 +87,7 @@ class Control:
         await self._egress.open()
         await self._lifecycle.recover(self._heartbeat.stat().st_mtime if self._heartbeat.exists() else 0)
         self.snapshots.recover()
+        self.images.recover()
         self.ports.reopen()
 
     async def tick(self) -> None:
@@ -84,6 +97,7 @@ class Control:
         for chore in (
             self._beat,
             self.keeper.tick,
+            self.images.tick,
             self.ports.reopen,
             self._registry.flush,
             self._store.sync,
@@ -107,6 +121,7 @@ class Control:
                 logger.error("A sandbox did not stop: %s", outcome)
         if purge:
             self.snapshots.forget_all()
+            self.images.forget_all()
             for tree in [*self._settings.home.glob("layers/*"), *self._settings.home.glob("sandboxes/*")]:
                 self._provider.discard(tree)
 

@@ -16,10 +16,11 @@ import msgspec
 from crannog.control import transitions
 from crannog.control.admission import Admission
 from crannog.control.egress import Egress
+from crannog.control.images import Images
+from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
 from crannog.control.transitions import FROZEN, HIBERNATED, RUNNING, Event, state_of
 from crannog.guest.linux import boot_id
-from crannog.images.library import ImageLibrary
 from crannog.model.errors import CrannogError, SandboxNotRunningError
 from crannog.model.rootfs import RootFileSystem
 from crannog.providers.base import Launch, Provider
@@ -43,7 +44,7 @@ class Lifecycle:
         self,
         registry: Registry,
         provider: Provider,
-        images: ImageLibrary,
+        images: Images,
         egress: Egress,
         admission: Admission,
         stop_grace: float,
@@ -94,7 +95,10 @@ class Lifecycle:
             record = entry.record
             try:
                 await self._admission.wait_for_room(record.spec.wait)
-                await self._start(entry, record.rootfs or await self._images.resolve(record.spec.image))
+                owner = Principal(record.workspace, record.owner)
+                await self._start(
+                    entry, record.rootfs or await self._images.resolve(owner, record.spec.image)
+                )
             except BaseException as error:
                 await self._provider.delete(entry.id)
                 if not isinstance(error, asyncio.CancelledError) or self.closing:
@@ -184,9 +188,15 @@ class Lifecycle:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def ask(self, entry: Entry, operation: str, kind: type[T], grace: float = 0) -> T | None:
+    async def ask(
+        self, entry: Entry, operation: str, kind: type[T], grace: float = 0, **arguments: object
+    ) -> T | None:
         return await GuestCall.ask_briefly(
-            lambda: self._provider.connect(entry.id), operation, {"grace": grace}, kind, 10 + grace
+            lambda: self._provider.connect(entry.id),
+            operation,
+            {"grace": grace, **arguments},
+            kind,
+            10 + grace,
         )
 
     async def _start(self, entry: Entry, rootfs: RootFileSystem) -> None:
@@ -203,7 +213,7 @@ class Lifecycle:
 
     async def _revive(self, entry: Entry) -> None:
         if entry.record.has_restarts:
-            await self.ask(entry, "revive", object)
+            await self.ask(entry, "revive", object, variables={})
 
     async def _pause(self, entry: Entry) -> None:
         self._registry.transition(entry, "pause")

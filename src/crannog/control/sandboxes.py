@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from crannog.control import transitions
+from crannog.control.images import Images
 from crannog.control.keeper import Keeper
 from crannog.control.lifecycle import INTERRUPTED, Lifecycle
 from crannog.control.names import NODE, check_name, new_id
@@ -35,7 +36,8 @@ class Sandboxes:
         keeper: Keeper,
         snapshots: Snapshots,
         provider: Provider,
-        images: ImageLibrary,
+        images: Images,
+        library: ImageLibrary,
         default_ttl: float,
         clock: Callable[[], float],
     ) -> None:
@@ -45,6 +47,7 @@ class Sandboxes:
         self._snapshots = snapshots
         self._provider = provider
         self._images = images
+        self._library = library
         self._default_ttl = default_ttl
         self._clock = clock
 
@@ -124,12 +127,12 @@ class Sandboxes:
         check_policy(spec.network)
         spec = msgspec.structs.replace(spec, mounts=self._provider.check_mounts(spec.mounts))
         if not spec.snapshot:
-            self._images.check(spec.image)
+            self._images.check(principal, spec.image)
             return spec, None
         if spec.image != HOST_IMAGE:
             raise InvalidRequestError("A sandbox starts from an image or from a snapshot, not from both.")
         snapshot = self._snapshots.find(principal, spec.snapshot)
-        self._images.check_distribution(snapshot.rootfs.distribution)
+        self._library.check_distribution(snapshot.rootfs.distribution)
         return msgspec.structs.replace(spec, image=snapshot.image, snapshot=snapshot.name), snapshot.rootfs
 
     def _begin(

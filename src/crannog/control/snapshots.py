@@ -57,7 +57,6 @@ class Snapshots:
         for record in list(self._records.values()):
             if record.unsynced_in not in (None, boot_id()):  # The power went before its files were on disk.
                 self._store.remove(self._records.pop(record.id))
-        self._images.collect(self._layers_in_use())
 
     async def sync(self) -> None:
         async with self._syncing:
@@ -183,7 +182,7 @@ class Snapshots:
     def _of(self, principal: Principal) -> list[SnapshotRecord]:
         return [record for record in self._records.values() if record.workspace == principal.workspace]
 
-    def _layers_in_use(self) -> set[str]:
+    def layers_in_use(self) -> set[str]:
         users = [entry.record.rootfs for entry in self._registry if entry.record.status != "destroyed"]
         users += [record.rootfs for record in self._records.values()]
         return {layer for rootfs in users if rootfs for layer in rootfs.layers} | set(self._pinned)
@@ -191,7 +190,7 @@ class Snapshots:
     def _release(self, rootfs: RootFileSystem | None) -> None:
         """Images' layers stay, since the next create will want them."""
         if own := {layer for layer in (rootfs.layers if rootfs else ()) if layer.startswith(_OWN_LAYER)}:
-            for layer in own - self._layers_in_use():
+            for layer in own - self.layers_in_use():
                 self._images.discard(layer)
 
 

@@ -54,9 +54,11 @@ class Commands:
         return list(self._by_pid.values())
 
     def start(self, connection: Connection, request: wire.Json) -> None:
+        # They may hold secrets, so they are taken out of the request, which the journal keeps.
+        variables = request.pop("variables", {})
         if request["id"] not in self._by_id and self._journal.has(request["id"]):  # An earlier start ran it.
             self._recall()
-        process = self._by_id.get(request["id"]) or self._launch(request)
+        process = self._by_id.get(request["id"]) or self._launch(request, variables)
         if request.get("follow"):
             Reader(connection, process, 0, follow=True, eager=process.stdin >= 0)
         else:
@@ -105,13 +107,13 @@ class Commands:
             os.kill(pid, signal.SIGKILL)
         connection.finish({})
 
-    def revive(self, connection: Connection, _request: wire.Json) -> None:
+    def revive(self, connection: Connection, request: wire.Json) -> None:
         """Starts again what was spawned with `restart` and was cut off by a stop, under the same id."""
         self._recall()
         for process in list(self._finished):
             if process.restart and process.reason == "stopped":
                 with contextlib.suppress(CrannogError):  # Its user or directory is gone. It stays stopped.
-                    self._launch(process.restart, process.output)
+                    self._launch(process.restart, request["variables"], process.output)
                     self._finished.remove(process)
         connection.finish({})
 
@@ -133,11 +135,11 @@ class Commands:
         self._forget_oldest()
         self._loop.later(0, self._children.prepare)
 
-    def _launch(self, request: wire.Json, output: Output | None = None) -> Process:
+    def _launch(self, request: wire.Json, variables: dict[str, str], output: Output | None = None) -> Process:
         self._serial += 1
         tag = trees.tag_for(self._serial)
         events = self._confinement.read_events()
-        launched = launch(request, self._env, self._children, tag)
+        launched = launch(request, self._env | variables, self._children, tag)
         output = output or self._new_output(request)
         process = Process(request, launched, tag, output, self._loop, self._buffer)
         process.events_at_start = events

@@ -14,7 +14,7 @@ RUNTIME_ENV = {
     "LANG": "C.UTF-8",
     "PIP_CONFIG_FILE": f"{RUNTIME_DIRECTORY}/pip.conf",
     "NPM_CONFIG_GLOBALCONFIG": f"{RUNTIME_DIRECTORY}/npmrc",
-} | dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"), _CA)
+} | dict.fromkeys(("SSL_CERT_FILE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"), _CA)
 
 
 def write_runtime(home: Path, ca_bundle: bytes, pip_conf: str, npmrc: str) -> None:

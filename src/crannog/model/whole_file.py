@@ -44,3 +44,15 @@ def write_all(descriptor: int, data: bytes | bytearray | memoryview) -> None:
             rest = rest[os.write(descriptor, rest) :]
         except BlockingIOError:  # Whoever shares a pipe or terminal may have made it non-blocking.
             select.select([], [descriptor], [])
+
+
+def write_durably(path: str, data: bytes) -> None:
+    """Only its owner can read the file, and it survives a power cut."""
+    directory = os.open(os.path.dirname(path), os.O_RDONLY)
+    try:
+        with replacing(directory, os.path.basename(path)) as file:
+            write_all(file, data)
+            os.fsync(file)
+        os.fsync(directory)
+    finally:
+        os.close(directory)

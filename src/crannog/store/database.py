@@ -14,8 +14,8 @@ import sqlalchemy as sa
 
 from crannog.model import codec
 from crannog.model.errors import CrannogError, DiskFullError, UnsupportedError
-from crannog.store.records import Record, SandboxRecord, SnapshotRecord, UsageRecord
-from crannog.store.schema import REVISION, sandboxes, snapshots, usage
+from crannog.store.records import Record
+from crannog.store.schema import REVISION, metadata, usage
 
 R = TypeVar("R", bound=Record)
 
@@ -37,7 +37,7 @@ class _Table:
         return {name: fields.pop(name) for name in self.columns} | {"details": json.dumps(fields)}
 
 
-_TABLES = {SandboxRecord: _Table(sandboxes), SnapshotRecord: _Table(snapshots), UsageRecord: _Table(usage)}
+_TABLES = {name: _Table(table) for name, table in metadata.tables.items()}
 
 
 class Store:
@@ -60,7 +60,7 @@ class Store:
         self._keep_ballast()
 
     def load(self, kind: type[R]) -> list[R]:
-        table = _TABLES[kind]
+        table = _TABLES[kind.table]
         with self._reporting():
             rows = self._connection.execute(table.select).mappings().all()
         return [
@@ -69,15 +69,15 @@ class Store:
         ]
 
     def add(self, record: Record) -> None:
-        table = _TABLES[type(record)]
+        table = _TABLES[record.table]
         self._write(table.insert, table.row(record))
 
     def save(self, record: Record) -> None:
-        table = _TABLES[type(record)]
+        table = _TABLES[record.table]
         self._write(table.update, table.row(record) | {"which": record.id})
 
     def remove(self, record: Record) -> None:
-        self._write(_TABLES[type(record)].delete, {"which": record.id})
+        self._write(_TABLES[record.table].delete, {"which": record.id})
 
     def past_usage(self, workspace: str) -> list[tuple[str, float, int, int, float]]:
         """For each size, with its CPUs and memory: how many sandboxes, and how many seconds."""

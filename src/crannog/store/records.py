@@ -1,5 +1,7 @@
 """What is stored."""
 
+from typing import ClassVar
+
 import msgspec
 
 from crannog.model.rootfs import RootFileSystem
@@ -13,6 +15,8 @@ UNWATCHED = (0, "")
 class Record(msgspec.Struct, kw_only=True):
     """`generation` counts a sandbox's starts, so that news of an earlier one can be told from the present."""
 
+    table: ClassVar[str]
+
     id: str
     workspace: str
     owner: str
@@ -23,6 +27,8 @@ class Record(msgspec.Struct, kw_only=True):
 
 
 class SandboxRecord(Record, kw_only=True):
+    table = "sandboxes"
+
     request_id: str | None
     spec: SandboxSpec
     limits: Limits
@@ -47,6 +53,8 @@ class SandboxRecord(Record, kw_only=True):
 class SnapshotRecord(Record, kw_only=True):
     """`unsynced_in` is the boot in which its layer may still be only in memory."""
 
+    table = "snapshots"
+
     sandbox: str | None
     image: str
     rootfs: RootFileSystem
@@ -57,6 +65,8 @@ class SnapshotRecord(Record, kw_only=True):
 
 class UsageRecord(Record, kw_only=True):
     """What is kept of a sandbox that is gone."""
+
+    table = "usage"
 
     size: str
     cpus: float

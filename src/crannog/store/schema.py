@@ -16,6 +16,17 @@ def _table(name: str, **columns: Any) -> sa.Table:
     return sa.Table(name, metadata, sa.Column("id", sa.String, primary_key=True), *others)
 
 
-sandboxes = _table("sandboxes", status=sa.String)
-snapshots = _table("snapshots")
+_table("sandboxes", status=sa.String)
 usage = _table("usage", size=sa.String, cpus=sa.Double, memory=sa.BigInteger, running_seconds=sa.Double)
+for _name in (
+    "snapshots",
+    "policies",
+    "network_logs",
+    "secrets",
+    "environments",
+    "images",
+    "logins",
+    "profiles",
+    "setups",
+):
+    _table(_name)

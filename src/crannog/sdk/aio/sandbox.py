@@ -21,6 +21,7 @@ from crannog.model.usage import SandboxUsage, UsageReport
 from crannog.sdk import arguments
 from crannog.sdk.aio.api import AsyncApi
 from crannog.sdk.aio.files import AsyncFiles
+from crannog.sdk.aio.image import prepare_image
 from crannog.sdk.aio.process import AsyncProcess, body_of, collect, events
 from crannog.sdk.aio.snapshot import AsyncSnapshot
 from crannog.sdk.aio.streams import AsyncOutput, new_process_id
@@ -89,6 +90,7 @@ class AsyncSandbox:
         given |= {field: parse_duration(value) for field, value in durations.items() if value is not None}
         spec = SandboxSpec(**{field: value for field, value in given.items() if value is not None})
         api = AsyncApi(client or default_client())
+        await prepare_image(api, spec)
         once = f"idempotency-key: {os.urandom(16).hex()}\r\n"
         reply = await api.call("POST", "/v1/sandboxes", codec.encode(spec), headers=once, repeatable=True)
         return cls(api, codec.convert(reply, SandboxInfo))

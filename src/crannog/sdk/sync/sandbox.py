@@ -26,6 +26,7 @@ from crannog.sdk.command import Command, LocalPath, command_spec
 from crannog.sdk.paths import process_path, sandbox_path, with_query
 from crannog.sdk.sync.api import Api
 from crannog.sdk.sync.files import Files
+from crannog.sdk.sync.image import prepare_image
 from crannog.sdk.sync.process import Process, body_of, collect, events
 from crannog.sdk.sync.snapshot import Snapshot
 from crannog.sdk.sync.streams import Output, new_process_id
@@ -90,6 +91,7 @@ class Sandbox:
         given |= {field: parse_duration(value) for field, value in durations.items() if value is not None}
         spec = SandboxSpec(**{field: value for field, value in given.items() if value is not None})
         api = Api(client or default_client())
+        prepare_image(api, spec)
         once = f"idempotency-key: {os.urandom(16).hex()}\r\n"
         reply = api.call("POST", "/v1/sandboxes", codec.encode(spec), headers=once, repeatable=True)
         return cls(api, codec.convert(reply, SandboxInfo))

@@ -1,4 +1,4 @@
-"""Sandboxes, snapshots and past usage."""
+"""The first tables."""
 
 from typing import Any
 
@@ -12,6 +12,14 @@ _COMMON = {"generation": sa.Integer, "created_at": sa.Double, "details": sa.Text
 _TABLES: dict[str, dict[str, Any]] = {
     "sandboxes": {"status": sa.String},
     "snapshots": {},
+    "policies": {},
+    "network_logs": {},
+    "secrets": {},
+    "environments": {},
+    "images": {},
+    "logins": {},
+    "profiles": {},
+    "setups": {},
     "usage": {"size": sa.String, "cpus": sa.Double, "memory": sa.BigInteger, "running_seconds": sa.Double},
 }
 

@@ -1,0 +1,5 @@
+"""Routes for images."""
+
+from crannog.api.route import Routes
+
+routes = Routes()
