@@ -8,10 +8,13 @@ from ipaddress import IPv4Address
 import pytest
 import uvloop
 
-from crannog.gateway.denials import DenialLog
-from crannog.gateway.egress import Egress
+from crannog.gateway.access import Access
+from crannog.gateway.authority import load_or_create
+from crannog.gateway.egress import Egress, Shared
+from crannog.gateway.events import EventLog
 from crannog.gateway.hosts import parse_hosts
 from crannog.gateway.limits import ConnectionBudget
+from crannog.gateway.opening import Opener
 from crannog.gateway.policy import Policy
 from crannog.gateway.proxy import ProxySettings
 from crannog.gateway.resolver import Resolver
@@ -72,7 +75,8 @@ def lookups(monkeypatch):
 class Inside:
     """Plays a sandbox, and the provider that hands its streams to an Egress."""
 
-    def __init__(self, egress, run, cleanup):
+    def __init__(self, egress, events, run, cleanup):
+        self._events = events
         self.egress = egress
         self._run = run
         self._cleanup = cleanup
@@ -94,7 +98,7 @@ class Inside:
         return self._cleanup.enter_context(ours)
 
     def denials(self):
-        return self._call(self.egress.denials.entries)
+        return [event for event in self._call(self._events.entries) if not event.allowed]
 
     def close(self):
         self._run(self.egress.close())
@@ -108,8 +112,13 @@ def _tcp_pair():
         return ours, listener.accept()[0]
 
 
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    return load_or_create(tmp_path_factory.mktemp("authority") / "key.pem")
+
+
 @pytest.fixture
-def inside(cleanup, tmp_path, lookups):
+def inside(cleanup, tmp_path, lookups, authority):
     """By default `app.test` is allowed, and stands for the loopback."""
     run = _background(asyncio.new_event_loop(), cleanup)
     budget = ConnectionBudget(20_000)
@@ -117,7 +126,8 @@ def inside(cleanup, tmp_path, lookups):
     def make(*, preset="deny-all", allow=("app.test", "127.0.0.1"), deny=(), sources=(), environ=None):
         policy = Policy(NetworkPolicy(preset, tuple(allow), tuple(deny)), tuple(map(parse_rule, sources)))
         upstream = Upstream(Resolver(parse_hosts("app.test=127.0.0.1")), ProxySettings(environ or {}))
-        egress = Egress(policy, str(tmp_path / "state"), DenialLog(), upstream, budget)
-        return cleanup.enter_context(contextlib.closing(Inside(egress, run, cleanup)))
+        events, shared = EventLog(), Shared(upstream, Opener(authority, b""), budget)
+        egress = Egress(Access(policy), str(tmp_path / "state"), events.add, shared)
+        return cleanup.enter_context(contextlib.closing(Inside(egress, events, run, cleanup)))
 
     return make

@@ -11,8 +11,9 @@ import pytest
 
 from crannog.gateway import link
 from crannog.gateway.client import Gateway
+from crannog.gateway.messages import Grant
 from crannog.gateway.rules import MAX_RULES
-from crannog.model.errors import InvalidRequestError, SandboxFailedError
+from crannog.model.errors import SandboxFailedError
 from crannog.model.network import NetworkPolicy
 from tests.gateway.support import PATIENCE, address_in, eventually, query
 
@@ -41,8 +42,8 @@ def restarted():
 
 
 @pytest.fixture
-def gateway(in_daemon, cleanup, restarted):
-    gateway = Gateway([("mirror.test", 443), ("::1", 8080)], restarted.set)
+def gateway(in_daemon, cleanup, restarted, authority):
+    gateway = Gateway([("mirror.test", 443), ("::1", 8080)], authority, b"", restarted.set)
     cleanup.callback(lambda: in_daemon(gateway.stop()))
     in_daemon(gateway.start())
     return gateway
@@ -52,7 +53,9 @@ def gateway(in_daemon, cleanup, restarted):
 def attach(gateway, in_daemon, cleanup, tmp_path):
     def attach(name, policy=POLICY, guest=None):
         guest = guest or Guest(cleanup)
-        in_daemon(gateway.attach(name, policy, tmp_path / name, guest.tcp.fileno(), guest.dns.fileno()))
+        in_daemon(
+            gateway.attach(name, Grant(policy), tmp_path / name, guest.tcp.fileno(), guest.dns.fileno())
+        )
         return guest
 
     return attach
@@ -72,9 +75,10 @@ def test_each_sandbox_has_its_own_policy_and_denials(gateway, attach, in_daemon)
     assert first.look_up("mirror.test") is None
     with pytest.raises(ConnectionResetError), socket.create_connection(first.tcp_address, PATIENCE) as client:
         client.recv(1)
-    denials = in_daemon(gateway.denials("first"))
+    events = in_daemon(gateway.take_events())
+    denials = events.pop("first")
     assert [(denial.host, denial.port) for denial in denials] == [("mirror.test", None), first.tcp_address]
-    assert in_daemon(gateway.denials("second")) == in_daemon(gateway.denials("unknown")) == []
+    assert events == in_daemon(gateway.take_events()) == {}
 
 
 def test_attaching_again_replaces_the_policy_and_keeps_the_denials(gateway, attach, in_daemon):
@@ -82,7 +86,7 @@ def test_attaching_again_replaces_the_policy_and_keeps_the_denials(gateway, atta
     assert guest.look_up("other.test") is None
     before = open_files(gateway)
     attach("one", NetworkPolicy("allow-all"), guest)
-    assert len(in_daemon(gateway.denials("one"))) == 1
+    assert len(in_daemon(gateway.take_events())["one"]) == 1
     assert guest.look_up("other.test")
     assert open_files(gateway) == before
 
@@ -125,7 +129,7 @@ def test_stop_leaves_no_process(gateway, in_daemon, restarted):
     in_daemon(gateway.stop())
     assert not Path(f"/proc/{pid}").exists()
     assert not restarted.is_set()
-    assert in_daemon(gateway.denials("one")) == []
+    assert in_daemon(gateway.take_events()) == {}
 
 
 def test_the_process_raises_its_file_limit_and_ends_with_its_control_socket(gateway, in_daemon):
@@ -138,7 +142,7 @@ def test_the_process_raises_its_file_limit_and_ends_with_its_control_socket(gate
     assert process.returncode == 0
 
 
-def test_the_wrong_descriptors_and_bad_rules_are_refused(gateway, attach, in_daemon, cleanup, tmp_path):
+def test_the_wrong_descriptors_are_refused(gateway, attach, in_daemon, cleanup, tmp_path):
     guest = Guest(cleanup)
     tcp, dns = guest.tcp.fileno(), guest.dns.fileno()
     not_listening = cleanup.enter_context(socket.socket()).fileno()
@@ -146,9 +150,7 @@ def test_the_wrong_descriptors_and_bad_rules_are_refused(gateway, attach, in_dae
     file = cleanup.enter_context((tmp_path / "file").open("w")).fileno()
     for fds in [(dns, dns), (tcp, tcp), (not_listening, dns), (tcp, unix), (file, dns)]:
         with pytest.raises(SandboxFailedError):
-            in_daemon(gateway.attach("one", POLICY, tmp_path, *fds))
-    with pytest.raises(InvalidRequestError):
-        attach("one", NetworkPolicy(allow=("*",)))
+            in_daemon(gateway.attach("one", Grant(POLICY), tmp_path, *fds))
 
 
 def test_a_guest_that_shuts_its_sockets_down_harms_no_other(attach, restarted):

@@ -1,8 +1,9 @@
 from types import SimpleNamespace
 
 from crannog.gateway import limits
-from crannog.gateway.denials import MAX_DENIALS, DenialLog, Refusal
+from crannog.gateway.events import MAX_EVENTS, EventLog, event_of
 from crannog.gateway.limits import MAX_CONNECTIONS, ConnectionBudget, Pace
+from crannog.gateway.refusal import Refusal
 
 
 def test_a_burst_is_free_and_a_flood_is_held_to_the_rate(monkeypatch):
@@ -32,10 +33,13 @@ def test_greedy_sandboxes_leave_room_for_others():
     assert take_all() == 1
 
 
-def test_the_denial_log_forgets_the_oldest():
-    log = DenialLog()
-    for number in range(3 * MAX_DENIALS):
-        log.record(f"n{number}.test", None, Refusal("not-allowed"))
-        log.record("often.test", 443, Refusal("not-allowed"))
-    assert len(log.entries()) == MAX_DENIALS
-    assert (log.entries()[-1].host, log.entries()[-1].count) == ("often.test", 3 * MAX_DENIALS)
+def test_the_log_forgets_the_oldest_and_what_was_allowed_crowds_out_no_refusal():
+    log = EventLog()
+    for number in range(3 * MAX_EVENTS):
+        log.add(event_of(f"n{number}.test", None, Refusal("not-allowed")))
+        log.add(event_of("often.test", 443, Refusal("not-allowed")))
+    for number in range(3 * MAX_EVENTS):
+        log.add(event_of(f"n{number}.test", 443, None))
+    refused = [event for event in log.entries() if not event.allowed]
+    assert len(log.entries()) == 2 * len(refused) == 2 * MAX_EVENTS
+    assert (refused[-1].host, refused[-1].count) == ("often.test", 3 * MAX_EVENTS)

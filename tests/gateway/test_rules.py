@@ -43,7 +43,8 @@ def test_what_a_rule_covers(rule, host, port, covered):
     "rule",
     [
         *("", "*", "**", "a.*.test", "*a.test", "a..test", "a test", "a.test\n", "faß.test", "a" * 64),
-        *("a.test:", "a.test:0", "a.test:65536", "a.test:https", "https://a.test", "a.test/path"),
+        *("a.test:", "a.test:0", "a.test:65536", "a.test:https", "https://a.test"),
+        *("FETCH a.test", "a.test/a b", "a.test/a?b", "a.test/**/b", "a.test/../b", "GET /path", "10.0.0.0/"),
         *("127.1", "2130706433", "0x7f000001", "010.0.0.1", "10.0.0.1/8", "10.0.0.0/33", "fe80::1%eth0"),
     ],
 )
@@ -60,7 +61,7 @@ def test_the_number_of_rules_is_bounded():
 
 
 @quick
-@given(st.text() | st.text("af019.:/*[]%x"))
+@given(st.text() | st.text("af019.:/*[]%xGET, "))
 def test_any_text_is_a_rule_or_an_invalid_request(text):
     try:
         assert parse_rule(text).text == text

@@ -11,11 +11,10 @@ from pathlib import Path
 
 from crannog.gateway.hosts import parse_hosts
 from crannog.gateway.link import Link
-from crannog.gateway.messages import Attach, Configure, Detach, ListDenials
+from crannog.gateway.messages import Attach, Configure, Detach, Grant, Revise, TakeEvents
 from crannog.gateway.names import canonical_host, join_port
-from crannog.gateway.rules import check_policy
 from crannog.model.errors import SandboxFailedError
-from crannog.model.network import Denial, NetworkPolicy
+from crannog.model.network import NetworkEvent
 
 _FIRST_BACKOFF_SECONDS = 0.05
 _MAX_BACKOFF_SECONDS = 5.0
@@ -29,16 +28,24 @@ log = logging.getLogger(__name__)
 
 
 class Gateway:
-    """`sources` are the package sources, as exact hosts and ports.
+    """`sources` are the package sources, as exact hosts and ports. `authority` and `roots` are PEM.
 
     If the process dies, sandboxes have no network until it has been started again and `on_restart`
     has attached them anew.
     """
 
-    def __init__(self, sources: Sequence[tuple[str, int]], on_restart: Callable[[], None]) -> None:
-        self._settings = Configure(
+    def __init__(
+        self,
+        sources: Sequence[tuple[str, int]],
+        authority: bytes,
+        roots: bytes,
+        on_restart: Callable[[], None],
+    ) -> None:
+        self.settings = Configure(
             sources=[join_port(canonical_host(host), port) for host, port in sources],
             hosts=parse_hosts(os.environ.get("CRANNOG_HOSTS", "")),
+            authority=authority,
+            roots=roots,
         )
         self._on_restart = on_restart
         self._link: Link | None = None
@@ -46,27 +53,29 @@ class Gateway:
 
     async def start(self) -> None:
         """Returns once the process is launched. Calls made before it is ready wait in its socket."""
-        self._link = Link(self._settings)
+        self._link = Link(self.settings)
         self._supervisor = asyncio.create_task(self._supervise(self._link))
 
-    async def attach(
-        self, sandbox_id: str, policy: NetworkPolicy, state_dir: Path, tcp_fd: int, dns_fd: int
-    ) -> None:
+    async def attach(self, sandbox_id: str, grant: Grant, state_dir: Path, tcp_fd: int, dns_fd: int) -> None:
         """The descriptors stay the caller's. Attaching again replaces the sockets and ends connections."""
-        check_policy(policy)
         _check_socket(tcp_fd, _TCP_LISTENER, "a listening IPv4 TCP socket")
         _check_socket(dns_fd, _UDP_SOCKET, "an IPv4 UDP socket")
         if self._link:
-            await self._link.tell(Attach(sandbox_id, policy, str(state_dir)), (tcp_fd, dns_fd))
+            await self._link.tell(Attach(sandbox_id, grant, str(state_dir)), (tcp_fd, dns_fd))
 
     async def detach(self, sandbox_id: str) -> None:
         """Once this returns, the sandbox's sockets are closed and its `state_dir` is left alone."""
         if self._link:
             await self._link.ask(Detach(sandbox_id))
 
-    async def denials(self, sandbox_id: str) -> list[Denial]:
-        """The most recent comes last. They last until the sandbox is detached or the gateway restarts."""
-        return (await self._link.ask(ListDenials(sandbox_id))).denials if self._link else []
+    async def revise(self, grants: dict[str, Grant]) -> None:
+        """Once this returns they hold, for open connections too. Those not attached are passed over."""
+        if self._link and grants:
+            await self._link.ask(Revise(grants))
+
+    async def take_events(self) -> dict[str, list[NetworkEvent]]:
+        """Each sandbox's, since they were last taken."""
+        return (await self._link.ask(TakeEvents())).events if self._link else {}
 
     async def stop(self) -> None:
         if self._supervisor:
@@ -86,7 +95,7 @@ class Gateway:
             await asyncio.sleep(backoff)
             backoff = min(2 * backoff, _MAX_BACKOFF_SECONDS)
             try:
-                link = self._link = Link(self._settings)
+                link = self._link = Link(self.settings)
             except OSError as error:
                 log.error("The gateway cannot be started: %s", error)
             else:

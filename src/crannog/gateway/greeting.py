@@ -32,7 +32,7 @@ class Incomplete(Exception):
 def claimed_host(greeting: bytes, port: int) -> Host | None:
     """None if the protocol names no host. Raises ValueError if it is malformed or ambiguous."""
     try:
-        return _tls_host(greeting) if _is_tls(greeting, port) else _http_host(greeting, port)
+        return _tls_host(greeting) if is_tls(greeting, port) else _http_host(greeting, port)
     except Incomplete:
         if len(greeting) >= MAX_GREETING_BYTES:
             raise ValueError("the start of the request is too large") from None
@@ -41,11 +41,11 @@ def claimed_host(greeting: bytes, port: int) -> Host | None:
 
 def must_name_host(greeting: bytes, port: int) -> bool:
     """Every HTTPS client sends a server name. Those of databases and queues often do not."""
-    return port == _HTTPS_PORT and _is_tls(greeting, port)
+    return port == _HTTPS_PORT and is_tls(greeting, port)
 
 
-def _is_tls(greeting: bytes, port: int) -> bool:
-    if greeting[0] not in _TLS_RECORD_TYPES:
+def is_tls(greeting: bytes, port: int) -> bool:
+    if not greeting or greeting[0] not in _TLS_RECORD_TYPES:
         return False
     # Some servers ignore the version, so it cannot excuse a record where TLS is expected.
     if port == _HTTPS_PORT:

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 from msgspec import msgpack
 
-from crannog.gateway.messages import MAX_MESSAGE_BYTES, Attach, Configure, Detach, ListDenials, Reply
+from crannog.gateway import packets
+from crannog.gateway.messages import Attach, Configure, Detach, Reply, Revise, TakeEvents
 from crannog.gateway.streams import writable
 
 _PATIENCE_SECONDS = 20
@@ -28,7 +29,7 @@ class Link:
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         try:
             self._control.setblocking(False)
-            self._control.send(msgpack.encode(settings))
+            packets.send(self._control, msgpack.encode(settings))
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "crannog.gateway.process", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
@@ -46,7 +47,7 @@ class Link:
     async def tell(self, command: Attach, fds: Sequence[int]) -> None:
         await self._send(msgpack.encode(command), fds)
 
-    async def ask(self, command: Detach | ListDenials) -> Reply:
+    async def ask(self, command: Revise | Detach | TakeEvents) -> Reply:
         if not await self._send(msgpack.encode(command), ()):
             return Reply()
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
@@ -71,7 +72,7 @@ class Link:
         async with self._sending:
             while not self.ended.is_set():
                 try:
-                    socket.send_fds(self._control, [packet], fds)
+                    packets.send(self._control, packet, fds)
                     return True
                 except BlockingIOError:
                     watchdog = self._watchdog()
@@ -79,7 +80,7 @@ class Link:
                         await writable(self._control)
                     finally:
                         watchdog.cancel()
-                except ConnectionError:
+                except OSError:  # It must not go on with rules that are out of date.
                     self._end()
         return False
 
@@ -92,14 +93,10 @@ class Link:
 
     def _on_readable(self) -> None:
         try:
-            packet = self._control.recv(MAX_MESSAGE_BYTES)
+            self._deliver(msgpack.decode(packets.receive(self._control)[0], type=Reply))
         except BlockingIOError:
-            return
+            pass
         except ConnectionError:
-            packet = b""
-        if packet:
-            self._deliver(msgpack.decode(packet, type=Reply))
-        else:
             self._end()
 
     def _deliver(self, reply: Reply) -> None:

@@ -1,39 +1,49 @@
-"""What the daemon and the gateway process say to each other, one message to a packet."""
+"""What the daemon and the gateway process say to each other."""
 
 import msgspec
 
-from crannog.model.network import Denial, NetworkPolicy
-
-MAX_MESSAGE_BYTES = 192 * 1024
+from crannog.gateway.credentials import Credential
+from crannog.model.network import NetworkEvent, NetworkPolicy
 
 
 class Configure(msgspec.Struct, tag=True):
-    """Always the first message."""
+    """Always the first message. `authority` and `roots` are PEM."""
 
     sources: list[str]
     hosts: dict[str, list[str]]
+    authority: bytes
+    roots: bytes
+
+
+class Grant(msgspec.Struct):
+    policy: NetworkPolicy
+    credentials: tuple[Credential, ...] = ()
 
 
 class Attach(msgspec.Struct, tag=True):
     """Carries two descriptors, the TCP listener and the DNS socket. It has no reply."""
 
     sandbox_id: str
-    policy: NetworkPolicy
+    grant: Grant
     state_dir: str
+
+
+class Revise(msgspec.Struct, tag=True):
+    grants: dict[str, Grant]
 
 
 class Detach(msgspec.Struct, tag=True):
     sandbox_id: str
 
 
-class ListDenials(msgspec.Struct, tag=True):
-    sandbox_id: str
+class TakeEvents(msgspec.Struct, tag=True):
+    pass
 
 
 class Reply(msgspec.Struct):
     """Replies come in the order of their requests."""
 
-    denials: list[Denial] = []
+    events: dict[str, list[NetworkEvent]] = {}
 
 
-Command = Attach | Detach | ListDenials
+Command = Attach | Revise | Detach | TakeEvents

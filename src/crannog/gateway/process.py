@@ -8,19 +8,23 @@ import os
 import resource
 import socket
 import sys
+from collections import defaultdict
 
 from msgspec import msgpack
 
-from crannog.gateway.denials import DenialLog
-from crannog.gateway.egress import Egress
+from crannog.gateway import packets
+from crannog.gateway.access import Access
+from crannog.gateway.egress import Egress, Shared
+from crannog.gateway.events import EventLog
 from crannog.gateway.intake import Intake, allow_interrupted_accepts
 from crannog.gateway.limits import ConnectionBudget
-from crannog.gateway.messages import MAX_MESSAGE_BYTES, Attach, Command, Configure, Detach, ListDenials, Reply
+from crannog.gateway.messages import Attach, Command, Configure, Detach, Grant, Reply, Revise, TakeEvents
+from crannog.gateway.opening import Opener
 from crannog.gateway.policy import Policy
 from crannog.gateway.proxy import ProxySettings
 from crannog.gateway.resolver import Resolver
 from crannog.gateway.rules import parse_rule
-from crannog.gateway.streams import readable
+from crannog.gateway.streams import readable, writable
 from crannog.gateway.upstream import Upstream
 
 log = logging.getLogger(__name__)
@@ -31,36 +35,49 @@ class Switchboard:
 
     def __init__(self, settings: Configure, open_file_limit: int) -> None:
         self._sources = tuple(map(parse_rule, settings.sources))
-        self._upstream = Upstream(Resolver(settings.hosts), ProxySettings(os.environ))
-        self._budget = ConnectionBudget(open_file_limit)
+        self._shared = Shared(
+            Upstream(Resolver(settings.hosts), ProxySettings(os.environ)),
+            Opener(settings.authority, settings.roots),
+            ConnectionBudget(open_file_limit),
+        )
         self._intakes: dict[str, Intake] = {}
+        self._untaken: defaultdict[str, EventLog] = defaultdict(EventLog)
 
     async def obey(self, command: Command, fds: list[int]) -> Reply | None:
         match command:
             case Attach():
                 await self._attach(command, fds)
                 return None
+            case Revise():
+                for sandbox_id in command.grants.keys() & self._intakes:
+                    self._intakes[sandbox_id].egress.revise(self._access(command.grants[sandbox_id]))
+                return Reply()
             case Detach():
                 await self._detach(command.sandbox_id)
                 return Reply()
-            case ListDenials():
-                return Reply(self._denials(command.sandbox_id).entries())
+            case TakeEvents():
+                events = {sandbox_id: log.entries() for sandbox_id, log in self._untaken.items()}
+                self._untaken.clear()
+                return Reply(events)
 
-    def _denials(self, sandbox_id: str) -> DenialLog:
-        intake = self._intakes.get(sandbox_id)
-        return intake.egress.denials if intake else DenialLog()
+    def _access(self, grant: Grant) -> Access:
+        return Access(Policy(grant.policy, self._sources), grant.credentials)
 
     async def _attach(self, command: Attach, fds: list[int]) -> None:
-        denials = self._denials(command.sandbox_id)
-        await self._detach(command.sandbox_id)
+        sandbox_id = command.sandbox_id
+        await self._detach(sandbox_id)
         if len(fds) != 2:
-            log.error("Sandbox %s has no network: the gateway is out of open files", command.sandbox_id)
+            log.error("Sandbox %s has no network: the gateway is out of open files", sandbox_id)
             for fd in fds:
                 os.close(fd)
             return
-        policy = Policy(command.policy, self._sources)
-        egress = Egress(policy, command.state_dir, denials, self._upstream, self._budget)
-        self._intakes[command.sandbox_id] = Intake(command.sandbox_id, egress, *fds)
+        egress = Egress(
+            self._access(command.grant),
+            command.state_dir,
+            lambda event: self._untaken[sandbox_id].add(event),
+            self._shared,
+        )
+        self._intakes[sandbox_id] = Intake(sandbox_id, egress, *fds)
 
     async def _detach(self, sandbox_id: str) -> None:
         if intake := self._intakes.pop(sandbox_id, None):
@@ -70,13 +87,9 @@ class Switchboard:
 async def _receive(control: socket.socket) -> tuple[bytes, list[int]]:
     while True:
         try:
-            packet, fds, _, _ = socket.recv_fds(control, MAX_MESSAGE_BYTES, 2)
+            return packets.receive(control)
         except BlockingIOError:
             await readable(control)
-            continue
-        if not packet:
-            raise ConnectionResetError("the daemon has gone")
-        return packet, fds
 
 
 async def _serve(control: socket.socket, open_file_limit: int) -> None:
@@ -87,13 +100,15 @@ async def _serve(control: socket.socket, open_file_limit: int) -> None:
         while True:
             packet, fds = await _receive(control)
             if reply := await switchboard.obey(commands.decode(packet), fds):
-                await asyncio.get_running_loop().sock_sendall(control, msgpack.encode(reply))
+                await writable(control)
+                packets.send(control, msgpack.encode(reply))
 
 
 def main() -> None:
     logging.basicConfig(format="%(asctime)s gateway %(levelname)s %(message)s")
     _, open_file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (open_file_limit, open_file_limit))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file would hold secrets.
     allow_interrupted_accepts()
     control = socket.socket(fileno=int(sys.argv[1]))
     control.setblocking(False)

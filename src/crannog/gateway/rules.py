@@ -3,24 +3,38 @@
 import abc
 import functools
 import ipaddress
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from typing import Literal
 
 from crannog.gateway.names import Host, Network, canonical_address, canonical_name, split_port
+from crannog.gateway.request_filter import RequestFilter, parse_filter
 from crannog.model.errors import InvalidRequestError
 from crannog.model.network import NetworkPolicy
 
-# Together these keep a policy within one control message.
 MAX_RULES = 500
-_MAX_RULE_BYTES = 270
+MAX_RULE_BYTES = 600
 
-_HINT = "Write host, *.host, **.host, an address or a CIDR range, each with an optional :port."
+_HINT = (
+    "Write host, *.host, **.host, an address or a CIDR range, each with an optional :port; "
+    "or narrow one, as in 'GET,HEAD host/path/**'."
+)
+# A slash and a number make a range if they follow an address, and otherwise begin the path.
+_PARTS = re.compile(
+    r"(?:(?P<methods>[A-Za-z, ]+) +)?"
+    r"(?P<target>\[[^\]]*\][^/]*|(?:[0-9.]+|[^/]*:[^/]*:[^/]*)/[0-9]*(?::[^/]*)?(?=/|\Z)|[^/]*)"
+    r"(?P<path>/.*)?",
+    re.DOTALL,
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Rule(abc.ABC):
-    text: str
+    """Two spellings of one rule are equal. With a `filter`, it is about some HTTP requests only."""
+
+    text: str = field(compare=False)
     port: int | None
+    filter: RequestFilter | None
 
     @abc.abstractmethod
     def matches(self, host: Host) -> bool:
@@ -69,22 +83,25 @@ def parse_rule(text: str) -> Rule:
     try:
         return _parse(text)
     except ValueError as error:
-        raise InvalidRequestError(f"Bad network rule {text[:_MAX_RULE_BYTES]!r}: {error}.", _HINT) from None
+        raise InvalidRequestError(f"Bad network rule {text[:MAX_RULE_BYTES]!r}: {error}.", _HINT) from None
 
 
 def _parse(text: str) -> Rule:
-    if len(text.encode()) > _MAX_RULE_BYTES:
+    if len(text.encode()) > MAX_RULE_BYTES:
         raise ValueError("it is too long")
     if "://" in text:
         raise ValueError("a rule names a host, not a URL")
-    target, port = split_port(text)
+    parts = _PARTS.fullmatch(text)
+    assert parts
+    target, port = split_port(parts["target"])
+    common = text, port, parse_filter((parts["methods"] or "").replace(" ", ","), parts["path"] or "")
     if ":" in target or "/" in target or target.replace(".", "").isdigit():
-        return AddressRule(text, port, _parse_network(target))
+        return AddressRule(*common, _parse_network(target))
     if target.startswith("**."):
-        return NameRule(text, port, _parse_name(target[3:]), "**")
+        return NameRule(*common, _parse_name(target[3:]), "**")
     if target.startswith("*."):
-        return NameRule(text, port, _parse_name(target[2:]), "*")
-    return NameRule(text, port, _parse_name(target))
+        return NameRule(*common, _parse_name(target[2:]), "*")
+    return NameRule(*common, _parse_name(target))
 
 
 def _parse_network(text: str) -> Network:

@@ -19,6 +19,17 @@ async def writable(stream: socket.socket) -> None:
     await _ready(stream.fileno(), loop.add_writer, loop.remove_writer)
 
 
+async def first_readable(stream: socket.socket, other: socket.socket) -> bool:
+    """Waits for either, and says whether it was the first."""
+    waits = [asyncio.create_task(readable(each)) for each in (stream, other)]
+    try:
+        return waits[0] in (await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))[0]
+    finally:
+        for wait in waits:
+            wait.cancel()
+        await asyncio.wait(waits)
+
+
 async def _ready(
     fd: int, watch: Callable[[int, Callable[[], None]], None], unwatch: Callable[[int], object]
 ) -> None:

@@ -1,15 +1,16 @@
 """Connecting to a server: look the name up, check each address, and dial only one that passed."""
 
 import asyncio
+import contextlib
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from crannog.gateway.denials import Refusal
 from crannog.gateway.names import Address, Host
 from crannog.gateway.policy import Policy
 from crannog.gateway.proxy import Proxy, ProxySettings
 from crannog.gateway.ranges import spellings
+from crannog.gateway.refusal import Refusal
 from crannog.gateway.resolver import Resolver, family_of, is_own_address
 from crannog.gateway.streams import prepare
 
@@ -22,34 +23,42 @@ class Upstream:
         self._resolver = resolver
         self._proxies = proxies
 
-    async def connect(self, policy: Policy, host: Host, port: int, turn: asyncio.Semaphore) -> socket.socket:
-        """Raises Refusal, whether the policy or the network is the cause."""
+    async def connect(
+        self, policy: Policy, host: Host, port: int, turn: asyncio.Semaphore
+    ) -> tuple[socket.socket, list[Address]]:
+        """Also the addresses that the server may be at. Raises Refusal, whether for policy or network."""
+        addresses = await self.vet(policy, host, port, turn)
+        with _as_refusal():
+            proxy = self._proxies.proxy_for(host, port)
+            # The proxy's loopback is not this host's.
+            if proxy is None or any(address.is_loopback for address in addresses):
+                stream, address = await _dial_any(addresses, port)
+                return stream, [address]
+            if self._goes_by_name(policy, host, port):
+                return await self._tunnel(proxy, host, port, turn), addresses
+            return await self._tunnel(proxy, addresses[0], port, turn), addresses[:1]
+
+    async def vet(self, policy: Policy, host: Host, port: int, turn: asyncio.Semaphore) -> list[Address]:
+        """All but dialling: the addresses that pass. There are none if only a proxy knows the name."""
         if refusal := policy.judge_host(host, port):
             raise refusal
-        try:
-            return await self._connect(policy, host, port, turn)
-        except OSError as error:
-            raise Refusal("unreachable", _cause(error)) from None
+        with _as_refusal():
+            try:
+                return permitted_among(policy, host, port, await self._addresses_of(host, turn))
+            except socket.gaierror:
+                if not self._goes_by_name(policy, host, port):
+                    raise
+                return []
 
-    async def _connect(self, policy: Policy, host: Host, port: int, turn: asyncio.Semaphore) -> socket.socket:
-        proxy = self._proxies.proxy_for(host, port)
+    def _goes_by_name(self, policy: Policy, host: Host, port: int) -> bool:
         # Company proxies filter by name, and are often alone in resolving one. But their answer cannot be
         # checked, so they get only names that the operator chose; otherwise they get the checked address.
-        by_name = proxy is not None and policy.lists_by_name(host, port) and host not in self._resolver.fixed
-        try:
-            addresses = _permitted(policy, host, port, await self._addresses_of(host, turn))
-        except socket.gaierror:
-            if not by_name:
-                raise
-            addresses = []
-        # The proxy's loopback is not this host's.
-        if proxy is None or any(address.is_loopback for address in addresses):
-            return await _dial_any(addresses, port)
-        return await self._tunnel(proxy, host if by_name else addresses[0], port, turn)
+        has_proxy = self._proxies.proxy_for(host, port) is not None
+        return has_proxy and policy.lists_by_name(host, port) and host not in self._resolver.fixed
 
     async def _tunnel(self, proxy: Proxy, host: Host, port: int, turn: asyncio.Semaphore) -> socket.socket:
         try:
-            stream = await _dial_any(await self._addresses_of(proxy.host, turn), proxy.port)
+            stream, _ = await _dial_any(await self._addresses_of(proxy.host, turn), proxy.port)
         except OSError as error:
             raise ConnectionError(f"the upstream proxy cannot be reached: {_cause(error)}") from None
         try:
@@ -64,13 +73,21 @@ class Upstream:
         return await self._resolver.resolve(host, turn) if isinstance(host, str) else (host,)
 
 
+@contextlib.contextmanager
+def _as_refusal() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Refusal("unreachable", _cause(error)) from None
+
+
 def _cause(error: OSError) -> str:
     if isinstance(error, socket.gaierror):
         return f"the name has no address: {error.strerror}"
     return os.strerror(error.errno) if error.errno else str(error) or "timed out"
 
 
-def _permitted(policy: Policy, host: Host, port: int, addresses: Sequence[Address]) -> list[Address]:
+def permitted_among(policy: Policy, host: Host, port: int, addresses: Sequence[Address]) -> list[Address]:
     """Never empty: if no address passes, the first one's refusal is raised."""
     own = [form for address in addresses for form in spellings(address) if is_own_address(form)]
     verdicts = {address: policy.judge_address(host, port, address, own) for address in addresses}
@@ -80,13 +97,13 @@ def _permitted(policy: Policy, host: Host, port: int, addresses: Sequence[Addres
     return permitted
 
 
-async def _dial_any(addresses: Sequence[Address], port: int) -> socket.socket:
+async def _dial_any(addresses: Sequence[Address], port: int) -> tuple[socket.socket, Address]:
     for address in addresses[:-1]:
         try:
-            return await _dial(address, port, _CONNECT_SECONDS_WITH_ALTERNATIVE)
+            return await _dial(address, port, _CONNECT_SECONDS_WITH_ALTERNATIVE), address
         except OSError:
             continue
-    return await _dial(addresses[-1], port, _CONNECT_SECONDS)
+    return await _dial(addresses[-1], port, _CONNECT_SECONDS), addresses[-1]
 
 
 async def _dial(address: Address, port: int, timeout: float) -> socket.socket:
