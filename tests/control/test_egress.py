@@ -40,7 +40,7 @@ def test_a_private_address_is_refused_under_every_preset(home, site, preset):
 def test_run_names_what_was_blocked(home, site):
     done = home.cli("run", "--", "curl", "-s", f"site.test:{site}", check=False)
     assert done.returncode == 6
-    assert "--allow-network site.test" in done.stderr
+    assert "crannog policy allow site.test" in done.stderr
 
 
 def test_the_network_returns_with_a_new_daemon(own_home, site):

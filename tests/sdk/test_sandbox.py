@@ -55,7 +55,6 @@ def test_one_key_gives_one_sandbox(home):
         ({"size": crannog.Size(memory="1K")}, "memory must be"),
         ({"size": crannog.Size(cpus=float("nan"))}, "cpus"),
         ({"image": "ubuntu:24.04"}, "no image"),
-        ({"profile": "gpu"}, "Use default"),
         ({"provider": "cloud"}, "Use native"),
         ({"network": "open"}, "network"),
         ({"allow": ["http://x/"]}, "http://x/"),

@@ -12,7 +12,18 @@ from starlette import routing
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from crannog.api import commands, files, images, lifecycle, sandboxes, snapshots, system
+from crannog.api import (
+    commands,
+    files,
+    images,
+    lifecycle,
+    network,
+    profiles,
+    sandboxes,
+    secrets,
+    snapshots,
+    system,
+)
 from crannog.api.openapi import openapi_document
 from crannog.api.responses import Responder
 from crannog.api.route import Call, Route, Server, Stream
@@ -27,6 +38,9 @@ ROUTES = [
     *sandboxes.routes,
     *lifecycle.routes,
     *snapshots.routes,
+    *network.routes,
+    *secrets.routes,
+    *profiles.routes,
     *images.routes,
     *system.routes,
 ]

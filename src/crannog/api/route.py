@@ -44,6 +44,11 @@ class Call:
         return reference
 
     @property
+    def name(self) -> str:
+        name: str = self.request.path_params["name"]
+        return name
+
+    @property
     def wants_frames(self) -> bool:
         return wire.MEDIA_TYPE in self.request.headers.get("accept", "")
 

@@ -2,7 +2,6 @@
 
 from crannog.api.route import Call, Routes
 from crannog.model.errors import InvalidRequestError
-from crannog.model.network import Denial
 from crannog.model.sandbox import SandboxFilter, SandboxInfo, SandboxSpec
 
 routes = Routes()
@@ -37,7 +36,7 @@ async def delete_sandbox(call: Call) -> None:
     await call.control.sandboxes.delete(call.principal, call.sandbox)
 
 
-@routes.add("GET", f"{SANDBOX}/denials", returns=list[Denial])
-async def list_denials(call: Call) -> list[Denial]:
-    """List what the gateway has refused the sandbox."""
-    return await call.control.denials(call.principal, call.sandbox)
+@routes.add("GET", f"{SANDBOX}/failure-log", returns=str)
+async def get_failure_log(call: Call) -> str:
+    """Get the output of the setup or service that made a sandbox fail."""
+    return call.control.sandboxes.failure_log(call.principal, call.sandbox)

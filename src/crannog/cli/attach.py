@@ -64,5 +64,6 @@ def logs(sandbox: str, process: str | None, follow: bool, offset: int) -> None:
     """
     found = Sandbox.get(sandbox)
     if found.last_seen.failure:
-        return click.echo(printable(found.last_seen.failure))
+        lines = [*found.failure_log().splitlines(), found.last_seen.failure]
+        return click.echo("\n".join(printable(line.expandtabs()) for line in lines))
     return console.copy_output(_choose(found, process, for_typing=False).frames(offset, follow=follow))

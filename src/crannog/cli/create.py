@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from crannog import Sandbox
-from crannog.cli.options import combined, env_option, on_timeout_option
+from crannog.cli.options import combined, env_option, on_timeout_option, secret_option, split_rules
 from crannog.model.sizes import DEFAULT_SIZE, NAMED_SIZES, named_size
 
 _SIZE_PARTS = ("cpus", "memory", "disk", "pids")
@@ -35,8 +35,12 @@ sandbox_options = combined(
         "--mount", "mounts", multiple=True, metavar="DIR[:TARGET][:ro]", help="Share a host directory."
     ),
     env_option,
+    click.option("--environment", metavar="NAME", help="A named set of variables and secrets."),
+    secret_option,
     click.option(
-        "--network", type=click.Choice(["balanced", "deny-all", "allow-all"]), help="Default: balanced."
+        "--network",
+        type=click.Choice(["balanced", "deny-all", "allow-all"]),
+        help="Default: the workspace's.",
     ),
     click.option(
         "--allow-network", "allow", multiple=True, metavar="RULE", help="Also allow a host or range."
@@ -58,6 +62,7 @@ def create_arguments(paths: tuple[str, ...], options: dict[str, Any]) -> dict[st
     given = {name: value for name, value in options.items() if value not in (None, (), {})}
     if parts := {name: given.pop(name) for name in _SIZE_PARTS if name in given}:
         given["size"] = msgspec.structs.replace(named_size(given.get("size", DEFAULT_SIZE)), **parts)
+    given |= {name: split_rules(given[name]) for name in ("allow", "deny") if name in given}
     if paths:
         given["mounts"] = (*paths, *given.get("mounts", ()))
     return given

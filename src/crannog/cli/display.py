@@ -11,10 +11,11 @@ from crannog.cli.messages import printable
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def show_json(value: object) -> None:
+def show_json(value: object, **more: object) -> None:
     import msgspec
 
-    click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
+    plain = msgspec.to_builtins(value)
+    click.echo(json.dumps(plain | more if more else plain, indent=2))
 
 
 def show_table(headings: list[str], rows: list[list[str]]) -> None:

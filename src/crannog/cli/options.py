@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -37,7 +38,7 @@ def complete_sandbox(_ctx: click.Context, _param: click.Parameter, start: str) -
     return []
 
 
-def _parse_variables(_ctx: click.Context, _param: click.Parameter, items: tuple[str, ...]) -> dict[str, str]:
+def parse_variables(_ctx: click.Context, _param: click.Parameter, items: tuple[str, ...]) -> dict[str, str]:
     variables = {}
     for name, equals, value in (item.partition("=") for item in items):
         if not equals and name not in os.environ:
@@ -46,13 +47,25 @@ def _parse_variables(_ctx: click.Context, _param: click.Parameter, items: tuple[
     return variables
 
 
+def split_rules(words: tuple[str, ...]) -> tuple[str, ...]:
+    """Commas part hosts, except in a rule with methods or a path, where they have a meaning."""
+    return tuple(
+        rule.strip()
+        for word in words
+        for rule in ([word] if re.search(r"[^, ] +[^, ]|/[^0-9]", word) else word.strip(", ").split(","))
+    )
+
+
+secret_option = click.option(
+    "--secret", "secrets", multiple=True, metavar="NAME", help="Give it this secret."
+)
 sandbox_argument = click.argument("sandbox", shell_complete=complete_sandbox)
 env_option = click.option(
     "-e",
     "--env",
     multiple=True,
     metavar="NAME[=VALUE]",
-    callback=_parse_variables,
+    callback=parse_variables,
     help="Set a variable, or pass on your own.",
 )
 on_timeout_option = click.option(

@@ -7,6 +7,7 @@ import errno
 import hashlib
 import os
 import re
+from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -23,13 +24,10 @@ from crannog.cli.attach import join
 from crannog.cli.console import run_command
 from crannog.cli.create import create_arguments, sandbox_options
 from crannog.cli.execute import SHELL, CommandLine
-from crannog.cli.messages import say
 from crannog.cli.options import command_options
 from crannog.model import codec
 from crannog.sdk.arguments import image_reference, parse_mounts
 from crannog.sdk.command import command_spec
-
-_MAX_DENIALS_SHOWN = 5
 
 
 class _RunLine(CommandLine):
@@ -86,16 +84,16 @@ def run(
         ]
         if shells:
             return join(sandbox, shells[-1])
+    began = datetime.now(UTC)
     try:
         code = run_command(sandbox.name, spec, stdin=has_input, tty=tty)
         kept |= code is None
-        if code:
-            _explain_denials(sandbox)
         return code
     except (CommandInterruptedError, UnreachableError):  # Its files and output may still be wanted.
         kept = True
         raise
     finally:
+        _explain_blocks(sandbox, began, kept)
         if not kept:
             sandbox.delete()
 
@@ -150,9 +148,9 @@ def _find_or_create(wanted: dict[str, Any]) -> Sandbox:
         return existing
 
 
-def _explain_denials(sandbox: Sandbox) -> None:
+def _explain_blocks(sandbox: Sandbox, since: datetime, kept: bool) -> None:
     with contextlib.suppress(CrannogError):
-        hosts = list({denial.host: None for denial in sandbox.denials() if denial.reason == "not-allowed"})
-        if shown := hosts[-_MAX_DENIALS_SHOWN:]:
-            flags = " ".join(f"--allow-network {host}" for host in shown)
-            say(f"the network policy blocked {', '.join(shown)}; to allow that, add {flags}")
+        if denials := [each for each in sandbox.denials() if each.last_seen >= since]:
+            from crannog.cli.policy import explain_blocks
+
+            explain_blocks(denials, sandbox.name if kept else None)

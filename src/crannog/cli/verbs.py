@@ -20,7 +20,14 @@ _VERBS = {
     },
     "Sleep and expiry": dict.fromkeys(("pause", "stop", "ttl", "prune"), "lifecycle"),
     "Save and branch": dict.fromkeys(("snapshot", "fork", "diff"), "snapshots"),
-    "Define sandboxes": {"image": "images"},
+    "Network and keys": {"policy": "policy", "secret": "secrets", "environment": "environments"},
+    "Define sandboxes": {
+        "image": "images",
+        "profile": "profiles",
+        "presets": "profiles",
+        "pool": "pools",
+        "env": "env",
+    },
     "This machine": {
         "usage": "usage",
         "config": "config",

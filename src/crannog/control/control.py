@@ -1,89 +1,44 @@
-"""Puts the control layer together, and keeps its clock ticking."""
+"""The control layer as a whole: its start, its clock and its end."""
 
 import asyncio
 import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 
-from crannog.control.admission import Admission
-from crannog.control.egress import Egress
-from crannog.control.guests import Guests
-from crannog.control.images import Images
-from crannog.control.keeper import Keeper
-from crannog.control.lifecycle import Lifecycle
-from crannog.control.ports import Ports
+from crannog.control.parts import Parts
 from crannog.control.principal import Principal
-from crannog.control.pruning import Pruning
-from crannog.control.registry import Registry
-from crannog.control.sandboxes import Sandboxes
-from crannog.control.sleep import Sleep
-from crannog.control.snapshot_files import SnapshotFiles
-from crannog.control.snapshots import Snapshots
-from crannog.control.usage import Usage
 from crannog.gateway.sources import PackageSources
-from crannog.images.library import ImageLibrary
 from crannog.images.runtime import write_runtime
 from crannog.model.diagnosis import Check
 from crannog.model.errors import CrannogError
-from crannog.model.network import Denial
 from crannog.model.sandbox import SandboxSpec
 from crannog.model.settings import Settings
 from crannog.model.units import format_bytes
-from crannog.providers.native.provider import NativeProvider
-from crannog.store.database import Store
 from crannog.store.records import UNWATCHED
-from crannog.store.vault import Vault
+
+_LOG_SECONDS = 5
 
 logger = logging.getLogger(__name__)
 
 
-class Control:
+class Control(Parts):
     def __init__(
         self, settings: Settings, sources: PackageSources, clock: Callable[[], float] = time.time
     ) -> None:
+        super().__init__(settings, sources, clock)
         self._settings = settings
         self._sources = sources
         self._clock = clock
-        self._store = Store(settings.home / "store.db")
-        self._registry = Registry(self._store, clock)
-        self._provider = provider = NativeProvider(settings)
-        self._admission = Admission(settings, provider)
-        self._egress = Egress(provider, sources.endpoints)
-        registry, admission, library = self._registry, self._admission, ImageLibrary(settings.home, provider)
-        vault = Vault(settings.home / "secrets.key")
-        self.images = images = Images(self._store, vault, library, admission, settings, clock)
-        self._lifecycle = lifecycle = Lifecycle(
-            registry, provider, images, self._egress, admission, settings.stop_grace
-        )
-        self.keeper = Keeper(registry, lifecycle, admission, settings, clock)
-        self.snapshots = Snapshots(self._store, registry, lifecycle, provider, library, admission, clock)
-        images.users.append(self.snapshots.layers_in_use)
-        self.snapshot_files = SnapshotFiles(self.snapshots, provider, library, admission, settings)
-        self.sandboxes = Sandboxes(
-            registry,
-            lifecycle,
-            self.keeper,
-            self.snapshots,
-            provider,
-            images,
-            library,
-            settings.default_ttl,
-            clock,
-        )
-        self.sleep = Sleep(registry, lifecycle, self.keeper, clock)
-        self.guests = Guests(registry, lifecycle, provider, admission)
-        self.ports = Ports(registry, lifecycle, self.keeper, provider)
-        self.pruning = Pruning(registry, lifecycle, provider, "root" if library.many_ids else None)
-        self.usage = Usage(self._store, registry, provider, settings.prices, clock)
-        self.in_background = lifecycle.in_background
+        self.in_background = self._lifecycle.in_background
+        self._logged_at = 0.0
         self._heartbeat = settings.home / "heartbeat"
         self._syncing: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
         home, sources = self._settings.home, self._sources
-        write_runtime(home, sources.ca_bundle, sources.pip_conf, sources.npmrc)
+        write_runtime(home, self._egress.trusted_in_sandboxes, sources.pip_conf, sources.npmrc)
         await self._egress.open()
         await self._lifecycle.recover(self._heartbeat.stat().st_mtime if self._heartbeat.exists() else 0)
         self.snapshots.recover()
@@ -97,6 +52,7 @@ class Control:
         for chore in (
             self._beat,
             self.keeper.tick,
+            self.pools.tick,
             self.images.tick,
             self.ports.reopen,
             self._registry.flush,
@@ -109,27 +65,31 @@ class Control:
 
     async def wind_down(self, *, purge: bool) -> None:
         """Hibernates every sandbox, or with `purge` deletes them and all snapshots and images."""
-        self._lifecycle.closing = True
+        await self._stop_making()
         for entry in self._registry:
             if entry.creation:
                 entry.creation.cancel()
             if entry.record.holder:  # A stop of the daemon promises to keep what it hibernates.
                 self._registry.note(entry, holder=UNWATCHED)
         end = self._lifecycle.destroy if purge else self._lifecycle.hibernate
-        for outcome in await asyncio.gather(*map(end, self._registry), return_exceptions=True):
+        users = [entry for entry in self._registry if entry.record.role == "user"]
+        for outcome in await asyncio.gather(*map(end, users), return_exceptions=True):
             if outcome:
                 logger.error("A sandbox did not stop: %s", outcome)
         if purge:
             self.snapshots.forget_all()
             self.images.forget_all()
+            await self.network_log.forget_all()
             for tree in [*self._settings.home.glob("layers/*"), *self._settings.home.glob("sandboxes/*")]:
                 self._provider.discard(tree)
 
     async def close(self) -> None:
         self.ports.close()
+        await self._stop_making()
         await self.keeper.settle()
         if self._syncing:
             await self._syncing
+        self._logged_at = 0
         await self._sync()
         await self._egress.close()
         await self._provider.close()
@@ -137,8 +97,23 @@ class Control:
             self._registry.flush()
         self._store.close()
 
-    async def denials(self, principal: Principal, reference: str) -> list[Denial]:
-        return await self._egress.denials(self._registry.find(principal, reference))
+    @contextlib.asynccontextmanager
+    async def changing(self, principal: Principal) -> AsyncIterator[None]:
+        """For a block that changes what a workspace's sandboxes are granted or made from."""
+        try:
+            yield
+        finally:
+            workspace = principal.workspace
+            revised = self._egress.revise(
+                entry for entry in self._registry if entry.record.workspace == workspace
+            )
+            self.pools.reconsider(workspace)
+            await revised
+
+    async def delete_profile(self, principal: Principal, name: str) -> None:
+        async with self.changing(principal):
+            self.profiles.delete(principal, name, self.sandboxes.using_profile(principal, name))
+        await self._setups.forget(principal.workspace, name)
 
     def _beat(self) -> None:
         """After a crash, this says how long the sandboxes that died with it had run."""
@@ -148,6 +123,18 @@ class Control:
     async def _sync(self) -> None:
         with _logging_failure():
             await self.snapshots.sync()
+        if time.monotonic() - self._logged_at > _LOG_SECONDS:
+            self._logged_at = time.monotonic()
+            with _logging_failure():
+                await self.network_log.collect()
+
+    async def _stop_making(self) -> None:
+        """Pools' members and setups under way hold nobody's work."""
+        self._lifecycle.closing = True
+        self.pools.close()
+        await self._setups.close()
+        hidden = [entry for entry in self._registry if entry.record.role != "user"]
+        await asyncio.gather(*map(self._lifecycle.destroy, hidden), return_exceptions=True)
 
     async def diagnose(self, principal: Principal) -> list[Check]:
         checks = await self._provider.diagnose()
@@ -172,7 +159,7 @@ class Control:
 
     async def _try_a_sandbox(self, principal: Principal) -> Check:
         """The only sure test of overlay, nftables and seccomp is to use them."""
-        spec = SandboxSpec(name=f"diagnose-{time.monotonic_ns():x}", wait=0)
+        spec = SandboxSpec("host", name=f"diagnose-{time.monotonic_ns():x}", profile="default", wait=0)
         try:
             await self.sandboxes.create(principal, spec, None)
         except CrannogError as error:

@@ -11,7 +11,7 @@ GRACE_SECONDS = 10
 
 
 def idle_timeout(record: SandboxRecord, settings: Settings) -> float:
-    return settings.idle_timeout if record.spec.idle_timeout is None else record.spec.idle_timeout
+    return settings.idle_timeout if record.idle_timeout is None else record.idle_timeout
 
 
 def next_step(record: SandboxRecord, settings: Settings, now: float) -> tuple[Event | None, float]:

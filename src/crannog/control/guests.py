@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any, TypeVar
 
 from crannog.control.admission import Admission
+from crannog.control.grants import Grants
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
@@ -33,12 +34,18 @@ _EXIT_NOTICE_SECONDS = 0.2
 
 class Guests:
     def __init__(
-        self, registry: Registry, lifecycle: Lifecycle, provider: Provider, admission: Admission
+        self,
+        registry: Registry,
+        lifecycle: Lifecycle,
+        provider: Provider,
+        admission: Admission,
+        grants: Grants,
     ) -> None:
         self._registry = registry
         self._lifecycle = lifecycle
         self._provider = provider
         self._admission = admission
+        self._grants = grants
 
     async def call(
         self,
@@ -118,6 +125,8 @@ class Guests:
         while entry.record.status != "running" or entry.lock.locked():
             # Shielded, since a transition must not be cut short by a client that leaves.
             await asyncio.shield(self._lifecycle.in_background(self._lifecycle.wake(entry)))
+        if operation == "start":
+            arguments["variables"] = self._grants.variables(entry.record)
         return entry
 
     @contextlib.contextmanager

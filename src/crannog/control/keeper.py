@@ -8,15 +8,13 @@ from typing import Annotated
 
 import msgspec
 
-from crannog.control import deadlines
+from crannog.control import deadlines, holders
 from crannog.control.admission import Admission
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.registry import Entry, Registry
 from crannog.control.transitions import FROZEN, Event, state_of
-from crannog.guest.linux import birth_of, process_status
 from crannog.model.errors import CrannogError
 from crannog.model.settings import Settings
-from crannog.store.records import UNWATCHED
 
 LINGER_SECONDS = 60
 
@@ -65,10 +63,12 @@ class Keeper:
         crowded_out = self._crowded_out()
         for entry in self._registry:
             if entry.record.status == "destroyed":
-                if now - entry.record.changed_at > LINGER_SECONDS:
+                if now - entry.record.changed_at > LINGER_SECONDS and not entry.lock.locked():
                     self._registry.forget(entry)
-            elif entry.id not in self._errands and (
-                entry is crowded_out or self._needs_attention(entry, now)
+            elif (
+                entry.record.role == "user"
+                and entry.id not in self._errands
+                and (entry is crowded_out or self._needs_attention(entry, now))
             ):
                 self._errands[entry.id] = self._lifecycle.in_background(
                     self._see_to(entry, entry is crowded_out)
@@ -91,7 +91,11 @@ class Keeper:
         """One at a time, oldest first, since each may free enough."""
         if self._admission.available_memory() >= 2 * self._settings.memory_reserve:
             return None
-        paused = [entry for entry in self._registry if entry.record.status == "paused"]
+        paused = [
+            entry
+            for entry in self._registry
+            if entry.record.status == "paused" and entry.record.role == "user"
+        ]
         if any(entry.id in self._errands for entry in paused):
             return None
         frozen = [entry for entry in paused if state_of(entry.record) == FROZEN]
@@ -116,7 +120,7 @@ class Keeper:
 
     def _due(self, entry: Entry) -> Event | None:
         record = entry.record
-        if record.holder and record.holder != UNWATCHED and not _lives(*record.holder):
+        if record.holder and holders.has_died(record.holder):
             return "destroy"
         return deadlines.next_step(record, self._settings, self._clock())[0]
 
@@ -156,10 +160,3 @@ class Keeper:
         prints = look.found.terminal_bytes > last.found.terminal_bytes
         if entry.transfers or uses_cpu or prints or (found and found.foreground):
             self.note_work(entry)
-
-
-def _lives(pid: int, birth: str) -> bool:
-    try:
-        return birth_of(pid) == birth and process_status(pid)[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False

@@ -16,9 +16,10 @@ import msgspec
 from crannog.control import transitions
 from crannog.control.admission import Admission
 from crannog.control.egress import Egress
-from crannog.control.images import Images
-from crannog.control.principal import Principal
+from crannog.control.grants import Grants
 from crannog.control.registry import Entry, Registry
+from crannog.control.services import Services
+from crannog.control.setup_failure import SetupFailure
 from crannog.control.transitions import FROZEN, HIBERNATED, RUNNING, Event, state_of
 from crannog.guest.linux import boot_id
 from crannog.model.errors import CrannogError, SandboxNotRunningError
@@ -28,6 +29,7 @@ from crannog.providers.guest_client import GuestCall
 from crannog.store.records import UNWATCHED
 
 T = TypeVar("T")
+Step = Callable[[], Awaitable[None]]
 
 _MAX_READING_SECONDS = 1800
 INTERRUPTED = "The daemon ended while creating it."
@@ -44,15 +46,17 @@ class Lifecycle:
         self,
         registry: Registry,
         provider: Provider,
-        images: Images,
         egress: Egress,
+        grants: Grants,
+        services: Services,
         admission: Admission,
         stop_grace: float,
     ) -> None:
         self._registry = registry
         self._provider = provider
-        self._images = images
         self._egress = egress
+        self._grants = grants
+        self._services = services
         self._admission = admission
         self._stop_grace = stop_grace
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -73,6 +77,8 @@ class Lifecycle:
             await self._provider.stop(stranger)
 
     async def _reconcile(self, entry: Entry, is_alive: bool, last_seen: float) -> None:
+        if entry.record.role != "user" and entry.record.status != "destroyed":
+            self._registry.transition(entry, "destroy")
         if entry.record.status == "creating":
             self._registry.transition(entry, "fail", failure=INTERRUPTED)
         state = state_of(entry.record)
@@ -90,20 +96,41 @@ class Lifecycle:
         else:
             self._registry.transition(entry, "hibernate", at=max(last_seen, entry.record.changed_at))
 
-    async def create(self, entry: Entry) -> None:
+    async def create(
+        self,
+        entry: Entry,
+        files: Callable[[], Awaitable[RootFileSystem]] | None = None,
+        finish: Step | None = None,
+    ) -> None:
+        """`files` are asked for unless it has its own. It is `creating` until `finish` is done in it."""
+        async with self._creating(entry):
+            await self._admission.wait_for_room(entry.record.spec.wait)
+            rootfs = entry.record.rootfs or (files and await files())
+            assert rootfs
+            self._registry.note(entry, rootfs=rootfs)  # From here on its layers count as in use.
+            await self._start(entry, rootfs, finish)
+
+    async def hand_out(self, entry: Entry, finish: Step | None) -> None:
+        """For a pool's member that has just been claimed."""
+        async with entry.lock:  # No command starts under the rules that it had in the pool.
+            await self._egress.revise([entry])
+        if finish:
+            async with self._creating(entry):
+                await finish()
+                self._registry.transition(entry, "start")
+
+    @contextlib.asynccontextmanager
+    async def _creating(self, entry: Entry) -> AsyncIterator[None]:
         async with entry.lock:
-            record = entry.record
             try:
-                await self._admission.wait_for_room(record.spec.wait)
-                owner = Principal(record.workspace, record.owner)
-                await self._start(
-                    entry, record.rootfs or await self._images.resolve(owner, record.spec.image)
-                )
+                yield
             except BaseException as error:
+                await self._egress.detach(entry)
                 await self._provider.delete(entry.id)
                 if not isinstance(error, asyncio.CancelledError) or self.closing:
                     failure = str(error) if isinstance(error, CrannogError) else f"{error!r}."
-                    self._registry.transition(entry, "fail", failure=failure)
+                    log = error.log if isinstance(error, SetupFailure) else ""
+                    self._registry.transition(entry, "fail", failure=failure, failure_log=log)
                 raise
 
     async def wake(self, entry: Entry) -> None:
@@ -118,6 +145,10 @@ class Lifecycle:
                 await self._start(entry, record.rootfs)
                 entry.restart_untold = True
                 await self._revive(entry)
+                try:
+                    await self._services.start(entry)
+                except SetupFailure as error:  # Its owner must still get in, to mend it.
+                    logger.warning("%s: %s", entry.id, error.problem)
             elif state_of(record) != RUNNING:
                 raise transitions.not_usable(record)
 
@@ -199,21 +230,24 @@ class Lifecycle:
             10 + grace,
         )
 
-    async def _start(self, entry: Entry, rootfs: RootFileSystem) -> None:
+    async def _start(self, entry: Entry, rootfs: RootFileSystem, finish: Step | None = None) -> None:
         if self.closing:
             raise SandboxNotRunningError("The daemon is stopping.")
         await self._provider.start(_launch(entry, rootfs))
+        self._egress.attach(entry)
         try:
+            if finish:
+                await finish()
             self._registry.transition(entry, "start", rootfs=rootfs, generation=entry.record.generation + 1)
         except CrannogError:
+            await self._egress.detach(entry)
             await self._provider.stop(entry.id)
             raise
         entry.started_at = time.monotonic()
-        self._egress.attach(entry)
 
     async def _revive(self, entry: Entry) -> None:
         if entry.record.has_restarts:
-            await self.ask(entry, "revive", object, variables={})
+            await self.ask(entry, "revive", object, variables=self._grants.variables(entry.record))
 
     async def _pause(self, entry: Entry) -> None:
         self._registry.transition(entry, "pause")
@@ -250,4 +284,4 @@ class Lifecycle:
 
 def _launch(entry: Entry, rootfs: RootFileSystem) -> Launch:
     record = entry.record
-    return Launch(record.id, record.limits, rootfs, record.spec.mounts, rootfs.env | record.spec.env)
+    return Launch(record.id, record.limits, rootfs, record.spec.mounts, rootfs.env)

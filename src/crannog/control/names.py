@@ -1,8 +1,10 @@
-"""Ids and names of sandboxes and snapshots."""
+"""Ids and names of records."""
 
 import re
 import secrets
+from typing import Any
 
+from crannog.control.principal import Principal
 from crannog.model.errors import InvalidRequestError
 
 NODE = "local"
@@ -23,3 +25,15 @@ def check_name(name: str) -> None:
             f"{name!r} cannot be a name.",
             "Use up to 63 letters, digits, dots, dashes and underscores, with a letter or digit first.",
         )
+
+
+def stamp(principal: Principal, name: str, now: float) -> dict[str, Any]:
+    """The fields that every record has."""
+    return {
+        "id": secrets.token_hex(8),
+        "workspace": principal.workspace,
+        "owner": principal.member,
+        "node": NODE,
+        "name": name,
+        "created_at": now,
+    }

@@ -46,10 +46,13 @@ class Registry:
         self._index: dict[tuple[str, str, str], list[Entry]] = {}
         self._unsaved: set[str] = set()
         for record in store.load(SandboxRecord):
-            self._enter(record)
+            self._enter(Entry(record))
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(list(self._entries.values()))
+
+    def of(self, principal: Principal) -> list[Entry]:
+        return [entry for entry in self._entries.values() if _is_for(entry, principal)]
 
     def get(self, sandbox_id: str) -> Entry | None:
         return self._entries.get(sandbox_id)
@@ -65,13 +68,26 @@ class Registry:
 
     def find(self, principal: Principal, reference: str) -> Entry:
         entry = self._entries.get(reference) or self.holder(principal.workspace, "name", reference)
-        if not entry or entry.record.workspace != principal.workspace:
+        if not entry or not _is_for(entry, principal):
             raise SandboxNotFoundError(f"There is no sandbox {reference!r}.", "`crannog ls` lists them.")
         return entry
 
     def add(self, record: SandboxRecord) -> Entry:
         self._store.add(record)
-        return self._enter(record)
+        return self._enter(Entry(record))
+
+    def reassign(self, member: Entry, wanted: SandboxRecord, *, is_ready: bool) -> None:
+        """A pool's member takes on all of `wanted` but its id, so its age and usage start now."""
+        kept = {
+            field: getattr(member.record, field) for field in ("id", "rootfs", "generation", "has_restarts")
+        }
+        record = msgspec.structs.replace(wanted, name=wanted.spec.name or member.id, **kept)
+        if is_ready:
+            record.status, record.expires_at = "running", deadlines.term_on_start(record, record.changed_at)
+        self._store.save(record)
+        self._unlist(member)
+        member.record = record
+        self._enter(member)
 
     def update(self, entry: Entry, **changes: Any) -> None:
         """Memory changes only if the store did."""
@@ -119,23 +135,32 @@ class Registry:
             memory=limits.memory,
             running_seconds=record.running_seconds,
         )
-        if record.generation:
+        if record.generation and record.role == "user":
             self._store.remove(used)  # A crash may have come between the next two steps before.
             self._store.add(used)
         self._store.remove(record)
+        self._unlist(entry)
+
+    def _enter(self, entry: Entry) -> Entry:
+        self._entries[entry.id] = entry
+        for key in _keys(entry.record):
+            self._index.setdefault(key, []).append(entry)
+        return entry
+
+    def _unlist(self, entry: Entry) -> None:
         del self._entries[entry.id]
         for key in _keys(entry.record):
             self._index[key].remove(entry)
             if not self._index[key]:
                 del self._index[key]
 
-    def _enter(self, record: SandboxRecord) -> Entry:
-        entry = self._entries[record.id] = Entry(record)
-        for key in _keys(record):
-            self._index.setdefault(key, []).append(entry)
-        return entry
+
+def _is_for(entry: Entry, principal: Principal) -> bool:
+    return entry.record.workspace == principal.workspace and entry.record.role == "user"
 
 
 def _keys(record: SandboxRecord) -> list[tuple[str, str, str]]:
+    if record.role != "user":
+        return []
     values = {"name": record.name, "key": record.spec.key, "request_id": record.request_id}
     return [(record.workspace, field, value) for field, value in values.items() if value]

@@ -1,18 +1,16 @@
 """What a user can ask about a sandbox's life: pause, hibernate, wake, its term, and who holds it."""
 
-import os
 from collections.abc import Callable
 
+from crannog.control import holders
 from crannog.control.keeper import Keeper
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
 from crannog.control.sandboxes import describe
 from crannog.control.transitions import not_usable
-from crannog.guest.linux import birth_of
 from crannog.model.errors import InvalidRequestError
 from crannog.model.sandbox import Holder, SandboxInfo, Term
-from crannog.store.records import UNWATCHED
 
 
 class Sleep:
@@ -66,12 +64,7 @@ class Sleep:
         return describe(entry)
 
     def hold(self, principal: Principal, reference: str, holder: Holder) -> None:
-        """A process that cannot be seen from here is not watched: a wrong guess would delete work."""
-        entry = self._registry.find(principal, reference)
-        seen = holder.pid_namespace == os.readlink("/proc/self/ns/pid") and os.path.exists(
-            f"/proc/{holder.pid}"
-        )
-        self._registry.update(entry, holder=(holder.pid, birth_of(holder.pid)) if seen else UNWATCHED)
+        self._registry.update(self._registry.find(principal, reference), holder=holders.watchable(holder))
 
     async def release(self, principal: Principal, reference: str) -> None:
         """Its holder is done with it. It is deleted, unless someone has hibernated it meanwhile."""

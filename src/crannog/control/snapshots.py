@@ -20,7 +20,7 @@ from crannog.model.rootfs import RootFileSystem
 from crannog.model.snapshots import Change, SnapshotInfo
 from crannog.providers.base import Provider
 from crannog.store.database import Store
-from crannog.store.records import SnapshotRecord
+from crannog.store.records import Setup, SnapshotRecord
 
 MAX_CHAIN = 12  # Every lookup of a missing file visits each layer, so a longer chain is merged into one.
 
@@ -69,7 +69,7 @@ class Snapshots:
                 self._store.save(record)
 
     def find(self, principal: Principal, reference: str) -> SnapshotRecord:
-        for record in self._of(principal):
+        for record in self.of(principal):
             if reference in (record.id, record.name):
                 return record
         raise SnapshotNotFoundError(
@@ -77,7 +77,7 @@ class Snapshots:
         )
 
     def select(self, principal: Principal) -> list[SnapshotInfo]:
-        return [describe_snapshot(record) for record in self._of(principal)]
+        return [describe_snapshot(record) for record in self.of(principal)]
 
     def delete(self, principal: Principal, reference: str) -> None:
         """Sandboxes that started from it keep its files."""
@@ -89,7 +89,7 @@ class Snapshots:
         entry = self._registry.find(principal, reference)
         self.check_free(principal, name)
         async with self.captured(entry) as (rootfs, size):
-            return self.add(principal, name, entry.record.name, entry.record.spec.image, rootfs, size)
+            return self.add(principal, name, entry.record.name, entry.record.image, rootfs, size)
 
     async def diff(self, principal: Principal, reference: str, since: str | None) -> list[Change]:
         entry = self._registry.find(principal, reference)
@@ -142,7 +142,7 @@ class Snapshots:
         if name is None:
             return
         check_name(name)
-        if any(record.name == name for record in self._of(principal)):
+        if any(record.name == name for record in self.of(principal)):
             raise ConflictError(
                 f"There is a snapshot named {name} already.", f"`crannog snapshot rm {name}` removes it."
             )
@@ -155,6 +155,7 @@ class Snapshots:
         image: str,
         rootfs: RootFileSystem,
         size: int,
+        setup: Setup | None = None,
     ) -> SnapshotInfo:
         self.check_free(principal, name)
         snapshot_id = new_id("snap")
@@ -170,6 +171,7 @@ class Snapshots:
             rootfs=rootfs,
             size=size,
             unsynced_in=boot_id(),
+            setup=setup,
         )
         self._store.add(record)
         self._records[record.id] = record
@@ -179,7 +181,7 @@ class Snapshots:
         while self._records:
             self._store.remove(self._records.popitem()[1])
 
-    def _of(self, principal: Principal) -> list[SnapshotRecord]:
+    def of(self, principal: Principal) -> list[SnapshotRecord]:
         return [record for record in self._records.values() if record.workspace == principal.workspace]
 
     def layers_in_use(self) -> set[str]:

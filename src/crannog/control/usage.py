@@ -36,8 +36,8 @@ class Usage:
 
     async def report(self, principal: Principal, reference: str | None) -> UsageReport:
         """Measuring wakes nothing. With `reference`, it covers that sandbox alone."""
-        entries = [self._registry.find(principal, reference)] if reference else list(self._registry)
-        records = [entry.record for entry in entries if entry.record.workspace == principal.workspace]
+        entries = [self._registry.find(principal, reference)] if reference else self._registry.of(principal)
+        records = [entry.record for entry in entries]
         rows = [] if reference else self._store.past_usage(principal.workspace)
         now, present = (
             self._clock(),

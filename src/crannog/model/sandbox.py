@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from crannog.model.network import NetworkPolicy
-from crannog.model.sizes import DEFAULT_SIZE, Limits, Size
+from crannog.model.sizes import Limits, Size
 
 Status = Literal["creating", "running", "paused", "failed", "destroyed"]
 Kept = Literal["memory", "disk"]
@@ -21,6 +21,7 @@ PathText = Annotated[
 ]
 PortNumber = Annotated[int, Meta(ge=1, le=65535)]
 Labels = Annotated[dict[Word, Word], Meta(max_length=64)]
+SecretNames = Annotated[tuple[Word, ...], Meta(max_length=100)]
 
 WORKSPACE_DIRECTORY = "/workspace"
 
@@ -34,22 +35,24 @@ class Mount(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class SandboxSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """For `ttl` and `idle_timeout`, 0 is never, and None takes the daemon's setting."""
+    """What is left out is as the profile has it. For `ttl` and `idle_timeout`, 0 is never."""
 
-    image: PathText = "host"
+    image: PathText | None = None
     snapshot: Word | None = None
     name: Word | None = None
-    profile: Word = "default"
-    provider: Word = "native"
-    size: str | Size = DEFAULT_SIZE
+    profile: Word | None = None
+    provider: Word | None = None
+    size: str | Size | None = None
     mounts: Annotated[tuple[Mount, ...], Meta(max_length=32)] = ()
     env: dict[str, str] = {}
+    environment: Word | None = None
+    secrets: SecretNames = ()
     network: NetworkPolicy = NetworkPolicy()
     key: Word | None = None
     used_by: Labels = {}
     wait: Seconds = 10
     ttl: Seconds | None = None
-    on_timeout: OnTimeout = "stop"
+    on_timeout: OnTimeout | None = None
     idle_timeout: Seconds | None = None
 
 
@@ -88,10 +91,13 @@ class SandboxInfo(msgspec.Struct, frozen=True):
     kept: Kept | None
     provider: str
     profile: str
+    profile_version: int
     image: str
     size: Limits
     mounts: tuple[Mount, ...]
-    network: NetworkPolicy
+    network: NetworkPolicy  # Its own rules and secrets, without its profile's and workspace's.
+    environment: str | None
+    secrets: tuple[str, ...]
     key: str | None
     used_by: dict[str, str]
     workspace: str

@@ -30,7 +30,11 @@ def sandbox_path(reference: str) -> str:
 
 
 def snapshot_path(reference: str) -> str:
-    return f"/v1/snapshots/{_component(reference, 'snapshot')}"
+    return named_path("snapshot", reference)
+
+
+def named_path(kind: str, name: str) -> str:
+    return f"/v1/{kind}s/{_component(name, kind)}"
 
 
 def process_path(sandbox: str, process_id: str) -> str:

@@ -1,12 +1,16 @@
 """What is stored."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import msgspec
 
+from crannog.model.profiles import Service
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import Kept, OnTimeout, SandboxSpec, Status
 from crannog.model.sizes import Limits
+
+# Only a user's sandbox can be found or listed. A `member` waits in a pool, and a `builder` runs a setup.
+Role = Literal["user", "member", "builder"]
 
 # A holder whose death cannot be seen, or came with the machine's, and so deletes nothing.
 UNWATCHED = (0, "")
@@ -30,13 +34,22 @@ class SandboxRecord(Record, kw_only=True):
     table = "sandboxes"
 
     request_id: str | None
-    spec: SandboxSpec
+    spec: SandboxSpec  # As it was asked for. The next fields complete it from its profile.
+    profile: str = "default"
+    profile_version: int = 0
+    recipe: str = ""
+    provider: str = "native"
+    image: str = "host"
+    idle_timeout: float | None = None
+    services: tuple[Service, ...] = ()
+    role: Role = "user"
     limits: Limits
     changed_at: float
     status: Status = "creating"
     kept: Kept | None = None
     rootfs: RootFileSystem | None = None
     failure: str | None = None
+    failure_log: str = ""
     used_at: float = 0  # When someone last asked something of it.
     active_at: float = 0  # That, or when it was last seen at work.
     ttl: float = 0
@@ -50,6 +63,14 @@ class SandboxRecord(Record, kw_only=True):
     running_seconds: float = 0  # Up to `changed_at`.
 
 
+class Setup(msgspec.Struct, frozen=True):
+    """Whose setup a snapshot holds, with digests of that setup and of the image beneath it."""
+
+    profile: str
+    definition: str
+    base: str
+
+
 class SnapshotRecord(Record, kw_only=True):
     """`unsynced_in` is the boot in which its layer may still be only in memory."""
 
@@ -61,6 +82,7 @@ class SnapshotRecord(Record, kw_only=True):
     size: int
     request_id: str | None = None
     unsynced_in: str | None = None
+    setup: Setup | None = None
 
 
 class UsageRecord(Record, kw_only=True):

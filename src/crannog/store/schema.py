@@ -27,6 +27,6 @@ for _name in (
     "images",
     "logins",
     "profiles",
-    "setups",
+    "leases",
 ):
     _table(_name)

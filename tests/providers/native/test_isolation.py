@@ -90,7 +90,17 @@ def test_no_variable_or_descriptor_is_inherited(home):
     sandbox = home.create()
     names = {line.partition("=")[0] for line in out(sandbox, ["env"]).splitlines()}
     assert names == {
-        *("HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG", "PIP_CONFIG_FILE", "NPM_CONFIG_GLOBALCONFIG"),
+        *(
+            "GIT_SSL_CAINFO",
+            "HOME",
+            "USER",
+            "LOGNAME",
+            "SHELL",
+            "PATH",
+            "LANG",
+            "PIP_CONFIG_FILE",
+            "NPM_CONFIG_GLOBALCONFIG",
+        ),
         *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
     }
     for _ in range(2):  # From a new child, and from one that waited.

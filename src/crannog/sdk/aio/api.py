@@ -11,7 +11,7 @@ from crannog.model.home import SocketPath, daemon_socket
 from crannog.model.version import __version__
 from crannog.sdk.aio import runtime
 from crannog.sdk.aio.http import AsyncResponse
-from crannog.sdk.client import Client
+from crannog.sdk.client import Client, default_client
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -111,6 +111,10 @@ class AsyncApi:
 
                 await runtime.in_thread(ensure_running, self.client.home)
                 started = True
+
+
+def api_of(client: Client | None) -> AsyncApi:
+    return AsyncApi(client or default_client())
 
 
 def lost(error: OSError) -> errors.UnreachableError:

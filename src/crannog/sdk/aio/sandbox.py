@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from crannog.model import codec, errors
 from crannog.model.commands import ProcessInfo
-from crannog.model.network import Denial, NetworkPolicy, Preset
+from crannog.model.network import NetworkEvent, NetworkPolicy, Preset
 from crannog.model.results import ExecResult, OutputEvent
 from crannog.model.sandbox import Holder, OnTimeout, Port, PortRequest, SandboxInfo, SandboxSpec, Term
 from crannog.model.sizes import Size
@@ -19,16 +19,21 @@ from crannog.model.snapshots import Change, ForkRequest, SnapshotRequest
 from crannog.model.units import Duration, parse_duration
 from crannog.model.usage import SandboxUsage, UsageReport
 from crannog.sdk import arguments
-from crannog.sdk.aio.api import AsyncApi
+from crannog.sdk.aio.api import AsyncApi, api_of
 from crannog.sdk.aio.files import AsyncFiles
 from crannog.sdk.aio.image import prepare_image
+from crannog.sdk.aio.policy import AsyncPolicy
 from crannog.sdk.aio.process import AsyncProcess, body_of, collect, events
 from crannog.sdk.aio.snapshot import AsyncSnapshot
 from crannog.sdk.aio.streams import AsyncOutput, new_process_id
 from crannog.sdk.arguments import Data, Mounts
-from crannog.sdk.client import Client, default_client
+from crannog.sdk.client import Client
 from crannog.sdk.command import Command, LocalPath, command_spec
 from crannog.sdk.paths import process_path, sandbox_path, with_query
+
+
+def this_process() -> Holder:
+    return Holder(os.getpid(), os.readlink("/proc/self/ns/pid"))
 
 
 class AsyncSandbox:
@@ -42,6 +47,7 @@ class AsyncSandbox:
         self.name = described.name
         self.last_seen = described
         self.files = AsyncFiles(api, described.id)
+        self.policy = AsyncPolicy(sandbox=described.id, client=api.client)
         self._api = api
         self._path = sandbox_path(described.id)
 
@@ -60,11 +66,13 @@ class AsyncSandbox:
         size: str | Size | None = None,
         mounts: Mounts = (),
         env: Mapping[str, str] | None = None,
-        network: Preset = "balanced",
+        environment: str | None = None,
+        secrets: str | Iterable[str] = (),
+        network: Preset | None = None,
         allow: Iterable[str] = (),
         deny: Iterable[str] = (),
         ttl: Duration | None = None,
-        on_timeout: OnTimeout = "stop",
+        on_timeout: OnTimeout | None = None,
         idle_timeout: Duration | None = None,
         key: str | None = None,
         used_by: Mapping[str, str] | None = None,
@@ -81,6 +89,8 @@ class AsyncSandbox:
             "mounts": arguments.parse_mounts(mounts or ()),
             "env": dict(env or {}),
             "network": NetworkPolicy(network, arguments.strings(allow), arguments.strings(deny)),
+            "environment": environment,
+            "secrets": arguments.strings(secrets),
             "key": key,
             "used_by": dict(used_by or {}),
             "snapshot": snapshot.id if isinstance(snapshot, AsyncSnapshot) else snapshot,
@@ -89,7 +99,7 @@ class AsyncSandbox:
         durations = {"wait": wait, "ttl": ttl, "idle_timeout": idle_timeout}
         given |= {field: parse_duration(value) for field, value in durations.items() if value is not None}
         spec = SandboxSpec(**{field: value for field, value in given.items() if value is not None})
-        api = AsyncApi(client or default_client())
+        api = api_of(client)
         await prepare_image(api, spec)
         once = f"idempotency-key: {os.urandom(16).hex()}\r\n"
         reply = await api.call("POST", "/v1/sandboxes", codec.encode(spec), headers=once, repeatable=True)
@@ -97,7 +107,7 @@ class AsyncSandbox:
 
     @classmethod
     async def get(cls, id_or_name: str, *, client: Client | None = None) -> Self:
-        api = AsyncApi(client or default_client())
+        api = api_of(client)
         described = codec.convert(await api.call("GET", sandbox_path(id_or_name)), SandboxInfo)
         if described.status == "destroyed":
             raise errors.SandboxNotFoundError(f"The sandbox {id_or_name} was deleted.")
@@ -116,7 +126,7 @@ class AsyncSandbox:
 
         One that was destroyed stays listed for a minute.
         """
-        api = AsyncApi(client or default_client())
+        api = api_of(client)
         labels = [f"{key}={value}" for key, value in label.items()] if isinstance(label, Mapping) else label
         url = with_query(
             "/v1/sandboxes",
@@ -250,13 +260,18 @@ class AsyncSandbox:
     async def process(self, process_id: str) -> AsyncProcess:
         return self._handle(await self._api.call("GET", process_path(self.id, process_id)))
 
-    async def denials(self) -> builtins.list[Denial]:
+    async def denials(self) -> builtins.list[NetworkEvent]:
         """What the gateway has refused this sandbox, the most recent last."""
-        return codec.convert(await self._api.call("GET", f"{self._path}/denials"), builtins.list[Denial])
+        return codec.convert(
+            await self._api.call("GET", f"{self._path}/denials"), builtins.list[NetworkEvent]
+        )
+
+    async def failure_log(self) -> str:
+        """The output of the setup or service that made it fail."""
+        return str(await self._api.call("GET", f"{self._path}/failure-log"))
 
     async def __aenter__(self) -> Self:
-        holder = Holder(os.getpid(), os.readlink("/proc/self/ns/pid"))
-        await self._api.call("PUT", f"{self._path}/holder", codec.encode(holder), repeatable=True)
+        await self._api.call("PUT", f"{self._path}/holder", codec.encode(this_process()), repeatable=True)
         return self
 
     async def __aexit__(self, *_: object) -> None:

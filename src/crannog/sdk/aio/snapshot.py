@@ -11,10 +11,10 @@ from crannog.model import codec, errors
 from crannog.model.snapshots import SnapshotInfo
 from crannog.model.whole_file import replacing, write_all
 from crannog.sdk.aio import runtime
-from crannog.sdk.aio.api import AsyncApi
+from crannog.sdk.aio.api import AsyncApi, api_of
 from crannog.sdk.aio.files import receive
 from crannog.sdk.aio.process import body_of
-from crannog.sdk.client import Client, default_client
+from crannog.sdk.client import Client
 from crannog.sdk.command import LocalPath
 from crannog.sdk.paths import snapshot_path, with_query
 
@@ -33,18 +33,18 @@ class AsyncSnapshot:
 
     @classmethod
     async def get(cls, id_or_name: str, *, client: Client | None = None) -> Self:
-        api = AsyncApi(client or default_client())
+        api = api_of(client)
         return cls(api, await api.call("GET", snapshot_path(id_or_name)))
 
     @classmethod
     async def list(cls, *, client: Client | None = None) -> builtins.list[Self]:
-        api = AsyncApi(client or default_client())
+        api = api_of(client)
         return [cls(api, item) for item in await api.call("GET", "/v1/snapshots")]
 
     @classmethod
     async def load(cls, path: LocalPath, name: str | None = None, *, client: Client | None = None) -> Self:
         """Imports a file that `export` wrote, under its own name unless `name` is given."""
-        api = AsyncApi(client or default_client())
+        api = api_of(client)
         await api.call(
             "GET", "/healthz"
         )  # A stream cannot be sent twice, so an old daemon is replaced first.

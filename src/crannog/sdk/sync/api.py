@@ -10,7 +10,7 @@ import struct
 from crannog.model import errors, wire
 from crannog.model.home import SocketPath, daemon_socket
 from crannog.model.version import __version__
-from crannog.sdk.client import Client
+from crannog.sdk.client import Client, default_client
 from crannog.sdk.sync import runtime
 from crannog.sdk.sync.http import Response
 
@@ -112,6 +112,10 @@ class Api:
 
                 runtime.in_thread(ensure_running, self.client.home)
                 started = True
+
+
+def api_of(client: Client | None) -> Api:
+    return Api(client or default_client())
 
 
 def lost(error: OSError) -> errors.UnreachableError:

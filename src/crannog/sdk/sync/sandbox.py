@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from crannog.model import codec, errors
 from crannog.model.commands import ProcessInfo
-from crannog.model.network import Denial, NetworkPolicy, Preset
+from crannog.model.network import NetworkEvent, NetworkPolicy, Preset
 from crannog.model.results import ExecResult, OutputEvent
 from crannog.model.sandbox import Holder, OnTimeout, Port, PortRequest, SandboxInfo, SandboxSpec, Term
 from crannog.model.sizes import Size
@@ -21,15 +21,20 @@ from crannog.model.units import Duration, parse_duration
 from crannog.model.usage import SandboxUsage, UsageReport
 from crannog.sdk import arguments
 from crannog.sdk.arguments import Data, Mounts
-from crannog.sdk.client import Client, default_client
+from crannog.sdk.client import Client
 from crannog.sdk.command import Command, LocalPath, command_spec
 from crannog.sdk.paths import process_path, sandbox_path, with_query
-from crannog.sdk.sync.api import Api
+from crannog.sdk.sync.api import Api, api_of
 from crannog.sdk.sync.files import Files
 from crannog.sdk.sync.image import prepare_image
+from crannog.sdk.sync.policy import Policy
 from crannog.sdk.sync.process import Process, body_of, collect, events
 from crannog.sdk.sync.snapshot import Snapshot
 from crannog.sdk.sync.streams import Output, new_process_id
+
+
+def this_process() -> Holder:
+    return Holder(os.getpid(), os.readlink("/proc/self/ns/pid"))
 
 
 class Sandbox:
@@ -43,6 +48,7 @@ class Sandbox:
         self.name = described.name
         self.last_seen = described
         self.files = Files(api, described.id)
+        self.policy = Policy(sandbox=described.id, client=api.client)
         self._api = api
         self._path = sandbox_path(described.id)
 
@@ -61,11 +67,13 @@ class Sandbox:
         size: str | Size | None = None,
         mounts: Mounts = (),
         env: Mapping[str, str] | None = None,
-        network: Preset = "balanced",
+        environment: str | None = None,
+        secrets: str | Iterable[str] = (),
+        network: Preset | None = None,
         allow: Iterable[str] = (),
         deny: Iterable[str] = (),
         ttl: Duration | None = None,
-        on_timeout: OnTimeout = "stop",
+        on_timeout: OnTimeout | None = None,
         idle_timeout: Duration | None = None,
         key: str | None = None,
         used_by: Mapping[str, str] | None = None,
@@ -82,6 +90,8 @@ class Sandbox:
             "mounts": arguments.parse_mounts(mounts or ()),
             "env": dict(env or {}),
             "network": NetworkPolicy(network, arguments.strings(allow), arguments.strings(deny)),
+            "environment": environment,
+            "secrets": arguments.strings(secrets),
             "key": key,
             "used_by": dict(used_by or {}),
             "snapshot": snapshot.id if isinstance(snapshot, Snapshot) else snapshot,
@@ -90,7 +100,7 @@ class Sandbox:
         durations = {"wait": wait, "ttl": ttl, "idle_timeout": idle_timeout}
         given |= {field: parse_duration(value) for field, value in durations.items() if value is not None}
         spec = SandboxSpec(**{field: value for field, value in given.items() if value is not None})
-        api = Api(client or default_client())
+        api = api_of(client)
         prepare_image(api, spec)
         once = f"idempotency-key: {os.urandom(16).hex()}\r\n"
         reply = api.call("POST", "/v1/sandboxes", codec.encode(spec), headers=once, repeatable=True)
@@ -98,7 +108,7 @@ class Sandbox:
 
     @classmethod
     def get(cls, id_or_name: str, *, client: Client | None = None) -> Self:
-        api = Api(client or default_client())
+        api = api_of(client)
         described = codec.convert(api.call("GET", sandbox_path(id_or_name)), SandboxInfo)
         if described.status == "destroyed":
             raise errors.SandboxNotFoundError(f"The sandbox {id_or_name} was deleted.")
@@ -117,7 +127,7 @@ class Sandbox:
 
         One that was destroyed stays listed for a minute.
         """
-        api = Api(client or default_client())
+        api = api_of(client)
         labels = [f"{key}={value}" for key, value in label.items()] if isinstance(label, Mapping) else label
         url = with_query(
             "/v1/sandboxes",
@@ -247,13 +257,16 @@ class Sandbox:
     def process(self, process_id: str) -> Process:
         return self._handle(self._api.call("GET", process_path(self.id, process_id)))
 
-    def denials(self) -> builtins.list[Denial]:
+    def denials(self) -> builtins.list[NetworkEvent]:
         """What the gateway has refused this sandbox, the most recent last."""
-        return codec.convert(self._api.call("GET", f"{self._path}/denials"), builtins.list[Denial])
+        return codec.convert(self._api.call("GET", f"{self._path}/denials"), builtins.list[NetworkEvent])
+
+    def failure_log(self) -> str:
+        """The output of the setup or service that made it fail."""
+        return str(self._api.call("GET", f"{self._path}/failure-log"))
 
     def __enter__(self) -> Self:
-        holder = Holder(os.getpid(), os.readlink("/proc/self/ns/pid"))
-        self._api.call("PUT", f"{self._path}/holder", codec.encode(holder), repeatable=True)
+        self._api.call("PUT", f"{self._path}/holder", codec.encode(this_process()), repeatable=True)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -11,11 +11,11 @@ from typing import Self
 from crannog.model import codec, errors
 from crannog.model.snapshots import SnapshotInfo
 from crannog.model.whole_file import replacing, write_all
-from crannog.sdk.client import Client, default_client
+from crannog.sdk.client import Client
 from crannog.sdk.command import LocalPath
 from crannog.sdk.paths import snapshot_path, with_query
 from crannog.sdk.sync import runtime
-from crannog.sdk.sync.api import Api
+from crannog.sdk.sync.api import Api, api_of
 from crannog.sdk.sync.files import receive
 from crannog.sdk.sync.process import body_of
 
@@ -34,18 +34,18 @@ class Snapshot:
 
     @classmethod
     def get(cls, id_or_name: str, *, client: Client | None = None) -> Self:
-        api = Api(client or default_client())
+        api = api_of(client)
         return cls(api, api.call("GET", snapshot_path(id_or_name)))
 
     @classmethod
     def list(cls, *, client: Client | None = None) -> builtins.list[Self]:
-        api = Api(client or default_client())
+        api = api_of(client)
         return [cls(api, item) for item in api.call("GET", "/v1/snapshots")]
 
     @classmethod
     def load(cls, path: LocalPath, name: str | None = None, *, client: Client | None = None) -> Self:
         """Imports a file that `export` wrote, under its own name unless `name` is given."""
-        api = Api(client or default_client())
+        api = api_of(client)
         api.call("GET", "/healthz")  # A stream cannot be sent twice, so an old daemon is replaced first.
         try:
             with open(os.path.expanduser(path), "rb") as file:

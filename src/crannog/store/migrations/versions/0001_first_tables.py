@@ -19,7 +19,7 @@ _TABLES: dict[str, dict[str, Any]] = {
     "images": {},
     "logins": {},
     "profiles": {},
-    "setups": {},
+    "leases": {},
     "usage": {"size": sa.String, "cpus": sa.Double, "memory": sa.BigInteger, "running_seconds": sa.Double},
 }
 

@@ -1,0 +1,128 @@
+"""What a sandbox has from its workspace, its profile and itself: variables, secrets and network rules.
+
+It is worked out at each use, so a change holds at once.
+"""
+
+import logging
+from collections.abc import Callable
+
+from crannog.control import secret_rules
+from crannog.control.environments import Environments
+from crannog.control.names import stamp
+from crannog.control.principal import Principal
+from crannog.control.profiles import Profiles
+from crannog.control.secrets import Secrets
+from crannog.gateway.credentials import Credential
+from crannog.gateway.messages import Grant
+from crannog.model.errors import CrannogError
+from crannog.model.network import NetworkPolicy, Preset
+from crannog.model.profiles import ProfileSpec
+from crannog.model.sandbox import SandboxSpec
+from crannog.store.catalog import Catalog
+from crannog.store.database import Store
+from crannog.store.definitions import EnvironmentRecord, PolicyRecord, SecretRecord
+from crannog.store.records import SandboxRecord
+
+Layers = dict[str, NetworkPolicy]  # By origin, the widest scope first.
+
+_POLICY = "network"
+_DEFAULT_PRESET: Preset = "balanced"
+
+logger = logging.getLogger(__name__)
+
+
+class Grants:
+    def __init__(
+        self,
+        store: Store,
+        profiles: Profiles,
+        environments: Environments,
+        secrets: Secrets,
+        clock: Callable[[], float],
+    ) -> None:
+        self._policies = Catalog(store, PolicyRecord)
+        self._profiles = profiles
+        self._environments = environments
+        self._secrets = secrets
+        self._clock = clock
+
+    def workspace_policy(self, workspace: str) -> NetworkPolicy:
+        record = self._policies.get(workspace, _POLICY)
+        return record.policy if record else NetworkPolicy()
+
+    def set_workspace_policy(self, principal: Principal, policy: NetworkPolicy) -> None:
+        self._policies.put(PolicyRecord(**stamp(principal, _POLICY, self._clock()), policy=policy))
+
+    def check(self, principal: Principal, spec: SandboxSpec, profile: ProfileSpec) -> None:
+        """All that a new sandbox names must exist."""
+        named = [name for name in (profile.environment, spec.environment) if name]
+        environments = [self._environments.find(principal, name) for name in named]
+        self._secrets.require(principal, _secret_names(spec, profile, environments))
+
+    def layers(self, record: SandboxRecord) -> Layers:
+        layers = {
+            "workspace": self.workspace_policy(record.workspace),
+            f"profile {record.profile}": self._profile_of(record).network,
+            f"sandbox {record.name}": record.spec.network,
+        }
+        sources = getattr(record.rootfs, "sources", ())
+        if sources and preset_of(layers)[0] != "deny-all":
+            layers[f"image {record.image}"] = NetworkPolicy(allow=sources)
+        return layers
+
+    def for_gateway(self, record: SandboxRecord) -> Grant:
+        credentials = []
+        for name, secret in self._secrets_of(record).items():
+            if (use := secret.use).header and use.format:
+                try:
+                    value = self._secrets.value_of(secret)
+                except CrannogError as error:  # The rules must reach the gateway all the same.
+                    logger.error("%s", error)
+                    continue
+                placeholder = secret_rules.placeholder_of(name, use)
+                credentials.append(Credential(name, use.hosts, use.header, use.format, placeholder, value))
+        return Grant(merged(self.layers(record)), tuple(credentials))
+
+    def variables(self, record: SandboxRecord) -> dict[str, str]:
+        variables = dict(self._profile_of(record).env)
+        for environment in self._environments_of(record):
+            variables |= environment.variables
+        for name, secret in reversed(self._secrets_of(record).items()):
+            if not secret.use.readable:
+                variables |= dict.fromkeys(secret.use.env, secret_rules.placeholder_of(name, secret.use))
+            elif record.role != "builder":  # What a setup writes is kept as a snapshot.
+                variables |= dict.fromkeys(secret.use.env, self._secrets.value_of(secret))
+        return variables | record.spec.env
+
+    def _profile_of(self, record: SandboxRecord) -> ProfileSpec:
+        profile = self._profiles.get(record.workspace, record.profile)
+        return profile.spec if profile else ProfileSpec()
+
+    def _environments_of(self, record: SandboxRecord) -> list[EnvironmentRecord]:
+        names = filter(None, (self._profile_of(record).environment, record.spec.environment))
+        return list(filter(None, (self._environments.get(record.workspace, name) for name in names)))
+
+    def _secrets_of(self, record: SandboxRecord) -> dict[str, SecretRecord]:
+        names = _secret_names(record.spec, self._profile_of(record), self._environments_of(record))
+        return self._secrets.granted(record, names)
+
+
+def preset_of(layers: Layers) -> tuple[Preset, str]:
+    """The narrowest scope that has one decides, and is named with it."""
+    chosen = [(policy.preset, origin) for origin, policy in layers.items() if policy.preset]
+    return chosen[-1] if chosen else (_DEFAULT_PRESET, "default")
+
+
+def merged(layers: Layers) -> NetworkPolicy:
+    return NetworkPolicy(
+        preset_of(layers)[0],
+        tuple(rule for policy in layers.values() for rule in policy.allow),
+        tuple(rule for policy in layers.values() for rule in policy.deny),
+    )
+
+
+def _secret_names(
+    spec: SandboxSpec, profile: ProfileSpec, environments: list[EnvironmentRecord]
+) -> list[str]:
+    """Where two go in the same place, the first is used."""
+    return [*spec.secrets, *(name for each in environments[::-1] for name in each.secrets), *profile.secrets]

@@ -1,0 +1,82 @@
+"""What each sandbox reached and was refused. It is kept for a while after the sandbox has gone."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from crannog.control.egress import Egress
+from crannog.control.names import stamp
+from crannog.control.principal import Principal
+from crannog.control.registry import Entry, Registry
+from crannog.gateway.events import EventLog
+from crannog.model.errors import SandboxNotFoundError
+from crannog.model.network import NetworkEvent
+from crannog.store.catalog import Catalog
+from crannog.store.database import Store
+from crannog.store.definitions import NetworkLogRecord
+
+MAX_PAST_SANDBOXES = 200
+MAX_LISTED = 1000
+
+
+class NetworkLog:
+    def __init__(self, store: Store, registry: Registry, egress: Egress, clock: Callable[[], float]) -> None:
+        self._catalog = Catalog(store, NetworkLogRecord)
+        self._registry = registry
+        self._egress = egress
+        self._clock = clock
+
+    async def collect(self) -> None:
+        """Takes from the gateway what is new."""
+        workspaces = set()
+        for sandbox_id, events in (await self._egress.take_events()).items():
+            if not (entry := self._registry.get(sandbox_id)):
+                continue
+            record = entry.record
+            earlier = self._catalog.get(record.workspace, sandbox_id)
+            self._catalog.put(
+                NetworkLogRecord(
+                    **stamp(Principal(record.workspace, record.owner), sandbox_id, self._clock()),
+                    sandbox=record.name,
+                    events=EventLog([*(earlier.events if earlier else ()), *events]).entries(),
+                )
+            )
+            workspaces.add(record.workspace)
+        for workspace in workspaces:
+            past = [each for each in self._catalog.of(workspace) if not self._registry.get(each.name)]
+            for stale in sorted(past, key=lambda each: each.created_at)[:-MAX_PAST_SANDBOXES]:
+                self._catalog.remove(stale)
+
+    async def events(self, principal: Principal, reference: str | None) -> list[NetworkEvent]:
+        """Of one sandbox, or of all. The most recent comes last."""
+        await self.collect()
+        records = (
+            self._catalog.of(principal.workspace) if reference is None else self._of(principal, reference)
+        )
+        events = [(event, each.sandbox) for each in records for event in each.events]
+        events.sort(key=lambda pair: pair[0].last_seen)
+        return [msgspec.structs.replace(event, sandbox=name) for event, name in events[-MAX_LISTED:]]
+
+    async def events_of(self, entry: Entry) -> list[NetworkEvent]:
+        await self.collect()
+        record = self._catalog.get(entry.record.workspace, entry.id)
+        return record.events if record else []
+
+    async def forget_all(self) -> None:
+        await self.collect()
+        for record in self._catalog:
+            self._catalog.remove(record)
+
+    def _of(self, principal: Principal, reference: str) -> list[NetworkLogRecord]:
+        try:
+            found = self._catalog.get(principal.workspace, self._registry.find(principal, reference).id)
+        except SandboxNotFoundError:
+            past = [
+                each
+                for each in self._catalog.of(principal.workspace)
+                if reference in (each.name, each.sandbox)
+            ]
+            if not past:
+                raise
+            found = past[-1]
+        return [found] if found else []

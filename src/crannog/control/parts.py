@@ -1,0 +1,110 @@
+"""Puts the control layer together."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from crannog.control.admission import Admission
+from crannog.control.blueprints import Blueprints
+from crannog.control.egress import Egress
+from crannog.control.environments import Environments
+from crannog.control.errands import Errands
+from crannog.control.grants import Grants
+from crannog.control.guests import Guests
+from crannog.control.images import Images
+from crannog.control.keeper import Keeper
+from crannog.control.lifecycle import Lifecycle
+from crannog.control.network_log import NetworkLog
+from crannog.control.policies import Policies
+from crannog.control.pool_settings import PoolSettings
+from crannog.control.pools import Pools
+from crannog.control.ports import Ports
+from crannog.control.profiles import Profiles
+from crannog.control.provisioning import Provisioning
+from crannog.control.pruning import Pruning
+from crannog.control.registry import Registry
+from crannog.control.sandboxes import Sandboxes
+from crannog.control.secrets import Secrets
+from crannog.control.services import Services
+from crannog.control.setups import Setups
+from crannog.control.sleep import Sleep
+from crannog.control.snapshot_files import SnapshotFiles
+from crannog.control.snapshots import Snapshots
+from crannog.control.usage import Usage
+from crannog.gateway.sources import PackageSources
+from crannog.images.library import ImageLibrary
+from crannog.model.settings import Settings
+from crannog.providers.native.provider import NativeProvider
+from crannog.store.database import Store
+from crannog.store.vault import Vault
+
+
+class Parts:
+    """The public ones are what the API calls."""
+
+    def __init__(self, settings: Settings, sources: PackageSources, clock: Callable[[], float]) -> None:
+        home = settings.home
+        self._store = store = Store(home / "store.db")
+        self._registry = registry = Registry(store, clock)
+        self._provider = provider = NativeProvider(settings)
+        self._admission = admission = Admission(settings, provider)
+        library = ImageLibrary(home, provider)
+        vault = Vault(home / Path(getattr(settings, "key_file", "") or "secrets.key").expanduser())
+
+        # What defines a sandbox.
+        self.images = images = Images(store, vault, library, admission, settings, clock)
+        self.secrets = secrets = Secrets(store, vault, registry, clock)
+        self.environments = environments = Environments(store, secrets, clock)
+        default_profile = getattr(settings, "default_profile", "default")
+        self.profiles = profiles = Profiles(
+            store, images, environments, (provider.name,), default_profile, clock
+        )
+        grants = Grants(store, profiles, environments, secrets, clock)
+
+        # Its network.
+        self._egress = egress = Egress(provider, grants, sources, home)
+        self.policies = Policies(registry, grants, profiles, egress.settings)
+        self.network_log = NetworkLog(store, registry, egress, clock)
+
+        # Its life.
+        errands = Errands(provider, grants)
+        services = Services(errands)
+        self._lifecycle = lifecycle = Lifecycle(
+            registry, provider, egress, grants, services, admission, settings.stop_grace
+        )
+        lifecycle.on_destroyed.append(secrets.forget_sandbox)
+        self.keeper = keeper = Keeper(registry, lifecycle, admission, settings, clock)
+        self.sleep = Sleep(registry, lifecycle, keeper, clock)
+        self.ports = Ports(registry, lifecycle, keeper, provider)
+        self.pruning = Pruning(registry, lifecycle, provider, "root" if library.many_ids else None)
+        self.usage = Usage(store, registry, provider, settings.prices, clock)
+        self.snapshots = snapshots = Snapshots(
+            store, registry, lifecycle, provider, library, admission, clock
+        )
+        self.snapshot_files = SnapshotFiles(snapshots, provider, library, admission, settings)
+        images.users.append(snapshots.layers_in_use)
+
+        # Making one.
+        blueprints = Blueprints(
+            profiles, grants, snapshots, provider, images, library, settings.default_ttl, clock
+        )
+        self._setups = setups = Setups(
+            registry, lifecycle, blueprints, snapshots, environments, errands, self.network_log
+        )
+        provisioning = Provisioning(registry, lifecycle, profiles, images, setups, services, errands)
+        self.pool_settings = PoolSettings(store, profiles, clock)
+        self.pools = pools = Pools(
+            self.pool_settings,
+            lifecycle,
+            profiles,
+            blueprints,
+            provisioning,
+            images,
+            setups,
+            services,
+            grants,
+            clock,
+        )
+        self.sandboxes = Sandboxes(
+            registry, lifecycle, keeper, snapshots, profiles, secrets, blueprints, provisioning, pools
+        )
+        self.guests = Guests(registry, lifecycle, provider, admission, grants)

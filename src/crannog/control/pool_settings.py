@@ -1,0 +1,50 @@
+"""Who wants which pool: a profile for good, or a program for as long as it lives."""
+
+from collections.abc import Callable
+
+from crannog.control import holders
+from crannog.control.names import check_name, stamp
+from crannog.control.pool import largest
+from crannog.control.principal import Principal
+from crannog.control.profiles import Profiles, check_pool
+from crannog.model.profiles import Lease, PoolConfig
+from crannog.store.catalog import Catalog
+from crannog.store.database import Store
+from crannog.store.definitions import LeaseRecord
+
+
+class PoolSettings:
+    def __init__(self, store: Store, profiles: Profiles, clock: Callable[[], float]) -> None:
+        self._leases = Catalog(store, LeaseRecord)
+        self._profiles = profiles
+        self._clock = clock
+
+    def config(self, workspace: str, name: str) -> PoolConfig:
+        if not (profile := self._profiles.get(workspace, name)):
+            return PoolConfig()
+        leased = [lease.pools[name] for lease in self._leases.of(workspace) if name in lease.pools]
+        return largest([profile.spec.pool, *leased])
+
+    def wanted(self) -> set[tuple[str, str]]:
+        """Each as a workspace and a profile's name."""
+        leased = {(lease.workspace, name) for lease in self._leases for name in lease.pools}
+        return leased | {(workspace, profile.name) for workspace, profile in self._profiles.with_pools()}
+
+    def lease(self, principal: Principal, name: str, lease: Lease) -> None:
+        check_name(name)
+        for profile, config in lease.pools.items():
+            self._profiles.find(principal, profile)
+            check_pool(config)
+        holder = holders.watchable(lease.holder)
+        self._leases.put(
+            LeaseRecord(**stamp(principal, name, self._clock()), pools=lease.pools, holder=holder)
+        )
+
+    def release(self, principal: Principal, name: str) -> None:
+        if lease := self._leases.get(principal.workspace, name):
+            self._leases.remove(lease)
+
+    def drop_abandoned(self) -> None:
+        for lease in self._leases:
+            if holders.has_died(lease.holder):
+                self._leases.remove(lease)

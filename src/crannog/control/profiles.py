@@ -1,0 +1,165 @@
+"""A workspace's profiles: the built-in ones, and those that it has defined or edited."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+import msgspec
+
+from crannog.control.environments import Environments
+from crannog.control.images import Images
+from crannog.control.names import check_name, stamp
+from crannog.control.principal import Principal
+from crannog.gateway.rules import check_policy
+from crannog.model import codec
+from crannog.model.commands import CommandSpec, check_command, check_environment
+from crannog.model.errors import ConflictError, InvalidRequestError, NotFoundError
+from crannog.model.network import NetworkPolicy
+from crannog.model.profiles import PoolConfig, ProfileInfo, ProfileSpec
+from crannog.model.sizes import DEFAULT_SIZE, limits_of
+from crannog.store.catalog import Catalog
+from crannog.store.database import Store
+from crannog.store.definitions import ProfileRecord
+
+BUILT_IN = {
+    "default": ProfileSpec("This host's own programs, with nothing to download"),
+    "python": ProfileSpec("The official Python image", image="python"),
+    "node": ProfileSpec("The official Node.js image", image="node"),
+}
+
+_LOGIN_IN_URL = re.compile(r"https?://[^/]*@|[a-z+]+://[^/@]*:[^/]*@", re.IGNORECASE)
+
+
+class Profile:
+    """`recipe` is the same for two versions that make the same sandbox."""
+
+    def __init__(
+        self, name: str, spec: ProfileSpec, version: int = 0, updated_at: float | None = None
+    ) -> None:
+        self.name, self.spec, self.version, self.updated_at = name, spec, version, updated_at
+        # The network is left out because a change of it reaches running sandboxes.
+        making = msgspec.structs.replace(spec, description=None, network=NetworkPolicy(), pool=PoolConfig())
+        self.recipe = hashlib.sha256(codec.encode(making)).hexdigest()[:16]
+
+
+class Profiles:
+    def __init__(
+        self,
+        store: Store,
+        images: Images,
+        environments: Environments,
+        providers: tuple[str, ...],
+        default: str,
+        clock: Callable[[], float],
+    ) -> None:
+        self._catalog = Catalog(store, ProfileRecord)
+        self._images = images
+        self._environments = environments
+        self._providers = providers
+        self._default = default
+        self._clock = clock
+        self._built_in = {name: Profile(name, spec) for name, spec in BUILT_IN.items()}
+        self._defined = {(record.workspace, record.name): _from(record) for record in self._catalog}
+
+    def of(self, workspace: str) -> dict[str, Profile]:
+        return self._built_in | {
+            name: each for (where, name), each in self._defined.items() if where == workspace
+        }
+
+    def with_pools(self) -> list[tuple[str, Profile]]:
+        return [(workspace, each) for (workspace, _), each in self._defined.items() if each.spec.pool.most]
+
+    def get(self, workspace: str, name: str) -> Profile | None:
+        return self._defined.get((workspace, name)) or self._built_in.get(name)
+
+    def find(self, principal: Principal, name: str | None) -> Profile:
+        if profile := self.get(principal.workspace, name or self._default):
+            return profile
+        origin = "" if name else ", which the setting default_profile names"
+        raise NotFoundError(
+            f"There is no profile {name or self._default!r}{origin}.",
+            f"Use {', '.join(self.of(principal.workspace))}.",
+        )
+
+    def describe(self, profile: Profile) -> ProfileInfo:
+        name, at = profile.name, profile.updated_at
+        updated_at = None if at is None else datetime.fromtimestamp(at, UTC)
+        return ProfileInfo(
+            name, profile.version, name in BUILT_IN, name == self._default, profile.spec, updated_at
+        )
+
+    def save(self, principal: Principal, name: str, spec: ProfileSpec, version: int | None = None) -> Profile:
+        """With `version`, only if that is still the present one; -1 asks that there be none."""
+        check_name(name)
+        earlier = self.get(principal.workspace, name)
+        if version is not None and version != (earlier.version if earlier else -1):
+            if version < 0:
+                raise ConflictError(
+                    f"There is a profile named {name} already.", f"`crannog profile edit {name}` changes it."
+                )
+            raise ConflictError(f"The profile {name} was changed or removed meanwhile.", "Try again.")
+        if earlier and earlier.spec == spec:
+            return earlier
+        self._check(principal, spec)
+        if not earlier or earlier.spec.image != spec.image:
+            self._images.check(principal, spec.image)
+        record = ProfileRecord(
+            **stamp(principal, name, self._clock()),
+            generation=earlier.version + 1 if earlier else 1,
+            spec=spec,
+        )
+        self._catalog.put(record)
+        profile = self._defined[principal.workspace, name] = _from(record)
+        return profile
+
+    def delete(self, principal: Principal, name: str, users: list[str]) -> None:
+        """A built-in one returns to how it came."""
+        self.find(principal, name)
+        if not (record := self._catalog.get(principal.workspace, name)):
+            raise ConflictError(f"The profile {name} is built in, and has no edits to remove.")
+        if name not in BUILT_IN and (users or name == self._default):
+            raise ConflictError(
+                f"The profile {name} is in use by {', '.join(users[:10]) or 'the setting default_profile'}.",
+                f"`crannog rm --profile {name}` deletes its sandboxes." if users else "",
+            )
+        self._catalog.remove(record)
+        del self._defined[principal.workspace, name]
+
+    def provider_called(self, name: str | None) -> str:
+        if name not in (None, *self._providers):
+            raise InvalidRequestError(f"There is no provider {name!r}.", f"Use {', '.join(self._providers)}.")
+        return name or self._providers[0]
+
+    def _check(self, principal: Principal, spec: ProfileSpec) -> None:
+        self.provider_called(spec.provider)
+        limits_of(spec.size or DEFAULT_SIZE)
+        check_environment(spec.env)
+        check_policy(spec.network)
+        check_pool(spec.pool)
+        if spec.environment:
+            self._environments.find(principal, spec.environment)
+        of_services = [each for service in spec.services for each in (service.command, service.ready)]
+        for command in (*spec.setup, *of_services):
+            if command is not None:
+                check_command(CommandSpec(command))
+        for is_wrong, message in (
+            (len({each.name for each in spec.services}) < len(spec.services), "Two services have one name."),
+            (spec.branch and not spec.repository, "There is a branch, but no repository."),
+            (spec.on_timeout == "delete" and not spec.ttl, "on_timeout is `delete`, but there is no ttl."),
+            (
+                _LOGIN_IN_URL.match(spec.repository or ""),
+                "The repository's URL holds a login, which sandboxes could read. Give the profile a secret.",
+            ),
+        ):
+            if is_wrong:
+                raise InvalidRequestError(message)
+
+
+def check_pool(config: PoolConfig) -> None:
+    if config.most < config.floor:
+        raise InvalidRequestError(f"The pool's ceiling, {config.most}, is below its floor, {config.floor}.")
+
+
+def _from(record: ProfileRecord) -> Profile:
+    return Profile(record.name, record.spec, record.generation, record.created_at)

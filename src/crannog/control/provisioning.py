@@ -1,0 +1,91 @@
+"""Takes a sandbox from its record to being ready: image, setup, the branch's tip, and services."""
+
+from crannog.control.errands import Errands
+from crannog.control.images import Images
+from crannog.control.lifecycle import Lifecycle
+from crannog.control.principal import Principal
+from crannog.control.profiles import Profile, Profiles
+from crannog.control.registry import Entry, Registry
+from crannog.control.services import Services
+from crannog.control.setup_failure import SetupFailure
+from crannog.control.setups import GIT_ENV, Setups
+from crannog.model.rootfs import RootFileSystem
+from crannog.model.sandbox import WORKSPACE_DIRECTORY
+from crannog.store.records import SandboxRecord
+
+_FETCH_SECONDS = 600
+# What the setup changed in tracked files is kept, unless the new commits change the same. A tag has no tip.
+_FETCH = """git symbolic-ref -q HEAD >/dev/null || exit 0
+git fetch -q origin || exit
+git rev-parse -q --verify '@{upstream}' >/dev/null || exit 0
+git reset -q --keep '@{upstream}' 2>/dev/null || git reset -q --hard '@{upstream}'"""
+
+
+class Provisioning:
+    def __init__(
+        self,
+        registry: Registry,
+        lifecycle: Lifecycle,
+        profiles: Profiles,
+        images: Images,
+        setups: Setups,
+        services: Services,
+        errands: Errands,
+    ) -> None:
+        self._registry = registry
+        self._lifecycle = lifecycle
+        self._profiles = profiles
+        self._images = images
+        self._setups = setups
+        self._services = services
+        self._errands = errands
+
+    def begin(self, record: SandboxRecord, base: RootFileSystem | None = None) -> Entry:
+        """`base` is its image, where the caller has resolved that."""
+        profile = self._profile_of(record)
+        fetches = self._fetches(record, profile) and record.role == "user"
+        record.has_restarts = bool(record.services)
+        entry = self._registry.add(record)
+
+        async def finish() -> None:
+            if fetches:
+                await self._fetch(entry)
+            await self._services.start(entry)
+
+        entry.creation = self._lifecycle.in_background(
+            self._lifecycle.create(
+                entry,
+                lambda: self.files_for(record, profile, base),
+                finish if fetches or record.services else None,
+            )
+        )
+        return entry
+
+    def claim(self, member: Entry, record: SandboxRecord) -> Entry:
+        """Makes a pool's member the sandbox that `record` describes, in one write."""
+        fetches = bool(self._profile_of(record).spec.repository)
+        self._registry.reassign(member, record, is_ready=not fetches)
+        finish = (lambda: self._fetch(member)) if fetches else None
+        member.creation = self._lifecycle.in_background(self._lifecycle.hand_out(member, finish))
+        return member
+
+    async def files_for(
+        self, record: SandboxRecord, profile: Profile, base: RootFileSystem | None = None
+    ) -> RootFileSystem:
+        base = base or await self._images.resolve(Principal(record.workspace, record.owner), record.image)
+        return await self._setups.applied(record.workspace, profile, record.image, base)
+
+    def _profile_of(self, record: SandboxRecord) -> Profile:
+        return self._profiles.find(Principal(record.workspace, record.owner), record.profile)
+
+    def _fetches(self, record: SandboxRecord, profile: Profile) -> bool:
+        """Not into a snapshot's or a fork's files, or a host directory: those hold someone's work."""
+        return bool(profile.spec.repository and not record.rootfs and not record.spec.mounts)
+
+    async def _fetch(self, entry: Entry) -> None:
+        command = ["sh", "-c", _FETCH]
+        outcome = await self._errands.run(
+            entry, command, _FETCH_SECONDS, cwd=WORKSPACE_DIRECTORY, env=GIT_ENV
+        )
+        if outcome.failure:
+            raise SetupFailure(f"Fetching the branch's tip {outcome.failure}", outcome.output)

@@ -1,0 +1,129 @@
+"""Secrets of a workspace, a member or a sandbox. A value goes in, and only a fingerprint comes back."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+
+import msgspec
+
+from crannog.control import secret_rules
+from crannog.control.names import stamp
+from crannog.control.principal import Principal
+from crannog.control.registry import Entry, Registry
+from crannog.control.transitions import not_usable
+from crannog.model.errors import InvalidRequestError, NotFoundError, TooLargeError
+from crannog.model.secrets import SecretInfo, SecretSpec, SecretUse
+from crannog.store.catalog import Catalog
+from crannog.store.database import Store
+from crannog.store.definitions import SecretRecord
+from crannog.store.records import SandboxRecord
+from crannog.store.vault import Vault
+
+WORKSPACE = "workspace"
+MAX_SECRETS = 10_000
+
+
+class Secrets:
+    def __init__(self, store: Store, vault: Vault, registry: Registry, clock: Callable[[], float]) -> None:
+        self._catalog = Catalog(store, SecretRecord)
+        self._names: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)  # By scope, in order.
+        for record in self._catalog:
+            self._index(record)
+        self._vault = vault
+        self._registry = registry
+        self._clock = clock
+
+    def scope(self, principal: Principal, member: str | None, sandbox: str | None) -> str:
+        """An empty `member` is the caller."""
+        if sandbox is None:
+            return WORKSPACE if member is None else f"member {member or principal.member}"
+        if member is not None:
+            raise InvalidRequestError("A secret is for a member or for a sandbox, not for both.")
+        entry = self._registry.find(principal, sandbox)
+        if entry.is_over:
+            raise not_usable(entry.record)
+        return f"sandbox {entry.id}"
+
+    def prepare(self, principal: Principal, scope: str, name: str, spec: SecretSpec) -> SecretRecord:
+        """Checks and encrypts it. `keep` then stores it."""
+        given = SecretUse(**{field: getattr(spec, field) for field in SecretUse.__struct_fields__})
+        earlier = self._first(principal.workspace, name, (scope, f"member {principal.member}", WORKSPACE))
+        use = earlier.use if earlier and given == SecretUse() else secret_rules.complete(name, given)
+        value = secret_rules.checked_value(use, spec.value)
+        if len(self._catalog.of(principal.workspace)) >= MAX_SECRETS and not earlier:
+            raise TooLargeError(f"A workspace can have {MAX_SECRETS:,} secrets.")
+        return self._sealed(principal, f"{scope}/{name}", use, value)
+
+    def keep(self, record: SecretRecord) -> SecretInfo:
+        self._catalog.put(record)
+        self._index(record)
+        return self._describe(record)
+
+    def select(self, principal: Principal) -> list[SecretInfo]:
+        return [self._describe(record) for record in self._catalog.of(principal.workspace)]
+
+    def delete(self, principal: Principal, scope: str, name: str, *, missing_ok: bool = False) -> None:
+        if record := self._first(principal.workspace, name, (scope,)):
+            self._catalog.remove(record)
+            del self._names[principal.workspace, scope][name]
+        elif not missing_ok:
+            raise NotFoundError(f"The {scope} has no secret {name!r}.", "`crannog secret ls` lists them.")
+
+    def require(self, principal: Principal, names: Iterable[str]) -> None:
+        for name in names:
+            if not self._first(principal.workspace, name, (f"member {principal.member}", WORKSPACE)):
+                raise NotFoundError(
+                    f"There is no secret {name!r}.", f"`crannog secret set {name}` stores it."
+                )
+
+    def granted(self, sandbox: SandboxRecord, names: Iterable[str]) -> dict[str, SecretRecord]:
+        """Its own, and for each of the names its owner's or else the workspace's."""
+        scopes = (f"sandbox {sandbox.id}", f"member {sandbox.owner}", WORKSPACE)
+        own = self._names.get((sandbox.workspace, scopes[0]), ())
+        found = {name: self._first(sandbox.workspace, name, scopes) for name in (*own, *names)}
+        return {name: record for name, record in found.items() if record}
+
+    def value_of(self, record: SecretRecord) -> str:
+        return self._vault.unseal(record.sealed, _context(record.workspace, record.name))
+
+    def hand_down(self, parent: Entry, child: Entry) -> None:
+        for name, record in self.granted(parent.record, ()).items():
+            owner = Principal(record.workspace, record.owner)
+            self.keep(self._sealed(owner, f"sandbox {child.id}/{name}", record.use, self.value_of(record)))
+
+    def forget_sandbox(self, entry: Entry) -> None:
+        for record in self.granted(entry.record, ()).values():
+            self._catalog.remove(record)
+        self._names.pop((entry.record.workspace, f"sandbox {entry.id}"), None)
+
+    def _index(self, record: SecretRecord) -> None:
+        scope, _, name = record.name.rpartition("/")
+        self._names[record.workspace, scope][name] = None
+
+    def _sealed(self, principal: Principal, name: str, use: SecretUse, value: str) -> SecretRecord:
+        return SecretRecord(
+            **stamp(principal, name, self._clock()),
+            use=use,
+            sealed=self._vault.seal(value, _context(principal.workspace, name)),
+            fingerprint=self._vault.fingerprint(value, principal.workspace),
+        )
+
+    def _first(self, workspace: str, name: str, scopes: tuple[str, ...]) -> SecretRecord | None:
+        return next(filter(None, (self._catalog.get(workspace, f"{scope}/{name}") for scope in scopes)), None)
+
+    def _describe(self, record: SecretRecord) -> SecretInfo:
+        scope, _, name = record.name.rpartition("/")
+        if entry := self._registry.get(scope.removeprefix("sandbox ")):
+            scope = f"sandbox {entry.record.name}"
+        return SecretInfo(
+            **msgspec.structs.asdict(record.use),
+            name=name,
+            scope=scope,
+            fingerprint=record.fingerprint,
+            placeholder=None if record.use.readable else secret_rules.placeholder_of(name, record.use),
+            updated_at=datetime.fromtimestamp(record.created_at, UTC),
+        )
+
+
+def _context(workspace: str, name: str) -> str:
+    return f"the secret {workspace}/{name}"

@@ -1,0 +1,92 @@
+"""Profiles, and the pools that they keep."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any
+
+import msgspec
+
+from crannog.model import codec
+from crannog.model.profiles import PoolConfig, PoolInfo, ProfileInfo, ProfileSpec
+from crannog.model.units import parse_duration
+from crannog.sdk import arguments
+from crannog.sdk.aio.api import api_of
+from crannog.sdk.client import Client
+from crannog.sdk.paths import named_path, with_query
+
+_DURATIONS = ("setup_timeout", "idle_timeout", "ttl")
+
+
+class AsyncProfile:
+    """Named definitions of sandboxes. The keywords of `create` and `edit` are the fields of `ProfileSpec`."""
+
+    @classmethod
+    async def create(cls, name: str, *, client: Client | None = None, **fields: Any) -> ProfileInfo:
+        return await cls.save(name, _with(ProfileSpec(), fields), version=-1, client=client)
+
+    @classmethod
+    async def edit(cls, name: str, *, client: Client | None = None, **fields: Any) -> ProfileInfo:
+        """Replaces the fields that are given, as the next version."""
+        earlier = await cls.get(name, client=client)
+        return await cls.save(name, _with(earlier.spec, fields), version=earlier.version, client=client)
+
+    @staticmethod
+    async def save(
+        name: str, spec: ProfileSpec, *, version: int | None = None, client: Client | None = None
+    ) -> ProfileInfo:
+        """Makes or replaces it; with `version`, only if that is still the present one."""
+        spec = msgspec.structs.replace(spec, image=arguments.image_reference(spec.image))
+        url = with_query(named_path("profile", name), version=version)
+        return codec.convert(await api_of(client).call("PUT", url, codec.encode(spec)), ProfileInfo)
+
+    @staticmethod
+    async def get(name: str, *, client: Client | None = None) -> ProfileInfo:
+        return codec.convert(await api_of(client).call("GET", named_path("profile", name)), ProfileInfo)
+
+    @staticmethod
+    async def list(*, client: Client | None = None) -> builtins.list[ProfileInfo]:
+        return codec.convert(await api_of(client).call("GET", "/v1/profiles"), builtins.list[ProfileInfo])
+
+    @staticmethod
+    async def delete(name: str, *, client: Client | None = None) -> None:
+        """A built-in one returns to how it came."""
+        await api_of(client).call("DELETE", named_path("profile", name))
+
+
+class AsyncPool:
+    """A profile's ready sandboxes. Every create of that profile claims one."""
+
+    @staticmethod
+    async def set(profile: str, config: PoolConfig, *, client: Client | None = None) -> None:
+        """It is kept for good, and fills in the background."""
+        await api_of(client).call("PUT", named_path("pool", profile), codec.encode(config), repeatable=True)
+
+    @staticmethod
+    async def list(*, client: Client | None = None) -> builtins.list[PoolInfo]:
+        return codec.convert(await api_of(client).call("GET", "/v1/pools"), builtins.list[PoolInfo])
+
+    @staticmethod
+    async def warm_up(profile: str, *, client: Client | None = None) -> PoolInfo:
+        """Returns once it has its floor, or raises why it cannot."""
+        reply = await api_of(client).call("POST", f"{named_path('pool', profile)}/warm", repeatable=True)
+        return codec.convert(reply, PoolInfo)
+
+    @staticmethod
+    async def clear(profile: str, *, client: Client | None = None) -> PoolInfo:
+        """Drains it, looks up its image's tag again, reruns its setup, and returns once it has its floor."""
+        reply = await api_of(client).call("POST", f"{named_path('pool', profile)}/clear", repeatable=True)
+        return codec.convert(reply, PoolInfo)
+
+
+def _with(spec: ProfileSpec, fields: dict[str, Any]) -> ProfileSpec:
+    for name, value in fields.items():
+        if name in _DURATIONS and value is not None:
+            fields[name] = parse_duration(value)
+        elif name in ("setup", "secrets") and isinstance(value, str):
+            fields[name] = [value]
+        elif name == "network" and isinstance(value, str):
+            fields[name] = {"preset": value}
+        elif name == "image":
+            fields[name] = arguments.image_reference(value)
+    return codec.convert(msgspec.to_builtins(spec) | msgspec.to_builtins(fields), ProfileSpec)
