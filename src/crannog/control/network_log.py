@@ -25,12 +25,21 @@ class NetworkLog:
         self._registry = registry
         self._egress = egress
         self._clock = clock
+        self._departed: dict[str, Entry] = {}
+
+    def note_departure(self, entry: Entry) -> None:
+        """Its last events may be collected after the registry has forgotten it."""
+        self._departed[entry.id] = entry
 
     async def collect(self) -> None:
         """Takes from the gateway what is new."""
-        workspaces = set()
+        workspaces, departed, self._departed = set(), self._departed, {}
         for sandbox_id, events in (await self._egress.take_events()).items():
-            if not (entry := self._registry.get(sandbox_id)):
+            if not (
+                entry := self._registry.get(sandbox_id)
+                or departed.get(sandbox_id)
+                or self._departed.get(sandbox_id)
+            ):
                 continue
             record = entry.record
             earlier = self._catalog.get(record.workspace, sandbox_id)

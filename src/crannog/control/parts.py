@@ -71,7 +71,7 @@ class Parts:
         self._lifecycle = lifecycle = Lifecycle(
             registry, provider, egress, grants, services, admission, settings.stop_grace
         )
-        lifecycle.on_destroyed.append(secrets.forget_sandbox)
+        lifecycle.on_destroyed += [secrets.forget_sandbox, self.network_log.note_departure]
         self.keeper = keeper = Keeper(registry, lifecycle, admission, settings, clock)
         self.sleep = Sleep(registry, lifecycle, keeper, clock)
         self.ports = Ports(registry, lifecycle, keeper, provider)

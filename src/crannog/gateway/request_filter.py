@@ -70,7 +70,7 @@ def parse_filter(methods: str, path: str) -> RequestFilter | None:
         raise ValueError(f"{min(unknown)!r} is not an HTTP method")
     if path and not _PATTERN.fullmatch(path):
         raise ValueError("a path has no query, and its spaces and other special characters are %-encoded")
-    covers_below = path in ("", "/") or path.endswith("/**")
+    covers_below = not path or (path == "/" and not names) or path.endswith("/**")
     path = path.removesuffix("**").removesuffix("/") if covers_below else path
     if "**" in path:
         raise ValueError("** can only be the last part of a path")
