@@ -4,11 +4,10 @@ import io
 import re
 
 from crannog.sdk.command import LocalPath
-from crannog.sdk.text_file import at_line, read_text
+from crannog.sdk.text_file import CURLY_QUOTES, at_line, read_text
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 _REFERENCE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
-_CURLY_QUOTES = "\u2018\u2019\u201c\u201d"
 
 
 def read_dotenv(path: LocalPath) -> dict[str, str]:
@@ -23,7 +22,7 @@ def read_dotenv(path: LocalPath) -> dict[str, str]:
         if key is None or value is None or not _NAME.fullmatch(key):
             raise at_line(path, line, "it is not NAME=VALUE, or a quote is not closed")
         written = text.partition("=")[2].lstrip()
-        if written.startswith(tuple(_CURLY_QUOTES)):
+        if written.startswith(CURLY_QUOTES):
             raise at_line(path, line, f"the value of {key} is in curly quotes", "Use plain ones.")
         try:
             variables[key] = value if written.startswith("'") else _expanded(value, variables)

@@ -6,6 +6,7 @@ from crannog.model.errors import InvalidRequestError, TooLargeError, from_os_err
 from crannog.sdk.command import LocalPath
 
 MAX_BYTES = 1 << 20
+CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d\u201e")
 
 
 def read_text(path: LocalPath) -> str:
