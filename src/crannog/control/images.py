@@ -1,14 +1,27 @@
 """A workspace's images."""
 
-from collections.abc import Callable
+import asyncio
+import os
+from collections.abc import AsyncGenerator, Callable
 
 from crannog.control.admission import Admission
+from crannog.control.image_files import ImageFiles
+from crannog.control.image_shelf import ImageShelf
+from crannog.control.logins import Logins
 from crannog.control.principal import Principal
-from crannog.images.library import ImageLibrary
+from crannog.control.pulls import Pull, Pulls
+from crannog.images.library import HOST_IMAGE, ImageLibrary
+from crannog.model.errors import ConflictError, InvalidRequestError
+from crannog.model.images import ImageInfo, PullProgress, PullRequest
+from crannog.model.references import parse_reference
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.settings import Settings
+from crannog.model.version import __version__
 from crannog.store.database import Store
+from crannog.store.image_records import ImageRecord
 from crannog.store.vault import Vault
+
+_PROGRESS_SECONDS = 0.1
 
 
 class Images:
@@ -26,20 +39,90 @@ class Images:
         self.users: list[Callable[[], set[str]]] = []
         # Each is told when a name in a workspace has come to stand for another image, or for none.
         self.on_changed: list[Callable[[str], object]] = []
+        self.logins = Logins(store, vault, clock)
+        self._shelf = ImageShelf(store, library, admission, settings, clock, self._in_use, self._announce)
+        self._pulls = Pulls(self._shelf, self.logins, settings)
+        self.files = ImageFiles(self._shelf, admission, settings)
 
     def recover(self) -> None:
-        self._library.collect({layer for user in self.users for layer in user()})
+        self._library.collect(self._in_use())
+        self._shelf.recover()
 
     def tick(self) -> None:
-        pass
+        self._shelf.tick()
 
     def forget_all(self) -> None:
-        pass
+        self._pulls.cancel_all()
+        self.logins.forget_all()
+        for record in self._shelf.records:
+            self._shelf.records.remove(record)
 
     def check(self, principal: Principal, image: str) -> None:
         """Refuses what cannot name an image."""
-        self._library.check(image)
+        if _is_local(image):
+            self._library.check(image)
+        else:
+            parse_reference(image)
 
     async def resolve(self, principal: Principal, image: str, *, refresh: bool = False) -> RootFileSystem:
         """Pulls what is missing. With `refresh`, a tag is looked up again."""
-        return await self._library.resolve(image)
+        if _is_local(image):
+            return await self._library.resolve(image)
+        reference = parse_reference(image)
+        while True:
+            record = self._shelf.records.get(principal.workspace, reference.name)
+            if not record or (refresh and record.digest and not reference.is_pinned):
+                with self._pulls.joined(principal, reference) as pull:
+                    await asyncio.wait([pull.task])
+                    _outcome(pull)
+            elif record.fitted_by != __version__:
+                await self._shelf.refit(record)
+            else:
+                return self._shelf.lend(record)
+            refresh = False
+
+    async def pull(
+        self, principal: Principal, request: PullRequest
+    ) -> AsyncGenerator[PullProgress | ImageInfo, None]:
+        """Progress every so often, and last the image."""
+        if _is_local(request.reference):
+            raise InvalidRequestError(f"{request.reference} is not in a registry, so it cannot be pulled.")
+        reference = parse_reference(request.reference)
+        record = self._shelf.records.get(principal.workspace, reference.name)
+        if not record or (request.refresh and not reference.is_pinned):
+            with self._pulls.joined(principal, reference) as pull:
+                while not (await asyncio.wait([pull.task], timeout=_PROGRESS_SECONDS))[0]:
+                    yield pull.progress
+                _outcome(pull)
+                yield pull.progress
+        yield self.get(principal, request.reference)
+
+    def get(self, principal: Principal, reference: str) -> ImageInfo:
+        return self._shelf.describe([self._shelf.find(principal, reference)])[0]
+
+    def select(self, principal: Principal) -> list[ImageInfo]:
+        return self._shelf.describe(self._shelf.records.of(principal.workspace))
+
+    def delete(self, principal: Principal, reference: str) -> None:
+        """Sandboxes and snapshots that use it keep its files."""
+        self._shelf.remove(self._shelf.find(principal, reference))
+
+    def prune(self, principal: Principal, *, imported_too: bool) -> list[ImageInfo]:
+        return self._shelf.prune(principal.workspace, imported_too=imported_too)
+
+    def _in_use(self) -> set[str]:
+        return {layer for user in self.users for layer in user()}
+
+    def _announce(self, workspace: str) -> None:
+        for listener in self.on_changed:
+            listener(workspace)
+
+
+def _is_local(image: str) -> bool:
+    return image == HOST_IMAGE or os.path.isabs(image)
+
+
+def _outcome(pull: Pull) -> ImageRecord:
+    if pull.task.cancelled():
+        raise ConflictError("The pull was given up, because the daemon is stopping.")
+    return pull.task.result()

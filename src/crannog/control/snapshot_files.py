@@ -14,8 +14,10 @@ from crannog.control.principal import Principal
 from crannog.control.snapshots import Snapshots
 from crannog.images.library import ImageLibrary
 from crannog.model import codec, wire
+from crannog.model.commands import check_environment
 from crannog.model.errors import CrannogError, InvalidRequestError, UnsupportedError, from_os_error
-from crannog.model.sandbox import PathText, Word
+from crannog.model.rootfs import RootFileSystem
+from crannog.model.sandbox import WORKSPACE_DIRECTORY, PathText, Word
 from crannog.model.settings import Settings
 from crannog.model.snapshots import SnapshotInfo
 from crannog.providers.base import Provider
@@ -23,7 +25,7 @@ from crannog.providers.base import Provider
 FORMAT = 1
 
 _MANIFEST = ".crannog-snapshot.json"
-_MAX_MANIFEST = 1 << 16
+_MAX_MANIFEST = 1 << 20
 
 
 class _Manifest(msgspec.Struct):
@@ -32,6 +34,9 @@ class _Manifest(msgspec.Struct):
     image: PathText = "host"
     distribution: Word | None = None
     many_ids: bool = True
+    env: dict[str, str] = {}
+    user: Word | None = None
+    workdir: PathText = WORKSPACE_DIRECTORY
 
 
 class SnapshotFiles:
@@ -52,7 +57,10 @@ class SnapshotFiles:
     async def export(self, principal: Principal, reference: str) -> "AsyncIterator[list[wire.Frame]]":
         record = self._snapshots.find(principal, reference)
         name = None if record.name == record.id else record.name
-        manifest = _Manifest(FORMAT, name, record.image, record.rootfs.distribution, self._images.many_ids)
+        rootfs, many_ids = record.rootfs, self._images.many_ids
+        manifest = _Manifest(
+            FORMAT, name, record.image, rootfs.distribution, many_ids, rootfs.env, rootfs.user, rootfs.workdir
+        )
         entry = tarfile.TarInfo(_MANIFEST)
         entry.size = len(content := codec.encode(manifest))
         yield [(wire.DATA, entry.tobuf() + content + bytes(-entry.size % tarfile.BLOCKSIZE))]
@@ -90,8 +98,12 @@ class SnapshotFiles:
                 manifest = _read_manifest(file)
                 self._snapshots.check_free(principal, name := name or manifest.name)
                 self._images.check_distribution(manifest.distribution)
+                # Not its package sources: a file from anyone must not widen the network policy.
+                saved = RootFileSystem(
+                    (), (), manifest.env, manifest.distribution, manifest.user, manifest.workdir
+                )
                 with self._snapshots.new_layer() as layer:
-                    rootfs = await self._images.unpack(file, layer, manifest.distribution, manifest.many_ids)
+                    rootfs = await self._images.unpack(file, layer, saved, manifest.many_ids)
                     return self._snapshots.add(principal, name, None, manifest.image, rootfs, size)
         except OSError as error:
             raise from_os_error(error) from None
@@ -105,6 +117,7 @@ def _read_manifest(file: IO[bytes]) -> _Manifest:
         if entry.name != _MANIFEST or not 0 < entry.size <= _MAX_MANIFEST:
             raise tarfile.ReadError
         manifest = codec.decode(file.read(entry.size), _Manifest)
+        check_environment(manifest.env)
     except (tarfile.TarError, CrannogError):
         raise InvalidRequestError(
             "The file is not a Crannog snapshot.", "Give it as `snapshot export` wrote it, not compressed."

@@ -15,14 +15,20 @@ class Account:
         self.groups = [
             int(row[2]) for row in _rows("/etc/group", 4) if _is_id(row[2]) and name in row[3].split(",")
         ]
-        self.identity = uid, gid, self.groups
+
+    @property
+    def identity(self) -> tuple[int, int, list[int]]:
+        return self.uid, self.gid, self.groups
 
 
 def find_account(user: str | None, *, many_ids: bool) -> Account:
-    """`user` is a name or a number; None is the default user."""
+    """`user` is a name or a number, and `:GROUP` takes the place of its groups. None is the default user."""
     user = user or str(DEFAULT_UID)
-    account = _look_up(user)
-    if account.uid != DEFAULT_UID and not many_ids:
+    name, _, group = user.partition(":")
+    account = _look_up(name or "root")
+    if group:
+        account.gid, account.groups = _look_up_group(group), []
+    if not many_ids and (account.uid != DEFAULT_UID or (group and account.gid != DEFAULT_UID)):
         raise UnsupportedError(
             f"Nothing can run as {user}: this host gives sandboxes one user only.",
             "`crannog diagnose` says how to get more.",
@@ -39,6 +45,15 @@ def _look_up(user: str) -> Account:
     if _is_id(user):
         return Account(user, int(user), int(user), "/", "/bin/sh")
     raise InvalidRequestError(f"The sandbox has no user {user!r}.")
+
+
+def _look_up_group(group: str) -> int:
+    for name, _, gid, _ in _rows("/etc/group", 4):
+        if name == group and _is_id(gid):
+            return int(gid)
+    if group == "root" or _is_id(group):
+        return 0 if group == "root" else int(group)
+    raise InvalidRequestError(f"The sandbox has no group {group!r}.")
 
 
 def _is_id(text: str) -> bool:

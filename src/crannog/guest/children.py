@@ -37,7 +37,12 @@ class _Child:
 
 
 class Children:
-    def __init__(self, loop: Loop, confinement: Confinement, jobs: dict[str, Job]) -> None:
+    def __init__(
+        self, loop: Loop, confinement: Confinement, jobs: dict[str, Job], user: str | None, workdir: str
+    ) -> None:
+        """`user` and `workdir` are for jobs that name none."""
+        self.workdir = workdir
+        self._user = user
         self._loop = loop
         self._confinement = confinement
         self._jobs = jobs
@@ -47,7 +52,7 @@ class Children:
         self._closed = False
 
     def account(self, user: str | None) -> Account:
-        return find_account(user, many_ids=self._confinement.many_ids)
+        return find_account(user or self._user, many_ids=self._confinement.many_ids)
 
     def run(self, account: Account, job: str, arguments: Any, descriptors: list[int]) -> int:
         """Returns the child's pid. The descriptors stay the caller's to close."""

@@ -29,9 +29,11 @@ FILE_OPERATIONS: dict[str, worker.Operation] = {
 _LIGHT = ("read", "write", "stat", "mkdir", "move", "remove")
 
 
-def _work_on_files(arguments: tuple[Json, str], descriptors: list[int], _confinement: Confinement) -> bool:
-    request, home = arguments
-    worker.serve(FILE_OPERATIONS[request["op"]], request, home, descriptors[0])
+def _work_on_files(
+    arguments: tuple[Json, str, str], descriptors: list[int], _confinement: Confinement
+) -> bool:
+    request, home, workdir = arguments
+    worker.serve(FILE_OPERATIONS[request["op"]], request, home, workdir, descriptors[0])
     return request["op"] in _LIGHT
 
 

@@ -18,8 +18,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-WORKSPACE = "/workspace"
-
 _SHELLS = ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/bin/sh")
 _TIOCSPTLCK = 0x40045431
 _TIOCGPTPEER = 0x5441
@@ -35,7 +33,7 @@ class Launched:
 
 def launch(request: wire.Json, base_env: dict[str, str], children: Children, tag: int) -> Launched:
     account = children.account(request.get("user"))
-    cwd = os.path.join(WORKSPACE, request["cwd"]) if request.get("cwd") else WORKSPACE
+    cwd = os.path.join(children.workdir, request["cwd"]) if request.get("cwd") else children.workdir
     if request.get("cwd") and not os.path.isdir(cwd):
         raise PathNotFoundError(f"The working directory {cwd} does not exist.")
     command, terminal = request["command"], request.get("terminal")

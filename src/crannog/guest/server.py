@@ -96,7 +96,9 @@ class Guest:
 
     def _work_on_files(self, connection: Connection, request: wire.Json) -> None:
         account = self._children.account(request.get("user"))
-        self._children.run(account, "files", (request, account.home), [connection.descriptor])
+        self._children.run(
+            account, "files", (request, account.home, self._children.workdir), [connection.descriptor]
+        )
         connection.close()
 
     def _hand_over_network(self, connection: Connection, _request: wire.Json) -> None:

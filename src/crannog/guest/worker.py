@@ -8,7 +8,6 @@ from __future__ import annotations
 import mmap
 import os
 
-from crannog.guest.launch import WORKSPACE
 from crannog.model import wire
 from crannog.model.errors import CrannogError, FileError, from_os_error
 from crannog.model.whole_file import write_all
@@ -50,17 +49,17 @@ class Channel:
         raise FileError("The upload was cut off.")
 
 
-def serve(operation: Operation, request: wire.Json, home: str, descriptor: int) -> None:
+def serve(operation: Operation, request: wire.Json, home: str, workdir: str, descriptor: int) -> None:
     os.set_blocking(descriptor, True)
-    write_all(descriptor, _outcome(operation, Channel(descriptor), request, home))
+    write_all(descriptor, _outcome(operation, Channel(descriptor), request, home, workdir))
 
 
-def _outcome(operation: Operation, channel: Channel, request: wire.Json, home: str) -> bytes:
+def _outcome(operation: Operation, channel: Channel, request: wire.Json, home: str, workdir: str) -> bytes:
     for field in ("path", "to"):
         if field in request:
             path = request[field]
             request[field] = (
-                home + path[1:] if path == "~" or path.startswith("~/") else os.path.join(WORKSPACE, path)
+                home + path[1:] if path == "~" or path.startswith("~/") else os.path.join(workdir, path)
             )
     try:
         return wire.message(wire.END, operation(channel, request["path"], request) or {})

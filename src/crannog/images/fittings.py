@@ -8,9 +8,11 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import stat
 
-from crannog.guest.accounts import DEFAULT_UID
+from crannog.guest.accounts import DEFAULT_UID, Account, find_account
 from crannog.model.addresses import RESOLVER_ADDRESS
+from crannog.model.errors import InvalidRequestError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,7 +67,9 @@ exec env "$@"
 
 
 class Fitter:
-    def __init__(self, outside: Callable[[int], int], many_ids: bool) -> None:
+    def __init__(self, outside: Callable[[int], int], many_ids: bool, user: str | None = None) -> None:
+        """`user` is the image's USER."""
+        self.user = user
         self._outside = outside
         self._many_ids = many_ids
 
@@ -82,9 +86,16 @@ class Fitter:
         self.write("/etc/hosts", "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n")
         self.write("/etc/resolv.conf", f"nameserver {RESOLVER_ADDRESS}\n")
         name, home = self._add_user()
-        for path in ("/workspace", home):
-            self.make_directory(path)
-            self.own(path, DEFAULT_UID)
+        if os.path.isabs(home) and os.path.realpath(home) != "/":
+            self.make_directory(home)
+            self.own(home, DEFAULT_UID)
+        if (
+            self.user
+            and self.user.isdigit()
+            and not any(row[2:3] == [self.user] for row in _rows("/etc/passwd"))
+        ):
+            self.user += ":0"  # As under Docker. Images that run as any id make their files that group's.
+        self._give("/workspace")
         self._add_sudo(name)
         if os.path.isdir("/etc/apt/apt.conf.d"):
             self.write(
@@ -94,12 +105,23 @@ class Fitter:
     def fit_sudo(self) -> None:
         """For files that come from a host with another number of ids."""
         self._add_sudo(self._add_user()[0])
+        if self.user:
+            self._give("/workspace")
 
-    def own(self, path: str, inner: int) -> None:
-        os.lchown(path, self._outside(inner), self._outside(inner))
+    def fit_workdir(self, path: str) -> None:
+        """An image with no USER was made for root, so the default user gets what it needs to work there."""
+        if not os.path.isdir(path) or not (self.user or os.stat(path).st_mode & stat.S_IWOTH):
+            self._give(path)
+        while not self.user and (path := os.path.dirname(os.path.realpath(path))) != "/":
+            if not os.stat(path).st_mode & stat.S_IXOTH:
+                self._give(path)
+
+    def own(self, path: str, inner: int, group: int | None = None) -> None:
+        os.lchown(path, self._outside(inner), self._outside(inner if group is None else group))
 
     def make_directory(self, path: str) -> None:
         if not os.path.isdir(path):
+            path = os.path.realpath(path)  # It may be a link to what the image lacks.
             self.make_directory(os.path.dirname(path))
             os.mkdir(path)
             self.own(path, 0)
@@ -112,6 +134,20 @@ class Fitter:
             file.write(text)
         self.own(path, 0)
         os.chmod(path, mode)
+
+    def _account(self) -> Account:
+        try:
+            return find_account(self.user, many_ids=True)
+        except InvalidRequestError:
+            raise InvalidRequestError(
+                f"The image's USER, {self.user!r}, is neither in its /etc nor an id below 65,536."
+            ) from None
+
+    def _give(self, directory: str) -> None:
+        account, directory = self._account(), os.path.realpath(directory)
+        self.make_directory(directory)
+        self.own(directory, account.uid, account.gid)
+        os.chmod(directory, os.stat(directory).st_mode | stat.S_IRWXU)
 
     def _add_user(self) -> tuple[str, str]:
         shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
@@ -136,6 +172,8 @@ class Fitter:
     def _add_sudo(self, name: str) -> None:
         if not self._many_ids:
             return self.write("/usr/local/bin/sudo", _SUDO + _AS_ONLY_USER, 0o755)
+        if self.user:
+            name += f", #{self._account().uid}"
         rule = f'Defaults env_keep += "{_PASSED_VARIABLES}"\n{name} ALL=(ALL:ALL) NOPASSWD: ALL\n'
         self.write("/etc/sudoers.d/crannog", rule, 0o440)
         if os.path.isfile("/usr/bin/sudo") and os.stat("/usr/bin/sudo").st_mode & 0o4000:

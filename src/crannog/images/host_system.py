@@ -25,7 +25,7 @@ _CA_BUNDLES = ("etc/ssl/certs/ca-certificates.crt", "etc/ssl/cert.pem", "etc/pki
 
 _NO_APT = """#!/bin/sh
 echo "${0##*/}: the host image shares the host's /usr, so it cannot install system packages." >&2
-echo "Use a Debian or Ubuntu root file system: crannog run --image DIRECTORY" >&2
+echo "Use a Debian or Ubuntu image: crannog run --image debian" >&2
 exit 100
 """
 _BASHRC = r"""PS1='\[\e[1;32m\]\u@\h\[\e[0m\]:\[\e[1;34m\]\w\[\e[0m\]\$ '

@@ -18,14 +18,25 @@ from crannog.model.wire import CHUNK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from crannog.model.wire import Json
 
 
-def _run(job: Json) -> None:
-    def outside(inner: int) -> int:
-        root: int = job["root_id"]
-        return root + inner if job["many_ids"] else root
+def id_map(job: Json) -> Callable[[int], int]:
+    """From a sandbox's id to the job's. One that sandboxes do not have stands for root."""
+    root: int = job["root_id"]
+    return lambda inner: root + inner if job["many_ids"] and 0 <= inner < ID_COUNT else root
 
+
+def enter(root: str) -> None:
+    os.chroot(root)
+    os.chdir("/")
+    sys.meta_path.clear()  # A module would now come from the image.
+
+
+def _run(job: Json) -> None:
+    outside = id_map(job)
     layer, source, root_id = job["layer"], job.get("source"), job["root_id"]
     if source:
         top = os.stat(source)
@@ -41,15 +52,13 @@ def _run(job: Json) -> None:
         unpack(
             iter(lambda: os.read(0, CHUNK), b""),
             layer,
-            owner=lambda entry: (outside(_inner(entry.uid, 0)), outside(_inner(entry.gid, 0))),
+            owner=lambda entry: (outside(entry.uid), outside(entry.gid)),
             finish=lambda descriptor, entry: restore_attributes(descriptor, entry, root_id),
         )
     elif job.get("shared"):
         copy_shared(job, outside(0), outside(DEFAULT_UID))
-    os.chroot(layer)
-    os.chdir("/")
-    sys.meta_path.clear()  # A module would now come from the image.
-    fitter = Fitter(outside, job["many_ids"])
+    enter(layer)
+    fitter = Fitter(outside, job["many_ids"], job.get("user"))
     fitter.own("/", 0)
     if job.get("built"):
         _own_tree(fitter, "/", 0)
@@ -67,7 +76,7 @@ def _inner(number: int, top: int) -> int:
     """Whoever owns the directory stands for root: its unpacker, or the first of a range of ids."""
     if number == top or (top >= ID_COUNT and 0 < number - top < ID_COUNT):
         return number - top
-    return number if 0 <= number < ID_COUNT else 0
+    return number
 
 
 def _own_tree(fitter: Fitter, top: str, inner: int) -> None:
@@ -78,12 +87,18 @@ def _own_tree(fitter: Fitter, top: str, inner: int) -> None:
 
 
 def main(arguments: list[str]) -> None:
+    perform(_run, arguments)
+
+
+def perform(work: Callable[[Json], None], arguments: list[str]) -> None:
     os.umask(0o022)
     try:
-        _run(json.loads(arguments[0]))
+        work(json.loads(arguments[0]))
+    except MemoryError:
+        sys.exit("It takes too much memory to unpack.")
     except OSError as error:
         sys.exit(from_os_error(error).message)
-    except (OverflowError, ValueError) as error:
+    except (OverflowError, RecursionError, ValueError) as error:
         sys.exit(f"The archive is malformed: {error}.")
     except CrannogError as error:
         sys.exit(error.message)

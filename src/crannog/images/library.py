@@ -9,12 +9,14 @@ import os
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Protocol
 
+import msgspec
+
 from crannog.images import host_system, host_tools
-from crannog.images.runtime import RUNTIME_BIND, RUNTIME_ENV
+from crannog.images.runtime import RUNTIME_BIND, runtime_env
 from crannog.model.errors import CrannogError, InvalidRequestError, UnsupportedError, from_os_error
 from crannog.model.helper import helper_argv
 from crannog.model.rootfs import RootFileSystem
@@ -22,9 +24,10 @@ from crannog.model.sandbox import Mount
 from crannog.model.version import __version__
 
 HOST_IMAGE = "host"
+OCI_PREFIX = "oci-"
 
 _KEEP_UNUSED_SECONDS = 7 * 86400
-_ENV = RUNTIME_ENV | {"PATH": host_system.PATH}
+_ENV = runtime_env({})
 _MAX_ENTRIES = 2_000_000
 _UNREADABLE = "Every file of an image must be readable by you: `sudo chown -R $USER DIRECTORY` makes it so."
 
@@ -40,6 +43,9 @@ class Custodian(Protocol):
     ) -> bytes: ...
 
     def discard(self, tree: Path) -> None: ...
+
+    async def empty_trash(self) -> None:
+        """Returns once what was discarded is gone."""
 
 
 class ImageLibrary:
@@ -59,7 +65,7 @@ class ImageLibrary:
         if not os.path.isabs(image) or not os.path.isdir(image):
             raise InvalidRequestError(
                 f"There is no image {image!r}.",
-                "Use `host`, or the path of a directory that holds a root file system.",
+                "A path must be that of an archive, or of a directory that holds a root file system.",
             )
         if self._home.is_relative_to(os.path.realpath(image)):
             raise InvalidRequestError(f"{image} cannot be an image: it holds Crannog's own state.")
@@ -87,7 +93,7 @@ class ImageLibrary:
         if distribution not in (None, host_system.distribution()):
             raise UnsupportedError(
                 f"The snapshot needs the /usr of {distribution}; this host is {host_system.distribution()}.",
-                "Snapshots of a directory image start anywhere.",
+                "Snapshots of any other image start anywhere.",
             )
 
     async def copy_directory(self, mount: Mount, layer: str, over: tuple[str, ...], limit: int) -> None:
@@ -97,14 +103,13 @@ class ImageLibrary:
         )
 
     async def unpack(
-        self, archive: IO[bytes], layer: str, distribution: str | None, many_ids: bool
+        self, archive: IO[bytes], layer: str, saved: RootFileSystem, many_ids: bool
     ) -> RootFileSystem:
         """From a snapshot's tar stream, which holds all its files but those of the host's /usr."""
-        job = {"from_input": True, "refit_sudo": many_ids != self.many_ids}
+        job = {"from_input": True, "refit_sudo": many_ids != self.many_ids, "user": saved.user}
         await self._make(layer, None, job, archive)
-        return RootFileSystem(
-            (layer,), self._host_binds if distribution else (RUNTIME_BIND,), _ENV, distribution
-        )
+        binds = self._host_binds if saved.distribution else (RUNTIME_BIND,)
+        return msgspec.structs.replace(saved, layers=(layer,), binds=binds, env=runtime_env(saved.env))
 
     @property
     def many_ids(self) -> bool:
@@ -117,11 +122,36 @@ class ImageLibrary:
     def discard(self, layer: str) -> None:
         self._custodian.discard(self._home / layer)
 
+    async def empty_trash(self) -> None:
+        await self._custodian.empty_trash()
+
+    @contextlib.contextmanager
+    def draft(self) -> Iterator[Path]:
+        """An empty directory, which goes afterwards unless it has been renamed."""
+        draft = self._directory / f"draft-{secrets.token_hex(4)}"
+        try:
+            draft.mkdir()
+            yield draft
+        except OSError as error:
+            raise from_os_error(error) from None
+        finally:
+            self._custodian.discard(draft)
+
+    async def run_job(
+        self, module: str, draft: Path, job: Mapping[str, object], stdin: IO[bytes] | None = None
+    ) -> bytes:
+        root_id, many_ids, _ = self._custodian.layer_owner()
+        details = json.dumps(
+            {**job, "layer": f"layers/{draft.name}", "root_id": root_id, "many_ids": many_ids}
+        )
+        argv = helper_argv(f"crannog.images.{module}", details)
+        return await self._custodian.run_privileged(argv, stdin, writes=True)
+
     def collect(self, in_use: set[str]) -> None:
         """Drops half-made layers, and those that nothing has used for a week. Call it before any create."""
         for layer in self._directory.glob("*"):
             mark = layer.with_suffix(".used")
-            if layer == mark or f"layers/{layer.name}" in in_use:
+            if layer == mark or layer.name.startswith(OCI_PREFIX) or f"layers/{layer.name}" in in_use:
                 continue
             if not mark.exists() or time.time() - mark.stat().st_mtime > _KEEP_UNUSED_SECONDS:
                 self._custodian.discard(layer)
@@ -156,28 +186,18 @@ class ImageLibrary:
         job: Mapping[str, object],
         stdin: IO[bytes] | None = None,
     ) -> None:
-        root_id, many_ids, _ = self._custodian.layer_owner()
-        draft = self._directory / f"draft-{secrets.token_hex(4)}"
         try:
-            draft.mkdir()
-            if build:
-                await asyncio.to_thread(build, draft)
-            argv = helper_argv(
-                "crannog.images.layer_job",
-                json.dumps({**job, "layer": str(draft), "root_id": root_id, "many_ids": many_ids}),
-            )
-            await self._custodian.run_privileged(argv, stdin, writes=True)
-            draft.rename(self._home / layer)
-        except OSError as error:
-            raise from_os_error(error) from None
+            with self.draft() as draft:
+                if build:
+                    await asyncio.to_thread(build, draft)
+                await self.run_job("layer_job", draft, job, stdin)
+                draft.rename(self._home / layer)
         except CrannogError as error:
             if job.get("source") and "Permission denied" in error.message:
                 raise InvalidRequestError(
                     f"Cannot read {job['source']}: {error.message}", _UNREADABLE
                 ) from None
             raise
-        finally:
-            self._custodian.discard(draft)
 
 
 def _stamp(paths: list[str]) -> str:

@@ -5,16 +5,29 @@ import io
 from pathlib import Path
 
 from crannog.images.fittings import RUNTIME_DIRECTORY
+from crannog.images.host_system import PATH
 from crannog.model.rootfs import Bind
 
 _CA = f"{RUNTIME_DIRECTORY}/ca.pem"
 
-RUNTIME_BIND = Bind("runtime", RUNTIME_DIRECTORY)
-RUNTIME_ENV = {
+_CA_VARIABLES = ("SSL_CERT_FILE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+# Where an image sets one of these, its tool would pass over the others.
+_STRONGER_CA_VARIABLES = ("CURL_CA_BUNDLE", "PIP_CERT", "NPM_CONFIG_CAFILE", "npm_config_cafile")
+_DEFAULTS = {
+    "PATH": PATH,
     "LANG": "C.UTF-8",
     "PIP_CONFIG_FILE": f"{RUNTIME_DIRECTORY}/pip.conf",
     "NPM_CONFIG_GLOBALCONFIG": f"{RUNTIME_DIRECTORY}/npmrc",
-} | dict.fromkeys(("SSL_CERT_FILE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"), _CA)
+}
+
+RUNTIME_BIND = Bind("runtime", RUNTIME_DIRECTORY)
+CA_BUNDLE = f"{RUNTIME_BIND.source}/ca.pem"
+
+
+def runtime_env(of_image: dict[str, str]) -> dict[str, str]:
+    """The image's variables win, except those that say which certificates to trust."""
+    trust = [*_CA_VARIABLES, *(name for name in _STRONGER_CA_VARIABLES if name in of_image)]
+    return _DEFAULTS | of_image | dict.fromkeys(trust, _CA)
 
 
 def write_runtime(home: Path, ca_bundle: bytes, pip_conf: str, npmrc: str) -> None:

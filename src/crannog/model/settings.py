@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from crannog.model.errors import InvalidRequestError
+from crannog.model.references import parse_registry
 from crannog.model.sizes import NAMED_SIZES
 from crannog.model.units import parse_bytes, parse_duration
 
@@ -28,6 +29,11 @@ class Settings(msgspec.Struct, frozen=True):
     memory_reserve: int
     disk_reserve: int
     prices: dict[str, float]
+    default_profile: str
+    key_file: str
+    registry_mirror: str
+    insecure_registries: tuple[str, ...]
+    image_limit: int
 
 
 def _parse_prices(text: str) -> dict[str, float]:
@@ -44,6 +50,15 @@ def _parse_prices(text: str) -> dict[str, float]:
     return prices
 
 
+def _parse_mirror(text: str) -> str:
+    """Whether plain HTTP may be used is for `insecure_registries` to say, as with any registry."""
+    return text and parse_registry(text.removeprefix("https://").removeprefix("http://").rstrip("/"))
+
+
+def _parse_registries(text: str) -> tuple[str, ...]:
+    return tuple(map(parse_registry, text.replace(",", " ").split()))
+
+
 # For each: its default, how it is read, and what it is for.
 DEFINITIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "idle_timeout": ("15m", parse_duration, "Pause after this long without activity; 0 is never"),
@@ -58,6 +73,11 @@ DEFINITIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     ),
     "disk_reserve": ("1G", parse_bytes, "Kept free for the host; by default at most a fifth of the disk"),
     "prices": ("", _parse_prices, "For an hour of a size, or of a `cpu` and a `gb` of memory"),
+    "default_profile": ("default", str, "The profile of sandboxes that name none"),
+    "key_file": ("", str, "The key that encrypts secrets; by default secrets.key in the home"),
+    "registry_mirror": ("", _parse_mirror, "The registry that is asked in place of Docker Hub"),
+    "insecure_registries": ("", _parse_registries, "Those beyond loopback that may use plain HTTP"),
+    "image_limit": ("32G", parse_bytes, "The most that one image may unpack to"),
 }
 
 

@@ -39,16 +39,16 @@ def unpack(
     Without `merge`, a directory is refused if `target` holds anything. Owners and set-id bits
     are kept only when `owner` says who owns each entry. `finish` gets each file and directory last.
     """
-    source = _Source(chunks)
-    tree = _Tree(target, owner, finish)
+    source = Source(chunks)
+    tree = Tree(target, owner, finish)
     try:
-        for index, entry in enumerate(_entries(source)):
-            parts = _split(entry.name)
+        for index, entry in enumerate(entries(source)):
+            parts = split_name(entry.name)
             if index == 0 and not parts and entry.isreg():
                 if os.path.isdir(target) or target.endswith("/"):
                     target = os.path.join(target, _only_part(name))
                 directory, leaf = os.path.split(os.path.abspath(target))
-                tree = _Tree(directory, owner, finish)
+                tree = Tree(directory, owner, finish)
                 tree.add([leaf], entry, source)
                 break
             if index == 0 and not merge and os.path.isdir(target) and os.listdir(target):
@@ -66,7 +66,7 @@ def unpack(
         tree.close()
 
 
-def _entries(source: _Source) -> Iterator[tarfile.TarInfo]:
+def entries(source: Source) -> Iterator[tarfile.TarInfo]:
     archive = tarfile.TarFile(fileobj=source, encoding="utf-8")  # type: ignore[arg-type]
     while entry := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]
@@ -76,7 +76,7 @@ def _entries(source: _Source) -> Iterator[tarfile.TarInfo]:
         raise tarfile.ReadError("a header is damaged")
 
 
-def _split(name: str) -> list[str]:
+def split_name(name: str) -> list[str]:
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if name.startswith("/") or ".." in parts or "\0" in name:
         raise FileError(f"The archive entry {name!r} points outside its target.")
@@ -86,12 +86,12 @@ def _split(name: str) -> list[str]:
 
 
 def _only_part(name: str) -> str:
-    if len(_split(name)) != 1:
+    if len(split_name(name)) != 1:
         raise FileError("The target is a directory, and the file has no name to take in it.")
     return name
 
 
-class _Source:
+class Source:
     """The forward-only file that `tarfile` reads from."""
 
     def __init__(self, chunks: Iterator[bytes | memoryview]) -> None:
@@ -128,7 +128,7 @@ class _Source:
             pass
 
 
-class _Tree:
+class Tree:
     def __init__(self, top: str, owner: Owner | None, finish: Finish | None) -> None:
         self._finish = finish
         self._top = top
@@ -137,7 +137,7 @@ class _Tree:
         self._descriptors: list[int] = []  # The top, then one for each of `_names`.
         self._directories: list[tuple[list[str], tarfile.TarInfo]] = []
 
-    def add(self, parts: list[str], entry: tarfile.TarInfo, source: _Source) -> None:
+    def add(self, parts: list[str], entry: tarfile.TarInfo, source: Source) -> None:
         try:
             if entry.isdir():
                 if parts or not os.path.isdir(self._top):  # A target that was there keeps its own mode.
@@ -179,7 +179,7 @@ class _Tree:
             self._names.append(part)
         return self._descriptors[-1]
 
-    def _add_file(self, parts: list[str], entry: tarfile.TarInfo, source: _Source) -> None:
+    def _add_file(self, parts: list[str], entry: tarfile.TarInfo, source: Source) -> None:
         directory = self._enter(parts[:-1])
         small = 0 <= entry.size <= CHUNK
         pieces = [source.read(entry.size)] if small else source.pieces(entry.size)
@@ -192,7 +192,7 @@ class _Tree:
         leaf = parts[-1]
         with contextlib.ExitStack() as stack:
             if entry.islnk():
-                *folders, original = _split(entry.linkname) or ["."]
+                *folders, original = split_name(entry.linkname) or ["."]
                 origin = os.dup(self._enter(folders))
                 stack.callback(os.close, origin)
             directory = self._enter(parts[:-1])

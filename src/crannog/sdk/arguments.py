@@ -14,6 +14,12 @@ from crannog.sdk.command import LocalPath
 Data = str | bytes | bytearray | memoryview | IO[bytes] | IO[str] | Iterable[bytes]
 Mounts = LocalPath | Mount | Iterable[LocalPath | Mount] | Mapping[Any, str]
 
+_BUILT_IN_IMAGES = ("host", "python", "node")
+_ARCHIVE_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.zst", ".tar.xz", ".tar.bz2")
+
+# The file behind each name that `image_reference` has given to an archive.
+archive_paths: dict[str, str] = {}
+
 
 def content_of(data: Data) -> memoryview | Iterator[bytes]:
     """What is in memory stays whole; a file or an iterable is read piece by piece."""
@@ -60,9 +66,43 @@ def _absolute(path: LocalPath) -> str:
 
 
 def image_reference(image: LocalPath) -> str:
-    """A directory is named by its absolute path, since the daemon has another working directory."""
+    """A directory is named by its absolute path, since the daemon has another working directory.
+
+    An archive gets a name that changes when the file does, under which `prepare_image` imports it.
+    """
     text = os.fspath(image)
-    return _absolute(text) if text != "host" and os.path.isdir(os.path.expanduser(text)) else text
+    if not text or (isinstance(image, str) and text in _BUILT_IN_IMAGES):
+        return text
+    path = _absolute(text)
+    if is_oci_layout(path):
+        return _name_archive(path, os.stat(os.path.join(path, "index.json")))
+    # A missing file is not asked of a registry, and a stray file named like an image is not taken for it.
+    is_path = not isinstance(image, str) or text.startswith((".", "~", "/"))
+    is_path |= ":" not in text and text.endswith(_ARCHIVE_SUFFIXES)
+    if os.path.isfile(path) and (is_path or "." in text or "/" in text):
+        return _name_archive(path, os.stat(path))
+    return path if is_path or os.path.isdir(path) else text
+
+
+def is_oci_layout(path: str) -> bool:
+    return all(os.path.isfile(os.path.join(path, name)) for name in ("oci-layout", "index.json"))
+
+
+def is_in_registry(image: str) -> bool:
+    return image != "host" and not os.path.isabs(image) and image not in archive_paths
+
+
+def _name_archive(path: str, status: os.stat_result) -> str:
+    import hashlib
+    import re
+
+    from crannog.model.references import ARCHIVES
+
+    stamp = f"{path} {status.st_ino} {status.st_size} {status.st_ctime_ns}"
+    label = "-".join(re.findall(r"[a-z0-9]+", os.path.basename(path).lower()[:64])) or "image"
+    name = f"{ARCHIVES}/{label}:{hashlib.sha256(os.fsencode(stamp)).hexdigest()[:16]}"
+    archive_paths[name] = path
+    return name
 
 
 def strings(value: str | Iterable[str] | None) -> tuple[str, ...]:

@@ -21,10 +21,12 @@ from crannog.model.errors import UnsupportedError
 # Above every range that useradd and systemd hand out.
 BASE = 1_900_000_000
 
+_LASTING = ("sandboxes/sb-*", "layers/snap-*", "layers/oci-*")
+
 SUBORDINATE_FIX = (
     "Install the uidmap package and run `sudo usermod --add-subuids 100000-165535 "
-    "--add-subgids 100000-165535 $USER` if you have no range yet; then remove all sandboxes and snapshots, "
-    "and run `crannog daemon stop`."
+    "--add-subgids 100000-165535 $USER` if you have no range yet; then remove all sandboxes, snapshots "
+    "and images, and run `crannog daemon stop`."
 )
 
 
@@ -103,9 +105,9 @@ def available_ids() -> Ids:
 
 
 def recorded_ids(home: Path) -> Ids:
-    """The recorded choice holds for as long as any sandbox or snapshot has files."""
+    """The recorded choice holds for as long as any sandbox, snapshot or stored image has files."""
     record, available = home / "ids.json", available_ids()
-    if not (record.exists() and any([*home.glob("sandboxes/sb-*"), *home.glob("layers/snap-*")])):
+    if not (record.exists() and any(path for pattern in _LASTING for path in home.glob(pattern))):
         if not record.exists() or record.read_bytes() != msgspec.json.encode(available):
             record.write_bytes(msgspec.json.encode(available))
         return available

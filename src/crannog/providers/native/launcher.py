@@ -11,7 +11,7 @@ import os
 import signal
 import sys
 
-from crannog.guest import linux
+from crannog.guest import linux, overlay
 from crannog.providers.native import mounts
 
 TYPE_CHECKING = False
@@ -64,7 +64,7 @@ def _read_only_interpreter() -> int:
     if pid == 0:
         try:
             linux.syscall("unshare", linux.CLONE_NEWNS)
-            mounts.mount("", "/", mounts.MS_REC | mounts.MS_PRIVATE)
+            overlay.make_mounts_private()
             mounts.Root("/").guard(real, read_only=True)
             os.kill(os.getpid(), signal.SIGSTOP)
         finally:

@@ -13,7 +13,7 @@ import stat
 import sys
 import tarfile
 
-from crannog.guest import linux
+from crannog.guest import linux, overlay
 from crannog.model.attributes import read_attributes, record_attributes
 from crannog.model.errors import CrannogError, from_os_error
 from crannog.model.pack import pack
@@ -36,14 +36,14 @@ _MAX_CHANGES = 1_000_000
 def _enter(views: dict[str, list[str]], binds: dict[str, tuple[str, int]]) -> None:
     """`views` are stacks of layers, shown merged. `binds` are directories, with their mount attributes."""
     linux.syscall("unshare", linux.CLONE_NEWNS)
-    mounts.mount("", "/", mounts.MS_REC | mounts.MS_PRIVATE)
-    mounts.mount("tmpfs", mounts.STAGE, 0)
+    overlay.make_mounts_private()
+    overlay.mount("tmpfs", mounts.STAGE, 0)
     root = mounts.Root(mounts.STAGE)
     for target in (*views, *binds):
         os.mkdir(mounts.STAGE + target)
     for target, layers in views.items():
         # With no upper layer, an overlay wants at least two lower ones.
-        root.mount("overlay", target, mounts.READ_ONLY, mounts.overlay_options([*layers, "views/empty"]))
+        overlay.mount_overlay(mounts.STAGE + target, [*layers, "views/empty"], mounts.READ_ONLY)
     for target, (source, attributes) in binds.items():
         root.bind(source, target, attributes)
     mounts.pivot(root)

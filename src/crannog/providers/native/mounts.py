@@ -11,12 +11,13 @@ import os
 import struct
 
 from crannog.guest import linux
+from crannog.guest.overlay import make_mounts_private, mount, mount_overlay
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from crannog.model.wire import Json
 
-MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_REC, MS_PRIVATE = 0x1, 0x2, 0x4, 0x8, 0x4000, 0x40000
+MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC = 0x1, 0x2, 0x4, 0x8
 MS_BIND = 0x1000
 MOUNT_ATTR_IDMAP = 0x100000  # The other attributes have the values of the flags above.
 OPEN_TREE_CLONE, AT_RECURSIVE = 0x1, 0x8000
@@ -102,14 +103,6 @@ class Root:
         self.attach(self.clone(path, MS_RDONLY if read_only else 0), path)
 
 
-def mount(kind: str, target: str, flags: int, options: str = "") -> None:
-    try:
-        linux.syscall("mount", kind.encode(), os.fsencode(target), kind.encode(), flags, os.fsencode(options))
-    except OSError as error:
-        error.filename = f"mount {kind}".rstrip()
-        raise
-
-
 def clone_tree(directory: int, path: str, attributes: int, idmap: int = 0) -> int:
     flags = linux.AT_EMPTY_PATH | AT_RECURSIVE
     try:
@@ -125,19 +118,12 @@ def clone_tree(directory: int, path: str, attributes: int, idmap: int = 0) -> in
     return tree
 
 
-def overlay_options(layers: list[str]) -> str:
-    # Only host root may set trusted.* attributes, which are what lets a lower directory be renamed.
-    style = "redirect_dir=on" if os.geteuid() == 0 else "userxattr"
-    return f"lowerdir={':'.join(layers)},{style},index=off,metacopy=off"
-
-
 def build_root(plan: Json, idmaps: list[int]) -> Root:
     """Runs in a new mount namespace, in Crannog's home: relative paths keep that out of mount options."""
-    mount("", "/", MS_REC | MS_PRIVATE)
+    make_mounts_private()
     directory, owner = plan["directory"], plan["root_id"]
     os.chown(f"{directory}/upper", owner, owner)
-    options = f"{overlay_options(plan['layers'])},upperdir={directory}/upper,workdir={directory}/work"
-    mount("overlay", STAGE, MS_NODEV, options)
+    mount_overlay(STAGE, plan["layers"], MS_NODEV, f"upperdir={directory}/upper", f"workdir={directory}/work")
     root = Root(STAGE)
     _mount_kernel_views(root, plan)
     _mount_devices(root, plan)

@@ -112,6 +112,9 @@ class NativeProvider:
     def discard(self, tree: Path) -> None:
         self._trash.put(tree)
 
+    async def empty_trash(self) -> None:
+        await self._trash.empty_now()
+
     def check_mounts(self, mounts: tuple[Mount, ...]) -> tuple[Mount, ...]:
         return self._sharing.check(mounts)
 

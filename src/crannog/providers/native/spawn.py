@@ -99,7 +99,7 @@ def become_guest(plan: Json, idmaps: list[int], parent: int, daemon: int) -> Loo
     confinement = Confinement(
         cookie=cookie, many_ids=plan["many_ids"], pids=plan["pids"], cgroup=work, tasks=tasks, events=events
     )
-    children = Children(loop, confinement, JOBS)
+    children = Children(loop, confinement, JOBS, plan["user"], plan["workdir"])
     commands = Commands(loop, confinement, children, plan["env"], output, plan["disk"])
     Guest(loop, listener, commands, children, network)
     if notifications is not None:

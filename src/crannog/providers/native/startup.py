@@ -97,6 +97,8 @@ class Startup:
         affinity = self._views.choose_cpus(launch.limits.cpus)
         return {
             "env": launch.env,
+            "user": launch.rootfs.user if self._ids.many else None,
+            "workdir": launch.rootfs.workdir,
             "layers": launch.rootfs.layers,
             "binds": msgspec.to_builtins(launch.rootfs.binds),
             "shared": shared,

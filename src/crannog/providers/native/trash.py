@@ -40,7 +40,7 @@ class Trash:
     async def empty_now(self) -> None:
         self._hurry.set()
         if self._task:
-            await self._task
+            await asyncio.shield(self._task)
         self._hurry.clear()
 
     async def _empty(self) -> None:

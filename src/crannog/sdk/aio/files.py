@@ -1,4 +1,4 @@
-"""A sandbox's files. Relative paths start at /workspace."""
+"""A sandbox's files. Relative paths start at the image's WORKDIR, or else /workspace."""
 
 from __future__ import annotations
 
