@@ -27,6 +27,7 @@ class DockerPeer:
     client: docker.DockerClient
     image: str
     cli: list[str]
+    network: Path  # Its namespace, where a registry must be for it to pull from.
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,8 @@ def docker_peer(rootfs: Path) -> Iterator[DockerPeer]:
         engine = stack.enter_context(_engine(state, address, cgroups))
         client = stack.enter_context(closing(_connect(engine, address, state / "log")))
         _import_image(client, rootfs, state / "image.tar")
-        yield DockerPeer(
-            client, _IMAGE, _fastest_cli(client, ["--config", f"{state}/cli", "--host", address])
-        )
+        cli = _fastest_cli(client, ["--config", f"{state}/cli", "--host", address])
+        yield DockerPeer(client, _IMAGE, cli, Path(f"/proc/{engine.pid}/ns/net"))
 
 
 def _hierarchies() -> Iterator[_Hierarchy]:

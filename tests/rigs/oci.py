@@ -101,7 +101,9 @@ class Artifact:
 def image(*layers: bytes, compression="gzip", architecture=ARCHITECTURE, diff_ids=None, **config) -> Artifact:
     """`config` has the fields that a Dockerfile sets, such as Env."""
     rootfs = {"type": "layers", "diff_ids": diff_ids or list(map(digest, layers))}
-    settings = json.dumps({"os": "linux", "architecture": architecture, "rootfs": rootfs, "config": config})
+    history = [{"created": "2020-01-01T00:00:00Z"}] * len(layers)
+    platform = {"os": "linux", "architecture": architecture}
+    settings = json.dumps(platform | {"rootfs": rootfs, "config": config, "history": history})
     stored = [_compressed(each, compression) for each in layers]
     kind = f"application/vnd.oci.image.layer.v1.tar+{compression}".rstrip("+")
     document = {

@@ -96,14 +96,14 @@ def ordinary_user(*, subordinate_ids: bool, share: Iterable[Path] = ()) -> Itera
 def _children_born_in(pid_namespace: Path) -> Iterator[None]:
     """nsenter could do this, but only by forking: a timeout would then kill it, and not the command."""
     with open("/proc/thread-self/ns/pid_for_children") as original, pid_namespace.open() as wanted:
-        _setns(wanted.fileno())
+        setns(wanted.fileno())
         try:
             yield
         finally:
-            _setns(original.fileno())
+            setns(original.fileno())
 
 
-def _setns(descriptor: int) -> None:
+def setns(descriptor: int) -> None:
     if ctypes.CDLL(None, use_errno=True).setns(descriptor, 0) != 0:  # os.setns needs Python 3.12.
         raise OSError(ctypes.get_errno(), f"setns: {os.strerror(ctypes.get_errno())}")
 

@@ -6,7 +6,7 @@ import re
 import secrets
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,9 +59,7 @@ def basic_auth(directory: Path) -> dict:
 
 
 @contextmanager
-def docker_registry(
-    directory: Path, auth: dict | None = None, tls: dict | None = None, prefix: Sequence[str] = ()
-) -> Iterator[Registry]:
+def docker_registry(directory: Path, auth: dict | None = None, tls: dict | None = None) -> Iterator[Registry]:
     """All that are given the same directory have the same images."""
     require_packages("docker-registry", "skopeo")
     settings = {
@@ -72,7 +70,7 @@ def docker_registry(
     } | ({"auth": auth} if auth else {})
     config = directory / f"{secrets.token_hex(4)}.yml"
     config.write_text(json.dumps(settings))
-    log, argv = config.with_suffix(".log"), [*prefix, *DIE_WITH_PARENT, "docker-registry", "serve", config]
+    log, argv = config.with_suffix(".log"), [*DIE_WITH_PARENT, "docker-registry", "serve", config]
     with (
         log.open("wb") as output,
         subprocess.Popen(argv, env={"PATH": os.defpath}, stdout=output, stderr=output) as server,

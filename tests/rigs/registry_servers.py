@@ -79,9 +79,6 @@ class Front(Server):
         self._registry = registry
         self.fault = lambda request, reply: None
 
-    def instead(self, reference):
-        return f"{self.host}/{reference.partition('/')[2]}"
-
     def _relay(self, request):
         headers = {name: value for name, value in request.headers.items() if name.lower() != "host"}
         real = urllib3.request(

@@ -10,7 +10,9 @@ import click
 from crannog import Image
 from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.messages import printable
+from crannog.model.errors import NotFoundError
 from crannog.model.images import PullProgress
+from crannog.model.references import parse_registry
 from crannog.model.units import format_bytes, format_duration
 from crannog.sdk.arguments import image_reference
 from crannog.sdk.client import default_client
@@ -183,6 +185,14 @@ def prune(imported: bool, force: bool) -> None:
 
 @image.command()
 @click.argument("registry")
+def login(registry: str) -> None:
+    """Hand the daemon Docker's credentials for a registry. A pull does so itself, except for a mirror."""
+    if not Image.send_credentials(f"{parse_registry(registry)}/any"):
+        raise NotFoundError(f"Docker has no credentials for {registry}.", f"Run `docker login {registry}`.")
+
+
+@image.command()
+@click.argument("registry")
 def logout(registry: str) -> None:
-    """Forget the credentials that a pull left with the daemon."""
+    """Forget the credentials that the daemon keeps for a registry."""
     Image.forget_credentials(registry)

@@ -9,16 +9,15 @@ from crannog.control.image_files import ImageFiles
 from crannog.control.image_shelf import ImageShelf
 from crannog.control.logins import Logins
 from crannog.control.principal import Principal
-from crannog.control.pulls import Pull, Pulls
+from crannog.control.pulls import Pulls
 from crannog.images.library import HOST_IMAGE, ImageLibrary
-from crannog.model.errors import ConflictError, InvalidRequestError
+from crannog.model.errors import InvalidRequestError
 from crannog.model.images import ImageInfo, PullProgress, PullRequest
 from crannog.model.references import parse_reference
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.settings import Settings
 from crannog.model.version import __version__
 from crannog.store.database import Store
-from crannog.store.image_records import ImageRecord
 from crannog.store.vault import Vault
 
 _PROGRESS_SECONDS = 0.1
@@ -51,8 +50,11 @@ class Images:
     def tick(self) -> None:
         self._shelf.tick()
 
+    async def close(self) -> None:
+        """Gives up every pull, and starts no more. It may be repeated."""
+        await self._pulls.close()
+
     def forget_all(self) -> None:
-        self._pulls.cancel_all()
         self.logins.forget_all()
         for record in self._shelf.records:
             self._shelf.records.remove(record)
@@ -74,7 +76,7 @@ class Images:
             if not record or (refresh and record.digest and not reference.is_pinned):
                 with self._pulls.joined(principal, reference) as pull:
                     await asyncio.wait([pull.task])
-                    _outcome(pull)
+                    pull.raise_failure()
             elif record.fitted_by != __version__:
                 await self._shelf.refit(record)
             else:
@@ -93,7 +95,7 @@ class Images:
             with self._pulls.joined(principal, reference) as pull:
                 while not (await asyncio.wait([pull.task], timeout=_PROGRESS_SECONDS))[0]:
                     yield pull.progress
-                _outcome(pull)
+                pull.raise_failure()
                 yield pull.progress
         yield self.get(principal, request.reference)
 
@@ -120,9 +122,3 @@ class Images:
 
 def _is_local(image: str) -> bool:
     return image == HOST_IMAGE or os.path.isabs(image)
-
-
-def _outcome(pull: Pull) -> ImageRecord:
-    if pull.task.cancelled():
-        raise ConflictError("The pull was given up, because the daemon is stopping.")
-    return pull.task.result()

@@ -3,18 +3,18 @@
 import asyncio
 import contextlib
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from crannog.control.image_shelf import ImageShelf
 from crannog.control.logins import Logins
 from crannog.control.principal import Principal
 from crannog.images.oci.streams import in_thread
-from crannog.model.errors import CrannogError, NotFoundError
+from crannog.model.errors import ConflictError, CrannogError, NotFoundError
 from crannog.model.images import Login, PullProgress
 from crannog.model.references import ARCHIVES, DOCKER_HUB, UNNAMED, Reference
 from crannog.model.settings import Settings
 from crannog.store.image_records import ImageRecord
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from crannog.images.oci.registry import RemoteRepository
 
@@ -26,6 +26,12 @@ class Pull:
         self.progress = PullProgress()
         self.waiting = 0
 
+    def raise_failure(self) -> None:
+        """Once the task is done."""
+        if self.task.cancelled():
+            raise _stopping()
+        self.task.result()
+
 
 class Pulls:
     def __init__(self, shelf: ImageShelf, logins: Logins, settings: Settings) -> None:
@@ -33,9 +39,12 @@ class Pulls:
         self._logins = logins
         self._settings = settings
         self._running: dict[tuple[str, Reference], Pull] = {}
+        self._is_closed = False
 
     @contextlib.contextmanager
     def joined(self, principal: Principal, reference: Reference) -> Iterator[Pull]:
+        if self._is_closed:
+            raise _stopping()
         key = principal.workspace, reference
         pull = self._running.get(key)
         if not pull or pull.task.done():
@@ -52,9 +61,10 @@ class Pulls:
                 if self._running.get(key) is pull:
                     del self._running[key]
 
-    def cancel_all(self) -> None:
-        for pull in self._running.values():
-            pull.task.cancel()
+    async def close(self) -> None:
+        self._is_closed = True
+        if tasks := [pull.task for pull in self._running.values() if pull.task.cancel()]:
+            await asyncio.wait(tasks)
 
     async def _pull(self, principal: Principal, reference: Reference, progress: PullProgress) -> ImageRecord:
         name = reference.name
@@ -75,3 +85,7 @@ class Pulls:
         from crannog.images.oci.registry import RemoteRepository
 
         return RemoteRepository(reference, login, self._settings)
+
+
+def _stopping() -> ConflictError:
+    return ConflictError("The pull was given up, because the daemon is stopping.")

@@ -32,6 +32,7 @@ class RemoteRepository:
     def __init__(self, reference: Reference, login: Login | None, settings: Settings) -> None:
         self._reference = reference
         self._has_login = login is not None
+        self._is_mirror = reference.registry == settings.registry_mirror
         host = api_host(reference.registry)
         self._transport = Transport(host, settings.insecure_registries, settings.home / CA_BUNDLE)
         self._origins = [f"{scheme}://{host}" for scheme in self._transport.schemes]
@@ -121,8 +122,9 @@ class RemoteRepository:
             return NotFoundError(f"{host} has no {missing}.", "Check the name and the tag.")
         if response.status in (401, 403):
             cause = "with this workspace's credentials" if self._has_login else "without credentials"
+            handover = f" and `crannog image login {registry}`" if self._is_mirror else ""
             return InvalidRequestError(
                 f"{host} denies access {cause} ({response.status}), or has no such image.",
-                f"Check the name, or run `docker login {registry}`.",
+                f"Check the name, or run `docker login {registry}`{handover}.",
             )
         return UnreachableError(f"{host} answered {response.status}.")
