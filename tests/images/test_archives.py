@@ -152,6 +152,7 @@ def test_build_takes_a_dockerfile_through_buildah(home, registry, tmp_path):
         f'[[registry]]\nlocation = "{registry.host}"\ninsecure = true\n'
     )
     private = f'mount -t tmpfs none /var/lib && exec {shutil.which("buildah")} "$@"'
+    (tmp_path / "auth.json").write_text("{}")
     (wrapper := tmp_path / "buildah").write_text(
         f"#!/bin/sh\nexec unshare --mount sh -c '{private}' - \"$@\"\n"
     )

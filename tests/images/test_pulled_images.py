@@ -144,6 +144,17 @@ def test_each_form_of_user_can_write_its_workspace(home, registry, user, ids):
     assert out(sandbox, "id -u", user="1000") == "1000"
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("user", ["app", "4321"])
+def test_under_root_a_host_directory_belongs_to_the_images_user(home, registry, tmp_path, user):
+    (shared := tmp_path / "shared").mkdir()
+    os.chown(shared, 2345, 3456)
+    out(
+        home.create(registry.push(image(busybox(), layer(*ACCOUNTS), User=user)), mounts=shared), "touch made"
+    )
+    assert ((shared / "made").stat().st_uid, (shared / "made").stat().st_gid) == (2345, 3456)
+
+
 def test_a_repeated_layer_and_an_opaque_root_stack_as_they_would_apply(home, registry):
     first, second = layer(entry("which", "first")), layer(entry("which", "second"), entry("other"))
     hiding = layer(entry(".wh..wh..opq"), entry("fresh"))

@@ -11,6 +11,7 @@ import pytest
 
 import crannog
 from crannog import Image
+from crannog.gateway.trust import host_ca_bundle
 from crannog.images.oci.registry import ATTEMPTS, RemoteRepository
 from crannog.model.images import Login
 from crannog.model.references import parse_reference
@@ -59,11 +60,11 @@ def with_tokens(registry):
 @pytest.fixture
 def fetch(tmp_path):
     """Reads a whole image as the daemon would, without one. It returns the layers."""
-    (tmp_path / "runtime").mkdir()
-    (tmp_path / "runtime/ca.pem").touch()
 
     def read(name, login=None):
-        repository = RemoteRepository(parse_reference(name), login, read_settings(tmp_path))
+        repository = RemoteRepository(
+            parse_reference(name), login, read_settings(tmp_path), lambda: host_ca_bundle(())
+        )
         try:
             return [b"".join(blob.read()) for blob in repository.look_up()[1].blobs.values()]
         finally:
@@ -175,7 +176,7 @@ def test_tls_is_checked_against_the_hosts_bundle_and_goes_through_its_proxy(
     name = registry.push(made := unique())
     certify(tmp_path / "server")
     tls = {"certificate": str(tmp_path / "server.pem"), "key": str(tmp_path / "server.key")}
-    (tmp_path / "runtime/ca.pem").write_bytes((tmp_path / "server.pem").read_bytes())
+    monkeypatch.setenv("SSL_CERT_FILE", tls["certificate"])
     with docker_registry(registry.directory, tls=tls) as secure, Server(tunnel_to(secure.host)) as proxy:
         # Only the proxy ever sees these names, and it leads to the registry on loopback.
         monkeypatch.setenv("https_proxy", f"http://me:p%40ss@{proxy.host}")

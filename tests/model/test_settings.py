@@ -33,6 +33,18 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, content, words):
         read_settings(tmp_path)
 
 
+def test_registries_are_hosts_however_they_are_written(tmp_path):
+    write_setting(tmp_path, "registry_mirror", "https://Mirror.test:5000/")
+    write_setting(tmp_path, "insecure_registries", "a.test, b.test:80")
+    settings = read_settings(tmp_path)
+    assert (settings.registry_mirror, settings.insecure_registries) == (
+        "mirror.test:5000",
+        ("a.test", "b.test:80"),
+    )
+    with pytest.raises(InvalidRequestError, match="HOST or HOST:PORT"):
+        write_setting(tmp_path, "registry_mirror", "https://me:secret@mirror.test")
+
+
 def test_a_variable_wins_over_the_file_and_unsetting_restores_the_default(tmp_path, monkeypatch):
     write_setting(tmp_path, "idle_timeout", "1m")
     write_setting(tmp_path, "work_limit", "1m")

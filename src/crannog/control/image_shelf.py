@@ -96,17 +96,15 @@ class ImageShelf:
         progress: PullProgress,
     ) -> list[ImageRecord]:
         with self._pinning(layers_of(image.image_id, image.diff_ids)):
-            missing = self._layers.missing(principal.workspace, image).values()
-            await self.make_room(sum(blob.size for blob in missing) * _USUAL_EXPANSION)
+            await self.make_room(self._layers.bytes_to_read(principal.workspace, image) * _USUAL_EXPANSION)
             while True:
                 try:
-                    await self._layers.unpack(principal.workspace, image, progress)
+                    rootfs = await self._layers.install(principal.workspace, image, progress)
                     break
                 except DiskFullError:
                     if not self.prune(None):
                         raise
                     await self._library.empty_trash()
-            rootfs = await self._layers.fit(image)
             return [self._name(principal, name, image, digest, rootfs) for name in names]
 
     async def refit(self, record: ImageRecord) -> ImageRecord:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from crannog.control.image_shelf import ImageShelf
 from crannog.control.logins import Logins
 from crannog.control.principal import Principal
+from crannog.gateway.trust import host_ca_bundle
 from crannog.images.oci.streams import in_thread
 from crannog.model.errors import ConflictError, CrannogError, NotFoundError
 from crannog.model.images import Login, PullProgress
@@ -84,7 +85,7 @@ class Pulls:
         # Imported here, and off the loop, since the HTTP library takes as long to load as several creates.
         from crannog.images.oci.registry import RemoteRepository
 
-        return RemoteRepository(reference, login, self._settings)
+        return RemoteRepository(reference, login, self._settings, lambda: host_ca_bundle(()))
 
 
 def _stopping() -> ConflictError:

@@ -16,7 +16,7 @@ from crannog.images.library import ImageLibrary
 from crannog.model import codec, wire
 from crannog.model.commands import check_environment
 from crannog.model.errors import CrannogError, InvalidRequestError, UnsupportedError, from_os_error
-from crannog.model.rootfs import RootFileSystem
+from crannog.model.rootfs import DEFAULT_SHARER, RootFileSystem, Sharer
 from crannog.model.sandbox import WORKSPACE_DIRECTORY, PathText, Word
 from crannog.model.settings import Settings
 from crannog.model.snapshots import SnapshotInfo
@@ -37,6 +37,11 @@ class _Manifest(msgspec.Struct):
     env: dict[str, str] = {}
     user: Word | None = None
     workdir: PathText = WORKSPACE_DIRECTORY
+    sharer: Sharer = DEFAULT_SHARER
+
+    def rootfs(self) -> RootFileSystem:
+        """With no package sources: a file from anyone must not widen the network policy."""
+        return RootFileSystem((), (), self.env, self.distribution, self.user, self.workdir, (), self.sharer)
 
 
 class SnapshotFiles:
@@ -59,7 +64,15 @@ class SnapshotFiles:
         name = None if record.name == record.id else record.name
         rootfs, many_ids = record.rootfs, self._images.many_ids
         manifest = _Manifest(
-            FORMAT, name, record.image, rootfs.distribution, many_ids, rootfs.env, rootfs.user, rootfs.workdir
+            FORMAT,
+            name,
+            record.image,
+            rootfs.distribution,
+            many_ids,
+            rootfs.env,
+            rootfs.user,
+            rootfs.workdir,
+            rootfs.sharer,
         )
         entry = tarfile.TarInfo(_MANIFEST)
         entry.size = len(content := codec.encode(manifest))
@@ -98,12 +111,8 @@ class SnapshotFiles:
                 manifest = _read_manifest(file)
                 self._snapshots.check_free(principal, name := name or manifest.name)
                 self._images.check_distribution(manifest.distribution)
-                # Not its package sources: a file from anyone must not widen the network policy.
-                saved = RootFileSystem(
-                    (), (), manifest.env, manifest.distribution, manifest.user, manifest.workdir
-                )
                 with self._snapshots.new_layer() as layer:
-                    rootfs = await self._images.unpack(file, layer, saved, manifest.many_ids)
+                    rootfs = await self._images.unpack(file, layer, manifest.rootfs(), manifest.many_ids)
                     return self._snapshots.add(principal, name, None, manifest.image, rootfs, size)
         except OSError as error:
             raise from_os_error(error) from None

@@ -30,12 +30,13 @@ MAX_MEMORY = 2 << 30
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 _BLOCK = 4096
 _READ = 1 << 20
+_WRITE_EARLY = 1 << 17
 
 
 class _Changeset(Tree):
     def __init__(self, job: Json) -> None:
         outside = id_map(job)
-        super().__init__("/", lambda entry: (outside(entry.uid), outside(entry.gid)), self._restore)
+        super().__init__("/", lambda entry: (outside(entry.uid), outside(entry.gid)), self._complete)
         self._root_id: int = job["root_id"]
         self._limit: int = job["limit"]
         self._size = 0
@@ -106,10 +107,12 @@ class _Changeset(Tree):
         if self._size > self._limit:
             raise TooLargeError("It unpacks to more than the setting image_limit allows.")
 
-    def _restore(self, descriptor: int, entry: tarfile.TarInfo) -> None:
+    def _complete(self, descriptor: int, entry: tarfile.TarInfo) -> None:
         if entry.pax_headers:  # An access list holds ids as the image has them, which are the host's here.
             entry.pax_headers = {key: text for key, text in entry.pax_headers.items() if "_acl_" not in key}
             restore_attributes(descriptor, entry, self._root_id)
+        if entry.size >= _WRITE_EARLY:  # This starts writing it out, which the pull must wait for at its end.
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _run(job: Json) -> None:

@@ -26,6 +26,8 @@ _WITHIN = linux.RESOLVE_IN_ROOT | linux.RESOLVE_NO_SYMLINKS
 
 def _run(job: Json) -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+    if not os.read(0, 1):  # The word that the image's layers are all there.
+        return
     notes = {}
     for layer in job["over"]:
         with open(f"{layer}.json", "rb") as file:
@@ -33,7 +35,7 @@ def _run(job: Json) -> None:
         if notes[layer]["hides_all"]:  # Overlay takes no notice of an opaque root.
             break
     inherited = _inherited({layer: set(note["implied"]) for layer, note in notes.items()})
-    _enter_overlay(list(notes), job["layer"], job["scratch"])
+    _enter_overlay(list(notes), job["layer"], f"layers/{job['scratch']}")
     for path, status in inherited.items():
         now = _directory(path)
         if now and (now.st_mode, now.st_uid, now.st_gid) != (status.st_mode, status.st_uid, status.st_gid):
@@ -47,7 +49,9 @@ def _run(job: Json) -> None:
     fitter.own("/", 0)
     fitter.fit()
     fitter.fit_workdir(job["workdir"])
-    print(json.dumps({"size": 0, "over": list(notes), "user": fitter.user, "sources": stock_sources()}))
+    note = {"size": 0, "over": list(notes), "user": fitter.user, "sources": stock_sources()}
+    uid, gid, _ = fitter.account().identity
+    print(json.dumps(note | ({"sharer": [uid, gid]} if uid else {})))
 
 
 def _enter_overlay(layers: list[str], upper: str, scratch: str) -> None:

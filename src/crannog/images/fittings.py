@@ -135,7 +135,7 @@ class Fitter:
         self.own(path, 0)
         os.chmod(path, mode)
 
-    def _account(self) -> Account:
+    def account(self) -> Account:
         try:
             return find_account(self.user, many_ids=True)
         except InvalidRequestError:
@@ -144,7 +144,7 @@ class Fitter:
             ) from None
 
     def _give(self, directory: str) -> None:
-        account, directory = self._account(), os.path.realpath(directory)
+        account, directory = self.account(), os.path.realpath(directory)
         self.make_directory(directory)
         self.own(directory, account.uid, account.gid)
         os.chmod(directory, os.stat(directory).st_mode | stat.S_IRWXU)
@@ -173,7 +173,7 @@ class Fitter:
         if not self._many_ids:
             return self.write("/usr/local/bin/sudo", _SUDO + _AS_ONLY_USER, 0o755)
         if self.user:
-            name += f", #{self._account().uid}"
+            name += f", #{self.account().uid}"
         rule = f'Defaults env_keep += "{_PASSED_VARIABLES}"\n{name} ALL=(ALL:ALL) NOPASSWD: ALL\n'
         self.write("/etc/sudoers.d/crannog", rule, 0o440)
         if os.path.isfile("/usr/bin/sudo") and os.stat("/usr/bin/sudo").st_mode & 0o4000:

@@ -56,7 +56,8 @@ def _run(job: Json) -> None:
             finish=lambda descriptor, entry: restore_attributes(descriptor, entry, root_id),
         )
     elif job.get("shared"):
-        copy_shared(job, outside(0), outside(DEFAULT_UID))
+        uid, gid = map(outside, job["sharer"])
+        copy_shared(job, outside(0), (uid, gid))
     enter(layer)
     fitter = Fitter(outside, job["many_ids"], job.get("user"))
     fitter.own("/", 0)

@@ -19,7 +19,7 @@ from crannog.images import host_system, host_tools
 from crannog.images.runtime import RUNTIME_BIND, runtime_env
 from crannog.model.errors import CrannogError, InvalidRequestError, UnsupportedError, from_os_error
 from crannog.model.helper import helper_argv
-from crannog.model.rootfs import RootFileSystem
+from crannog.model.rootfs import DEFAULT_SHARER, RootFileSystem, Sharer
 from crannog.model.sandbox import Mount
 from crannog.model.version import __version__
 
@@ -96,11 +96,12 @@ class ImageLibrary:
                 "Snapshots of any other image start anywhere.",
             )
 
-    async def copy_directory(self, mount: Mount, layer: str, over: tuple[str, ...], limit: int) -> None:
+    async def copy_directory(
+        self, mount: Mount, layer: str, over: tuple[str, ...], limit: int, sharer: Sharer = DEFAULT_SHARER
+    ) -> None:
         """A layer to put `over` others, with just a copy of a host directory of at most `limit` bytes."""
-        await self._make(
-            layer, None, {"shared": mount.source, "target": mount.target, "over": over, "limit": limit}
-        )
+        job = {"shared": mount.source, "target": mount.target, "over": over, "limit": limit, "sharer": sharer}
+        await self._make(layer, None, job)
 
     async def unpack(
         self, archive: IO[bytes], layer: str, saved: RootFileSystem, many_ids: bool

@@ -21,7 +21,6 @@ _DEFAULTS = {
 }
 
 RUNTIME_BIND = Bind("runtime", RUNTIME_DIRECTORY)
-CA_BUNDLE = f"{RUNTIME_BIND.source}/ca.pem"
 
 
 def runtime_env(of_image: dict[str, str]) -> dict[str, str]:

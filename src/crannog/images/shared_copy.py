@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from crannog.model.wire import Json
 
 
-def copy_shared(job: Json, root: int, user: int) -> None:
+def copy_shared(job: Json, root: int, owner: tuple[int, int]) -> None:
     # The path had no link when it was shared. A sandbox that shares its parent may have put one there.
     try:
         source = linux.openat2(
@@ -43,7 +43,7 @@ def copy_shared(job: Json, root: int, user: int) -> None:
             sys.exit(1)  # It has said why.
 
     _make_parents(job["layer"], job["target"], job["over"], root)
-    unpack(chunks(), job["layer"] + job["target"], owner=lambda _: (user, user))
+    unpack(chunks(), job["layer"] + job["target"], owner=lambda _: owner)
 
 
 def _send(source: int, pipe: int, job: Json) -> NoReturn:

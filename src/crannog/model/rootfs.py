@@ -1,8 +1,14 @@
 """What a sandbox's files start as. It is stored with the sandbox, so later images do not change it."""
 
+from typing import Annotated
+
 import msgspec
 
 from crannog.model.sandbox import WORKSPACE_DIRECTORY
+
+# The user and group to whom a shared host directory belongs. It is never root.
+Sharer = tuple[Annotated[int, msgspec.Meta(ge=1, lt=65536)], Annotated[int, msgspec.Meta(ge=0, lt=65536)]]
+DEFAULT_SHARER = (1000, 1000)
 
 
 class Bind(msgspec.Struct, frozen=True):
@@ -28,3 +34,4 @@ class RootFileSystem(msgspec.Struct, frozen=True):
     user: str | None = None
     workdir: str = WORKSPACE_DIRECTORY
     sources: tuple[str, ...] = ()
+    sharer: Sharer = DEFAULT_SHARER

@@ -10,7 +10,7 @@ import fcntl
 import hashlib
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 import msgspec
@@ -22,7 +22,7 @@ from crannog.images.runtime import RUNTIME_BIND, runtime_env
 from crannog.model import codec
 from crannog.model.errors import CrannogError, FileError, TooLargeError
 from crannog.model.images import PullProgress
-from crannog.model.rootfs import RootFileSystem
+from crannog.model.rootfs import DEFAULT_SHARER, RootFileSystem, Sharer
 from crannog.model.settings import Settings
 from crannog.model.units import format_bytes
 from crannog.model.version import __version__
@@ -39,6 +39,7 @@ class _Note(msgspec.Struct):
     over: tuple[str, ...] = ()
     user: str | None = None
     sources: tuple[str, ...] = ()
+    sharer: Sharer = DEFAULT_SHARER
 
 
 def layers_of(image_id: str, diff_ids: tuple[str, ...]) -> list[str]:
@@ -48,6 +49,13 @@ def layers_of(image_id: str, diff_ids: tuple[str, ...]) -> list[str]:
 
 def _name(ingredients: str) -> str:
     return f"layers/{OCI_PREFIX}{hashlib.sha256(ingredients.encode()).hexdigest()[:32]}"
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise TooLargeError(
+            f"The image is larger than {format_bytes(limit)}.", "The setting image_limit says so."
+        )
 
 
 class _Intake:
@@ -66,10 +74,7 @@ class _Intake:
             yield chunk
 
     def check(self, size: int) -> None:
-        if size > self._limit:
-            raise TooLargeError(
-                f"The image is larger than {format_bytes(self._limit)}.", "The setting image_limit says so."
-            )
+        _check_size(size, self._limit)
         if self.is_over:
             raise CrannogError("The image is no longer wanted.")
 
@@ -97,14 +102,57 @@ class LayerStore:
             elif not path.with_suffix("").exists():
                 path.unlink()
 
-    def missing(self, workspace: str, image: Blueprint) -> dict[str, Blob]:
-        return {key: blob for key, blob in image.blobs.items() if not self._holds(workspace, _name(key))}
+    def bytes_to_read(self, workspace: str, image: Blueprint) -> int:
+        size = sum(blob.size for blob in self._missing(workspace, image).values())
+        _check_size(size, self._limit)
+        return size
 
-    async def unpack(self, workspace: str, image: Blueprint, progress: PullProgress) -> None:
-        missing, intake = self.missing(workspace, image), _Intake(progress, self._limit)
-        progress.bytes_done, progress.bytes = 0, sum(blob.size for blob in missing.values())
+    async def install(self, workspace: str, image: Blueprint, progress: PullProgress) -> RootFileSystem:
+        """Once it returns, all the image's layers would survive a power cut. The caller keeps them pinned."""
+        top, *beneath = layers_of(image.image_id, image.diff_ids)
+        async with contextlib.nullcontext() if top in self.holders else self._fitting(image, top, beneath):
+            await self._unpack(workspace, image, progress)
+        await self._library.sync()
+        note = self._note(top)
+        return RootFileSystem(
+            layers=(top, *note.over),
+            binds=(RUNTIME_BIND,),
+            env=runtime_env(image.env),
+            user=note.user,
+            workdir=image.workdir,
+            sources=note.sources,
+            sharer=note.sharer,
+        )
+
+    def size_of(self, layers: list[str]) -> int:
+        return sum(self._note(layer).size for layer in layers)
+
+    def discard(self, layer: str) -> None:
+        self._library.discard(layer)
+        (self._home / f"{layer}.json").unlink(missing_ok=True)
+        self.holders.pop(layer)
+        self._notes.pop(layer, None)
+
+    @contextlib.asynccontextmanager
+    async def _fitting(self, image: Blueprint, top: str, beneath: list[str]) -> AsyncIterator[None]:
+        """Makes the top layer once the block has ended well. Its job starts up meanwhile."""
+        with self._library.draft() as draft, self._library.draft() as scratch:
+            job = {"over": beneath, "user": image.user, "workdir": image.workdir, "scratch": scratch.name}
+            reading, writing = os.pipe()
+            with open(reading, "rb") as waiting, open(writing, "wb", buffering=0) as word:
+                fitting = asyncio.create_task(self._library.run_job("fitting_job", draft, job, waiting))
+                try:
+                    yield
+                    word.write(b"!")
+                    self._keep(draft, top, await fitting)
+                finally:
+                    fitting.cancel()
+                    await asyncio.gather(fitting, return_exceptions=True)
+
+    async def _unpack(self, workspace: str, image: Blueprint, progress: PullProgress) -> None:
+        missing, intake = self._missing(workspace, image), _Intake(progress, self._limit)
+        progress.bytes_done, progress.bytes = 0, self.bytes_to_read(workspace, image)
         progress.layers_done, progress.layers = 0, len(missing)
-        intake.check(progress.bytes)
         turns = asyncio.Semaphore(_AT_ONCE)
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -117,35 +165,12 @@ class LayerStore:
         finally:
             intake.is_over = True
 
-    async def fit(self, image: Blueprint) -> RootFileSystem:
-        """Once it returns, all the image's layers would survive a power cut."""
-        top, *beneath = layers_of(image.image_id, image.diff_ids)
-        async with self._lock("", top):
-            if top not in self.holders:
-                with self._library.draft() as draft, self._library.draft() as scratch:
-                    job = {"over": beneath, "user": image.user, "workdir": image.workdir}
-                    job["scratch"] = f"layers/{scratch.name}"
-                    self._keep(draft, top, await self._library.run_job("fitting_job", draft, job))
-        await self._library.sync()
-        note, env = self._note(top), runtime_env(image.env)
-        return RootFileSystem(
-            (top, *note.over), (RUNTIME_BIND,), env, None, note.user, image.workdir, note.sources
-        )
-
-    def size_of(self, layers: list[str]) -> int:
-        return sum(self._note(layer).size for layer in layers)
-
-    def discard(self, layer: str) -> None:
-        self._library.discard(layer)
-        (self._home / f"{layer}.json").unlink(missing_ok=True)
-        self.holders.pop(layer)
-        self._notes.pop(layer, None)
-
     async def _obtain(
         self, workspace: str, diff_id: str, blob: Blob, intake: _Intake, turns: asyncio.Semaphore
     ) -> None:
         layer = _name(diff_id)
-        async with turns, self._lock(workspace, layer):
+        # A lock for each workspace, so that no slow registry of another's can hold a pull up.
+        async with turns, self._locks.setdefault((workspace, layer), asyncio.Lock()):
             try:
                 if self._holds(workspace, layer):  # Another pull has just brought it.
                     intake.progress.bytes_done += blob.size
@@ -177,10 +202,11 @@ class LayerStore:
                         fed.result()
                     raise
             fed.result(timeout=0)
-            if layer not in self.holders:  # Another workspace may have been quicker.
-                self._keep(draft, layer, note)
+            self._keep(draft, layer, note)
 
     def _keep(self, draft: Path, layer: str, note: bytes) -> None:
+        if layer in self.holders:  # Another pull was quicker.
+            return
         (self._home / f"{layer}.json").write_bytes(note)
         draft.rename(self._home / layer)
         self.holders[layer] = set()
@@ -190,9 +216,8 @@ class LayerStore:
             self._notes[layer] = codec.decode((self._home / f"{layer}.json").read_bytes(), _Note)
         return self._notes[layer]
 
+    def _missing(self, workspace: str, image: Blueprint) -> dict[str, Blob]:
+        return {key: blob for key, blob in image.blobs.items() if not self._holds(workspace, _name(key))}
+
     def _holds(self, workspace: str, layer: str) -> bool:
         return workspace in self.holders.get(layer, ())
-
-    def _lock(self, workspace: str, layer: str) -> asyncio.Lock:
-        """One for each workspace, so that no slow registry of another's can hold a pull up."""
-        return self._locks.setdefault((workspace, layer), asyncio.Lock())

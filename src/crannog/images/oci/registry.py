@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from urllib3 import BaseHTTPResponse
 
@@ -11,7 +11,6 @@ from crannog.images.oci.documents import MANIFEST_TYPES, Blueprint, Manifest, ga
 from crannog.images.oci.replies import body_of, host_of, raise_if_transient
 from crannog.images.oci.streams import digest_of, drain, verified
 from crannog.images.oci.transport import TransientError, Transport
-from crannog.images.runtime import CA_BUNDLE
 from crannog.model.errors import CrannogError, InvalidRequestError, NotFoundError, UnreachableError
 from crannog.model.images import Login
 from crannog.model.references import DIGEST, DOCKER_HUB, Reference
@@ -29,12 +28,14 @@ def api_host(registry: str) -> str:
 
 
 class RemoteRepository:
-    def __init__(self, reference: Reference, login: Login | None, settings: Settings) -> None:
+    def __init__(
+        self, reference: Reference, login: Login | None, settings: Settings, ca_bundle: Callable[[], bytes]
+    ) -> None:
         self._reference = reference
         self._has_login = login is not None
         self._is_mirror = reference.registry == settings.registry_mirror
         host = api_host(reference.registry)
-        self._transport = Transport(host, settings.insecure_registries, settings.home / CA_BUNDLE)
+        self._transport = Transport(host, settings.insecure_registries, ca_bundle)
         self._origins = [f"{scheme}://{host}" for scheme in self._transport.schemes]
         self._authorization = Authorization(self._transport, reference.repository, login)
         self._closed = threading.Event()

@@ -4,7 +4,7 @@ import functools
 import ipaddress
 import ssl
 import urllib.request
-from pathlib import Path
+from collections.abc import Callable
 from urllib.parse import unquote, urljoin
 
 import urllib3
@@ -38,7 +38,7 @@ def is_loopback(host: str | None) -> bool:
 class Transport:
     """For one registry. No message has more of a URL than its host, since the rest may be a signature."""
 
-    def __init__(self, registry: str, insecure: tuple[str, ...], ca_bundle: Path) -> None:
+    def __init__(self, registry: str, insecure: tuple[str, ...], ca_bundle: Callable[[], bytes]) -> None:
         self._insecure = insecure
         self._ca_bundle = ca_bundle
         self._is_local = is_loopback(_parse(f"//{registry}").host)
@@ -95,7 +95,7 @@ class Transport:
         direct = is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc or "")
         proxy = None if direct else urllib.request.getproxies().get(url.scheme or "")
         if (url.scheme, proxy) not in self._pools:
-            context = _trust(self._ca_bundle) if url.scheme == "https" else None
+            context = _trust(self._ca_bundle()) if url.scheme == "https" else None
             self._pools[url.scheme, proxy] = (
                 _through(proxy, context)
                 if proxy
@@ -140,8 +140,8 @@ def _through(proxy: str, context: ssl.SSLContext | None) -> urllib3.ProxyManager
         raise InvalidRequestError("The daemon's proxy variable is not an http:// or https:// URL.") from None
 
 
-@functools.cache
-def _trust(ca_bundle: Path) -> ssl.SSLContext:
-    context = ssl.create_default_context(cadata=ca_bundle.read_text() or None)
+@functools.lru_cache(maxsize=1)
+def _trust(ca_bundle: bytes) -> ssl.SSLContext:
+    context = ssl.create_default_context(cadata=ca_bundle.decode() or None)
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many a company's own authority would not pass.
     return context

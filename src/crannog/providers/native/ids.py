@@ -17,6 +17,7 @@ import msgspec
 
 from crannog.guest.accounts import DEFAULT_UID, ID_COUNT
 from crannog.model.errors import UnsupportedError
+from crannog.model.rootfs import Sharer
 
 # Above every range that useradd and systemd hand out.
 BASE = 1_900_000_000
@@ -61,20 +62,25 @@ class Ids(msgspec.Struct, frozen=True):
         maps = {"uid": _ranges(self.uid, self.first_subuid), "gid": _ranges(self.gid, self.first_subgid)}
         return {"helpers": helpers, **maps}
 
-    def idmaps_for(self, directory: os.stat_result) -> list[str] | None:
-        """As root, a mount shows the directory's owner as the default user, and others as they are."""
+    def idmaps_for(self, directory: os.stat_result, sharer: Sharer) -> list[str] | None:
+        """As root, a mount shows the directory's owner as `sharer`, and others as they are."""
         if not self.is_root:
             return None
         return [
             "\n".join(
-                f"{owner if first == DEFAULT_UID else BASE + first} {BASE + first} {count}"
-                for first, count in _RANGES
+                f"{owner if first == shown else BASE + first} {BASE + first} {count}"
+                for first, count in _split_at(shown)
+                if count
             )
-            for owner in (directory.st_uid, directory.st_gid)
+            for owner, shown in zip((directory.st_uid, directory.st_gid), sharer, strict=True)
         ]
 
 
-_RANGES = ((0, DEFAULT_UID), (DEFAULT_UID, 1), (DEFAULT_UID + 1, ID_COUNT - DEFAULT_UID - 1))
+def _split_at(number: int) -> tuple[tuple[int, int], ...]:
+    return (0, number), (number, 1), (number + 1, ID_COUNT - number - 1)
+
+
+_RANGES = _split_at(DEFAULT_UID)
 
 
 def _ranges(own: int, subordinate: int | None) -> list[str]:

@@ -47,7 +47,8 @@ class Jobs:
         with open(linux.memfd_create(), "w+b") as output, open(linux.memfd_create(), "w+b") as errors:
             # subprocess uses vfork, where the loop's own way would copy the whole server.
             job = subprocess.Popen(
-                privileged(self._ids, argv),
+                argv if self._ids.is_root else privileged(self._ids, argv),  # Root is spared an interpreter.
+                env=helper_environment(),
                 cwd=self._home,
                 stdin=stdin or subprocess.DEVNULL,
                 stdout=stdout or output,

@@ -54,7 +54,9 @@ class Startup:
         note = self._note(launch, groups)
         plan = note | self._details(launch, shared, groups, note["shares"])
         request = {
-            "idmaps": [self._ids.idmaps_for(os.stat(mount["source"])) for mount in shared],
+            "idmaps": [
+                self._ids.idmaps_for(os.stat(mount["source"]), launch.rootfs.sharer) for mount in shared
+            ],
             "filter": {
                 "guard_set_id": note["shares"],
                 "guard_disk": note["shares"] or not self.hard_disk_limit,

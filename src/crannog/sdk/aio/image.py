@@ -173,7 +173,7 @@ class AsyncImage:
 
 
 async def prepare_image(api: AsyncApi, spec: SandboxSpec) -> None:
-    if not spec.snapshot:
+    if spec.image and not spec.snapshot:
         await ensure_image(api, spec.image)
 
 

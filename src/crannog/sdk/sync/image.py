@@ -172,7 +172,7 @@ class Image:
 
 
 def prepare_image(api: Api, spec: SandboxSpec) -> None:
-    if not spec.snapshot:
+    if spec.image and not spec.snapshot:
         ensure_image(api, spec.image)
 
 
