@@ -17,14 +17,17 @@ import msgspec
 
 from crannog.guest.accounts import DEFAULT_UID, ID_COUNT
 from crannog.model.errors import UnsupportedError
+from crannog.model.rootfs import Sharer
 
 # Above every range that useradd and systemd hand out.
 BASE = 1_900_000_000
 
+_LASTING = ("sandboxes/sb-*", "layers/snap-*", "layers/oci-*")
+
 SUBORDINATE_FIX = (
     "Install the uidmap package and run `sudo usermod --add-subuids 100000-165535 "
-    "--add-subgids 100000-165535 $USER` if you have no range yet; then remove all sandboxes and snapshots, "
-    "and run `crannog daemon stop`."
+    "--add-subgids 100000-165535 $USER` if you have no range yet; then remove all sandboxes, snapshots "
+    "and images, and run `crannog daemon stop`."
 )
 
 
@@ -59,20 +62,25 @@ class Ids(msgspec.Struct, frozen=True):
         maps = {"uid": _ranges(self.uid, self.first_subuid), "gid": _ranges(self.gid, self.first_subgid)}
         return {"helpers": helpers, **maps}
 
-    def idmaps_for(self, directory: os.stat_result) -> list[str] | None:
-        """As root, a mount shows the directory's owner as the default user, and others as they are."""
+    def idmaps_for(self, directory: os.stat_result, sharer: Sharer) -> list[str] | None:
+        """As root, a mount shows the directory's owner as `sharer`, and others as they are."""
         if not self.is_root:
             return None
         return [
             "\n".join(
-                f"{owner if first == DEFAULT_UID else BASE + first} {BASE + first} {count}"
-                for first, count in _RANGES
+                f"{owner if first == shown else BASE + first} {BASE + first} {count}"
+                for first, count in _split_at(shown)
+                if count
             )
-            for owner in (directory.st_uid, directory.st_gid)
+            for owner, shown in zip((directory.st_uid, directory.st_gid), sharer, strict=True)
         ]
 
 
-_RANGES = ((0, DEFAULT_UID), (DEFAULT_UID, 1), (DEFAULT_UID + 1, ID_COUNT - DEFAULT_UID - 1))
+def _split_at(number: int) -> tuple[tuple[int, int], ...]:
+    return (0, number), (number, 1), (number + 1, ID_COUNT - number - 1)
+
+
+_RANGES = _split_at(DEFAULT_UID)
 
 
 def _ranges(own: int, subordinate: int | None) -> list[str]:
@@ -103,9 +111,9 @@ def available_ids() -> Ids:
 
 
 def recorded_ids(home: Path) -> Ids:
-    """The recorded choice holds for as long as any sandbox or snapshot has files."""
+    """The recorded choice holds for as long as any sandbox, snapshot or stored image has files."""
     record, available = home / "ids.json", available_ids()
-    if not (record.exists() and any([*home.glob("sandboxes/sb-*"), *home.glob("layers/snap-*")])):
+    if not (record.exists() and any(path for pattern in _LASTING for path in home.glob(pattern))):
         if not record.exists() or record.read_bytes() != msgspec.json.encode(available):
             record.write_bytes(msgspec.json.encode(available))
         return available
