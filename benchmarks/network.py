@@ -22,7 +22,8 @@ async function answer(request, reply) {
         if (!reply.write(big)) await new Promise(go => reply.once("drain", go));
     reply.end();
 }
-const servers = [require("http").createServer(answer), require("https").createServer({key: pem, cert: pem}, answer)];
+const secure = require("https").createServer({key: pem, cert: pem}, answer);
+const servers = [require("http").createServer(answer), secure];
 Promise.all(servers.map(server => new Promise(go => server.listen(0, "127.0.0.1", go))))
     .then(() => console.log(servers.map(server => server.address().port).join(" ")))"""
 CONNECT = """import http.client, socket, ssl, statistics, sys, time
@@ -52,7 +53,7 @@ def flood():
         except OSError: pass
 for _ in range(8): threading.Thread(target=flood).start()"""
 INSTALLS = {
-    "`pip install` of 13 packages": "pip install -q --no-cache-dir --no-compile --target t flask requests numpy",
+    "`pip install flask numpy`": "pip install -q --no-cache-dir --no-compile --target t flask numpy",
     "`npm install express`": "npm install -s --no-audit --no-fund --cache cache --prefix . express",
 }
 

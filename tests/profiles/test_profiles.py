@@ -97,7 +97,7 @@ def test_a_setup_is_not_given_readable_secrets(home, define):
             "setup of the profile app exited with 7",
         ),
         ({"setup": "echo last words; sleep 999", "setup_timeout": 2}, "took too long"),
-        ({"services": [Service("db", "echo last words; exit 3", port=1)]}, "service db exited with 3"),
+        ({"services": [Service("db", "echo last words; exit 3", port=5432)]}, "service db exited with 3"),
         (
             {"services": [Service("db", "echo last words; cat", ready="false", timeout=2)]},
             "not ready after 2 s",

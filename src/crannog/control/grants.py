@@ -65,7 +65,7 @@ class Grants:
             f"profile {record.profile}": self._profile_of(record).network,
             f"sandbox {record.name}": record.spec.network,
         }
-        sources = getattr(record.rootfs, "sources", ())
+        sources = record.rootfs.sources if record.rootfs else ()
         if sources and preset_of(layers)[0] != "deny-all":
             layers[f"image {record.image}"] = NetworkPolicy(allow=sources)
         return layers

@@ -48,15 +48,14 @@ class Parts:
         self._provider = provider = NativeProvider(settings)
         self._admission = admission = Admission(settings, provider)
         library = ImageLibrary(home, provider)
-        vault = Vault(home / Path(getattr(settings, "key_file", "") or "secrets.key").expanduser())
+        vault = Vault(home / Path(settings.key_file or "secrets.key").expanduser())
 
         # What defines a sandbox.
         self.images = images = Images(store, vault, library, admission, settings, clock)
         self.secrets = secrets = Secrets(store, vault, registry, clock)
         self.environments = environments = Environments(store, secrets, clock)
-        default_profile = getattr(settings, "default_profile", "default")
         self.profiles = profiles = Profiles(
-            store, images, environments, (provider.name,), default_profile, clock
+            store, images, environments, (provider.name,), settings.default_profile, clock
         )
         grants = Grants(store, profiles, environments, secrets, clock)
 
