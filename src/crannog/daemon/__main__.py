@@ -3,12 +3,9 @@
 LOCK is the descriptor of the home's lock, from a client that took it to start this daemon.
 """
 
-import contextlib
-import ctypes
 import fcntl
 import logging
 import os
-import resource
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,9 +13,8 @@ from pathlib import Path
 from crannog.gateway.sources import learn_sources
 from crannog.model.errors import ConflictError, CrannogError
 from crannog.model.home import daemon_lock
+from crannog.model.server_process import prepare_to_serve
 from crannog.model.settings import read_settings
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def _take_lock(home: str) -> int:
@@ -31,19 +27,10 @@ def _take_lock(home: str) -> int:
     return lock
 
 
-def _keep_freed_memory() -> None:
-    """Or glibc gives each relayed chunk back to the kernel, and the next one faults it in again."""
-    with contextlib.suppress(AttributeError):  # Other C libraries have no such call.
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 4 << 20)
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 16 << 20)
-
-
 def main(home: str, inherited_lock: str | None = None) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     os.umask(0o022)
-    _keep_freed_memory()
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    prepare_to_serve()
     try:
         lock = int(inherited_lock) if inherited_lock else _take_lock(home)
         os.set_inheritable(lock, False)

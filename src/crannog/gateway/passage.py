@@ -1,5 +1,6 @@
 """One connection of a sandbox to a server: passed through as it is, or opened."""
 
+import asyncio
 import socket
 from collections.abc import Callable, Sequence
 
@@ -109,6 +110,7 @@ class Passage:
     async def _open(self, greeting: bytes, server: socket.socket, opener: Opener) -> None:
         back: Channel | Refusal
         if is_tls(greeting, self.port):
+            await asyncio.sleep(self._access.opening_pace.spend())
             front, back = await opener.open_tls(self.host, self.client, greeting, server)
             self._is_verified = True
         else:

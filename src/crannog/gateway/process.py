@@ -5,7 +5,6 @@ import contextlib
 import gc
 import logging
 import os
-import resource
 import socket
 import sys
 from collections import defaultdict
@@ -26,6 +25,7 @@ from crannog.gateway.resolver import Resolver
 from crannog.gateway.rules import parse_rule
 from crannog.gateway.streams import readable, writable
 from crannog.gateway.upstream import Upstream
+from crannog.model.server_process import prepare_to_serve
 
 log = logging.getLogger(__name__)
 
@@ -106,9 +106,7 @@ async def _serve(control: socket.socket, open_file_limit: int) -> None:
 
 def main() -> None:
     logging.basicConfig(format="%(asctime)s gateway %(levelname)s %(message)s")
-    _, open_file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (open_file_limit, open_file_limit))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file would hold secrets.
+    open_file_limit = prepare_to_serve()
     allow_interrupted_accepts()
     control = socket.socket(fileno=int(sys.argv[1]))
     control.setblocking(False)
