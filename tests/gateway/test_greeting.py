@@ -99,3 +99,13 @@ def test_a_split_request_is_waited_for():
 def test_damaged_greetings_raise_nothing_unexpected(greeting, offset, damage):
     with contextlib.suppress(Incomplete, ValueError):
         claimed_host(greeting[:offset] + damage + greeting[offset + len(damage) :], 443)
+
+
+@pytest.mark.parametrize("start", [b"\r\nGET", b"PROPFIND", b"get"])
+def test_any_request_on_port_80_is_read_for_its_host(start):
+    assert claimed_host(start + b" / HTTP/1.1\r\nHost: a.test\r\n\r\n", 80) == "a.test"
+
+
+def test_an_overlong_host_is_refused_before_it_is_parsed():
+    with pytest.raises(ValueError, match="too long"):
+        claimed_host(b"GET / HTTP/1.1\r\nHost: [" + b":]" * 30_000 + b"::x\r\n\r\n", 80)

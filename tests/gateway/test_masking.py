@@ -23,12 +23,15 @@ def cut(data, places):
 
 @quick
 @given(st.lists(st.sampled_from([VALUE, VALUE[:9], "s", "sk-", " "])), st.lists(st.integers(0, 200)))
-def test_however_a_stream_is_cut_only_a_values_first_letters_can_show(parts, places):
-    data = "".join(parts).encode()
-    masked = through(cut(data, places))
-    whole = data.replace(VALUE.encode(), b"*" * len(VALUE))
-    assert len(masked) == len(data) and VALUE[3:].encode() not in masked
-    assert all(ours in (plain, hidden) for ours, plain, hidden in zip(masked, data, whole, strict=True))
+def test_however_a_stream_is_cut_the_result_is_the_same(parts, places):
+    data = " ".join(parts).encode()
+    assert through(cut(data, places)) == data.replace(VALUE.encode(), b"*" * len(VALUE))
+
+
+def test_the_rest_of_a_value_whose_start_was_let_go_is_masked():
+    masker = Masker((VALUE,))
+    assert masker.feed(b"a sk-sk") + masker.release() == b"a sk-sk"
+    assert masker.feed(VALUE[5:].encode() + b"\n") == b"*" * len(VALUE[5:]) + b"\n"
 
 
 def test_encoded_forms_are_masked():
@@ -37,5 +40,6 @@ def test_encoded_forms_are_masked():
         assert through([text.encode()]).count(b"*") >= len(VALUE)
 
 
-def test_ordinary_text_is_not_held_back():
-    assert Masker((VALUE,)).feed(b"it ends in sk") == b"it ends in sk"
+def test_what_is_held_back_tells_nothing_of_the_value():
+    assert Masker((VALUE,)).feed(b"guess sk-sk-a") == Masker((VALUE,)).feed(b"guess sk-sk-b") == b"guess "
+    assert Masker((VALUE,)).feed(b"data: whole\n\n") == b"data: whole\n\n"

@@ -109,6 +109,7 @@ def test_methods_and_paths(home, request, kind):
         ("/v1/%41dmin//x", "-XPOST"): "403",
         ("/v1/a", "-XDELETE"): "403",
         ("/v1/a", "-HX-HTTP-Method-Override: DELETE"): "403",
+        ("/v1/a?_method=delete", "-XPOST"): "403",
         ("/v2",): "403",
         ("/v1/%2e%2e/v2",): "400",
     }

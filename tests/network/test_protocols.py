@@ -33,8 +33,12 @@ def test_ssh(pair):
     server.files.write("allowed", out(client, keygen))
     options = "-o AuthorizedKeysFile=/workspace/allowed -o StrictModes=no -o PidFile=none"
     server.spawn(f"/usr/sbin/sshd -D -f /dev/null -h /workspace/key -p 5000 {options}")
+    client.policy.deny(f"DELETE {HOST}")
     ssh = f"ssh -i key -o StrictHostKeyChecking=no -p {port} {HOST} cat /workspace/allowed"
     assert eventually(lambda: client.exec(ssh).stdout).startswith("ssh-ed25519")
+    client.policy.allow(f"GET {HOST}")
+    client.policy.remove(HOST)
+    assert not client.exec(ssh).success
 
 
 def test_http2(home, pem):

@@ -93,11 +93,14 @@ def test_an_echo_is_masked(keyed, site):
     assert {request.headers["Accept-Encoding"] for request in site.requests} == {"identity"}
 
 
-def test_an_echo_that_comes_in_pieces_is_masked(keyed, site):
+def test_an_echo_that_comes_in_pieces_is_masked_from_where_it_is_known(keyed, site):
     process = keyed.spawn(f"curl -NsS {site.url('/split')}")
-    assert next(process.output()).data.startswith("first")
+    said = ""
+    for event in process.output():  # A stream that pauses in mid-word is not kept waiting.
+        if (said := said + event.data).endswith(VALUE[:13]):
+            break
     site.go_on.set()
-    assert process.wait().stdout == f"first\nBearer {'*' * len(VALUE)}\n"
+    assert process.wait().stdout == f"first\nBearer {VALUE[:13]}{'*' * len(VALUE[13:])}\n"
 
 
 def test_git_clones_and_pushes(home, site, tmp_path):
@@ -260,3 +263,13 @@ def test_an_environment_from_a_dotenv_file(home, tmp_path):
     sandbox.delete()
     Environment.delete("staging", client=home.client)
     assert Secret.list(client=home.client) == []
+
+
+def test_importing_leaves_no_readable_copy_of_a_key(home, tmp_path):
+    lines = [f"OPENAI_API_KEY={VALUE}", 'HEADER="Bearer ${OPENAI_API_KEY}"', "LLM_KEY=${OPENAI_API_KEY}"]
+    (tmp_path / ".env").write_text("\n".join([*lines, "SHOP_KEY=shop-value", "FLAG=--with=${SHOP_KEY}"]))
+    assert list(Environment.set("prod", file=tmp_path / ".env", client=home.client).variables) == ["HEADER"]
+    Secret.set("prod.SHOP_KEY", "shop-value", hosts="api.test", env="SHOP_KEY", client=home.client)
+    Environment.set("prod", file=tmp_path / ".env", client=home.client)
+    variables = out(home.create(environment="prod"), "env")
+    assert VALUE not in variables and "shop-value" not in variables and "HEADER=Bearer sk-" in variables

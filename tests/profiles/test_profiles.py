@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import crannog
-from crannog import Profile, Sandbox, Secret, Service, Size, Snapshot
+from crannog import Policy, Profile, Sandbox, Secret, Service, Size, Snapshot
 from tests.support import eventually, out
 
 STAMP = "cat /proc/sys/kernel/random/uuid >/usr/local/stamp"
@@ -169,3 +169,16 @@ def test_a_version_whose_setup_fails_leaves_the_work_as_it_was(home, define):
     with pytest.raises(crannog.SandboxFailedError, match="broken"):
         stamp(sandbox)
     assert (stamp(sandbox), sandbox.info().profile_version) == ("old", 1)
+
+
+def test_a_setup_that_is_overtaken_by_an_edit_keeps_its_variables_and_spares_the_newer(home, define):
+    wait = "until getent ahostsv4 go.test >/dev/null || [ $V = new ]; do sleep 0.05; done"
+    define(env={"V": "old"}, setup=[wait, "echo $V $RANDOM$RANDOM >/usr/local/stamp"])
+    with ThreadPoolExecutor() as threads:
+        slow = threads.submit(home.create, profile="app")
+        eventually(lambda: "go.test" in [event.host for event in Policy(client=home.client).log()])
+        define(env={"V": "new"})
+        newer = stamp(home.create(profile="app"))
+        define(network={"allow": ["go.test"]})
+        assert stamp(slow.result()).startswith("old")
+    assert stamp(home.create(profile="app")) == newer

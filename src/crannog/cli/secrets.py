@@ -110,8 +110,10 @@ def load(file: str | None, readable: bool, **scope: Any) -> int:
         known = ", ".join(variable for service in SERVICES.values() for variable in service.env)
         raise InvalidRequestError(f"None of {known} is set.")
 
+    stored = {info.name for info in Secret.list()}  # Those keep their hosts, and do not become readable.
+
     def keep(name: str) -> None:
-        info = Secret.set(name, found[name], readable=name in others, **scope)
+        info = Secret.set(name, found[name], readable=name in others and name not in stored, **scope)
         click.echo(f"{name} {info.fingerprint}")
 
     return for_each(tuple(found), keep)

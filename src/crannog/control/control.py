@@ -41,6 +41,7 @@ class Control(Parts):
         write_runtime(home, self._egress.trusted_in_sandboxes, sources.pip_conf, sources.npmrc)
         await self._egress.open()
         await self._lifecycle.recover(self._heartbeat.stat().st_mtime if self._heartbeat.exists() else 0)
+        self.secrets.recover()
         self.snapshots.recover()
         self.images.recover()
         self.ports.reopen()

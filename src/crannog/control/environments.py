@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from crannog.control.names import check_name, stamp
 from crannog.control.principal import Principal
+from crannog.control.secret_rules import placeholder_of
 from crannog.control.secrets import WORKSPACE, Secrets
 from crannog.model.commands import check_environment
 from crannog.model.errors import ConflictError, CrannogError, NotFoundError
@@ -13,6 +14,7 @@ from crannog.store.catalog import Catalog
 from crannog.store.database import Store
 from crannog.store.definitions import EnvironmentRecord, SecretRecord
 
+_SHORTEST_SOUGHT = 6  # A shorter value turns up in others by chance.
 _CREDENTIAL_NAME = re.compile(
     r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL)S?(_|$)|(^|_)(PASS|PWD|PW|PAT|AUTH|DSN)$", re.I
 )
@@ -47,11 +49,9 @@ class Environments:
         given = change.imported | change.variables
         check_environment(given)
         self._secrets.require(principal, change.secrets)
-        sealed = {
-            key: self._seal(principal, f"{name}.{key}", key, value)
-            for key, value in change.imported.items()
-            if key not in change.variables and _looks_secret(key, value)
-        }
+        imported = {key: value for key, value in change.imported.items() if key not in change.variables}
+        sealed = self._sort_out(principal, name, imported)
+        given |= imported
         outdated = {*change.remove, *(f"{name}.{key}" for key in (*change.remove, *given))}
         kept = (*(each for each in secrets if each not in outdated), *(f"{name}.{key}" for key in sealed))
         record = EnvironmentRecord(
@@ -76,9 +76,34 @@ class Environments:
         self._catalog.remove(record)
         self._drop_own_secrets(principal, name, set(record.secrets))
 
+    def _sort_out(self, principal: Principal, name: str, imported: dict[str, str]) -> dict[str, SecretRecord]:
+        """The secrets among `imported`. A .env file can build one value from another, so copies are sought.
+
+        In `imported`, a copy of an injected value becomes its placeholder.
+        """
+        sealed = {
+            key: self._seal(principal, f"{name}.{key}", key, value)
+            for key, value in imported.items()
+            if _looks_secret(key, value)
+        }
+        values = {
+            key: imported[key].strip() for key in sealed if len(imported[key].strip()) >= _SHORTEST_SOUGHT
+        }
+        injected = {key for key, secret in sealed.items() if not secret.use.readable}
+        for key in [key for key in imported if key not in injected]:
+            for source in injected & values.keys():
+                placeholder = placeholder_of(f"{name}.{source}", sealed[source].use)
+                imported[key] = imported[key].replace(values[source], placeholder)
+            if key in sealed or any(value in imported[key] for value in values.values()):
+                sealed[key] = self._seal(principal, f"{name}.{key}", key, imported[key])
+        return sealed
+
     def _seal(self, principal: Principal, name: str, variable: str, value: str) -> SecretRecord:
+        """One that exists keeps its hosts, so that importing again cannot make it readable."""
         service = next((key for key, each in SERVICES.items() if variable in each.env), None)
         spec = SecretSpec(value=value, service=service, env=(variable,), readable=not service)
+        if self._secrets.exists(principal, name):
+            spec = SecretSpec(value=value)
         try:
             return self._secrets.prepare(principal, WORKSPACE, name, spec)
         except CrannogError as error:

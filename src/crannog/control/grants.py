@@ -72,7 +72,7 @@ class Grants:
 
     def for_gateway(self, record: SandboxRecord) -> Grant:
         credentials = []
-        for name, secret in self._secrets_of(record).items():
+        for name, secret in self._secrets_of(record, self._profile_of(record)).items():
             if (use := secret.use).header and use.format:
                 try:
                     value = self._secrets.value_of(secret)
@@ -83,11 +83,13 @@ class Grants:
                 credentials.append(Credential(name, use.hosts, use.header, use.format, placeholder, value))
         return Grant(merged(self.layers(record)), tuple(credentials))
 
-    def variables(self, record: SandboxRecord) -> dict[str, str]:
-        variables = dict(self._profile_of(record).env)
-        for environment in self._environments_of(record):
+    def variables(self, record: SandboxRecord, profile: ProfileSpec | None = None) -> dict[str, str]:
+        """Under its profile as that is now, unless a version of it is given."""
+        profile = profile or self._profile_of(record)
+        variables = dict(profile.env)
+        for environment in self._environments_of(record, profile):
             variables |= environment.variables
-        for name, secret in reversed(self._secrets_of(record).items()):
+        for name, secret in reversed(self._secrets_of(record, profile).items()):
             if not secret.use.readable:
                 variables |= dict.fromkeys(secret.use.env, secret_rules.placeholder_of(name, secret.use))
             elif record.role != "builder":  # What a setup writes is kept as a snapshot.
@@ -98,12 +100,12 @@ class Grants:
         profile = self._profiles.get(record.workspace, record.profile)
         return profile.spec if profile else ProfileSpec()
 
-    def _environments_of(self, record: SandboxRecord) -> list[EnvironmentRecord]:
-        names = filter(None, (self._profile_of(record).environment, record.spec.environment))
+    def _environments_of(self, record: SandboxRecord, profile: ProfileSpec) -> list[EnvironmentRecord]:
+        names = filter(None, (profile.environment, record.spec.environment))
         return list(filter(None, (self._environments.get(record.workspace, name) for name in names)))
 
-    def _secrets_of(self, record: SandboxRecord) -> dict[str, SecretRecord]:
-        names = _secret_names(record.spec, self._profile_of(record), self._environments_of(record))
+    def _secrets_of(self, record: SandboxRecord, profile: ProfileSpec) -> dict[str, SecretRecord]:
+        names = _secret_names(record.spec, profile, self._environments_of(record, profile))
         return self._secrets.granted(record, names)
 
 

@@ -87,7 +87,7 @@ class Parts:
             profiles, grants, snapshots, provider, images, library, settings.default_ttl, clock
         )
         self._setups = setups = Setups(
-            registry, lifecycle, blueprints, snapshots, environments, errands, self.network_log
+            registry, lifecycle, blueprints, snapshots, profiles, grants, errands, self.network_log
         )
         provisioning = Provisioning(registry, lifecycle, profiles, images, setups, services, errands)
         self.pool_settings = PoolSettings(store, profiles, clock)

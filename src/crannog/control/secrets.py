@@ -69,9 +69,12 @@ class Secrets:
         elif not missing_ok:
             raise NotFoundError(f"The {scope} has no secret {name!r}.", "`crannog secret ls` lists them.")
 
+    def exists(self, principal: Principal, name: str) -> bool:
+        return bool(self._first(principal.workspace, name, (f"member {principal.member}", WORKSPACE)))
+
     def require(self, principal: Principal, names: Iterable[str]) -> None:
         for name in names:
-            if not self._first(principal.workspace, name, (f"member {principal.member}", WORKSPACE)):
+            if not self.exists(principal, name):
                 raise NotFoundError(
                     f"There is no secret {name!r}.", f"`crannog secret set {name}` stores it."
                 )
@@ -95,6 +98,13 @@ class Secrets:
         for record in self.granted(entry.record, ()).values():
             self._catalog.remove(record)
         self._names.pop((entry.record.workspace, f"sandbox {entry.id}"), None)
+
+    def recover(self) -> None:
+        """A crash may have come between a sandbox's end and that of its secrets."""
+        for record in self._catalog:
+            kind, _, sandbox_id = record.name.rpartition("/")[0].partition(" ")
+            if kind == "sandbox" and (not (entry := self._registry.get(sandbox_id)) or entry.is_over):
+                self._catalog.remove(record)
 
     def _index(self, record: SecretRecord) -> None:
         scope, _, name = record.name.rpartition("/")

@@ -6,13 +6,13 @@ import shlex
 import time
 
 from crannog.control.blueprints import Blueprints
-from crannog.control.environments import Environments
 from crannog.control.errands import MAX_OUTPUT, Errands
+from crannog.control.grants import Grants
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.names import new_id
 from crannog.control.network_log import NetworkLog
 from crannog.control.principal import workspace_itself
-from crannog.control.profiles import Profile
+from crannog.control.profiles import Profile, Profiles
 from crannog.control.registry import Entry, Registry
 from crannog.control.setup_failure import SetupFailure
 from crannog.control.snapshots import Snapshots
@@ -22,7 +22,7 @@ from crannog.model.network import allow_command
 from crannog.model.profiles import ProfileSpec
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import WORKSPACE_DIRECTORY, SandboxSpec
-from crannog.store.records import Setup, SnapshotRecord
+from crannog.store.records import SandboxRecord, Setup, SnapshotRecord
 
 GIT_ENV = {"GIT_TERMINAL_PROMPT": "0"}
 
@@ -36,7 +36,8 @@ class Setups:
         lifecycle: Lifecycle,
         blueprints: Blueprints,
         snapshots: Snapshots,
-        environments: Environments,
+        profiles: Profiles,
+        grants: Grants,
         errands: Errands,
         network_log: NetworkLog,
     ) -> None:
@@ -44,10 +45,11 @@ class Setups:
         self._lifecycle = lifecycle
         self._blueprints = blueprints
         self._snapshots = snapshots
-        self._environments = environments
+        self._profiles = profiles
+        self._grants = grants
         self._errands = errands
         self._network_log = network_log
-        self._builds: dict[_Key, asyncio.Task[RootFileSystem]] = {}
+        self._builds: dict[_Key, asyncio.Task[None]] = {}
 
     async def applied(
         self, workspace: str, profile: Profile, image: str, base: RootFileSystem
@@ -56,16 +58,17 @@ class Setups:
         spec = profile.spec
         if not (spec.setup or spec.repository):
             return base
-        environment = self._environments.get(workspace, spec.environment or "")
-        variables = environment and (environment.variables, environment.secrets)
-        definition = _digest(spec.setup, spec.repository, spec.branch, spec.env, spec.secrets, variables)
+        builder, variables, definition = self._plan(workspace, profile, image)
+        builder.rootfs = base
         key = workspace, Setup(profile.name, definition, _digest(base))
         while True:
             for kept in self._kept(workspace, profile.name):
                 if kept.setup == key[1]:
                     return kept.rootfs
             if key not in self._builds:
-                self._builds[key] = self._lifecycle.in_background(self._build(key, profile, image, base))
+                self._builds[key] = self._lifecycle.in_background(
+                    self._build(builder, key[1], spec, variables)
+                )
                 self._builds[key].add_done_callback(lambda done: self._end(key, done))
             build = self._builds[key]
             await asyncio.wait([build])
@@ -86,7 +89,7 @@ class Setups:
     async def close(self) -> None:
         await _cancel(list(self._builds.values()))
 
-    def _end(self, key: _Key, build: asyncio.Task[RootFileSystem]) -> None:
+    def _end(self, key: _Key, build: asyncio.Task[None]) -> None:
         del self._builds[key]
         if not build.cancelled():
             build.exception()  # Nobody may be waiting for it any more.
@@ -95,30 +98,46 @@ class Setups:
         records = self._snapshots.of(workspace_itself(workspace))
         return [record for record in records if record.setup and record.setup.profile == profile]
 
-    async def _build(self, key: _Key, profile: Profile, image: str, base: RootFileSystem) -> RootFileSystem:
-        principal, setup = workspace_itself(key[0]), key[1]
-        record = self._blueprints.draft(principal, SandboxSpec(image=image), profile, "builder")
-        record.name, record.rootfs = f"setup of {profile.name}", base
-        entry = self._registry.add(record)
+    def _plan(
+        self, workspace: str, profile: Profile, image: str
+    ) -> tuple[SandboxRecord, dict[str, str], str]:
+        """The sandbox that would run it, its variables, and a digest of all that decides the result."""
+        builder = self._blueprints.draft(
+            workspace_itself(workspace), SandboxSpec(image=image), profile, "builder"
+        )
+        builder.name, spec = f"setup of {profile.name}", profile.spec
+        variables = self._grants.variables(builder, spec)
+        return builder, variables, _digest(spec.setup, spec.repository, spec.branch, variables)
+
+    def _outdated_by(self, builder: SandboxRecord, setup: Setup) -> list[SnapshotRecord]:
+        """Nothing, if the profile has changed during this run."""
+        profile = self._profiles.get(builder.workspace, builder.profile)
+        if not profile or self._plan(builder.workspace, profile, builder.image)[2] != setup.definition:
+            return []
+        return [
+            kept
+            for kept in self._kept(builder.workspace, profile.name)
+            if kept.image == builder.image or (kept.setup and kept.setup.definition != setup.definition)
+        ]
+
+    async def _build(
+        self, builder: SandboxRecord, setup: Setup, spec: ProfileSpec, variables: dict[str, str]
+    ) -> None:
+        principal = workspace_itself(builder.workspace)
+        entry = self._registry.add(builder)
         try:
             await self._lifecycle.create(entry)
-            await self._run_steps(entry, profile.spec)
+            await self._run_steps(entry, spec, variables)
             await self._lifecycle.hibernate(entry)  # So that what it left running writes out its files.
             async with self._snapshots.captured(entry) as (rootfs, size):
-                outdated = [
-                    kept
-                    for kept in self._kept(principal.workspace, profile.name)
-                    if kept.image == image or (kept.setup and kept.setup.definition != setup.definition)
-                ]
-                name = new_id(f"setup-{profile.name[:40]}")
-                self._snapshots.add(principal, name, None, image, rootfs, size, setup)
+                outdated, name = self._outdated_by(builder, setup), new_id(f"setup-{builder.profile[:40]}")
+                self._snapshots.add(principal, name, None, builder.image, rootfs, size, setup)
                 for kept in outdated:
                     self._snapshots.delete(principal, kept.id)
-            return rootfs
         finally:
             self._lifecycle.in_background(self._lifecycle.destroy(entry))
 
-    async def _run_steps(self, entry: Entry, spec: ProfileSpec) -> None:
+    async def _run_steps(self, entry: Entry, spec: ProfileSpec, variables: dict[str, str]) -> None:
         log, deadline = "", time.monotonic() + spec.setup_timeout
         branch = ["--branch", spec.branch] if spec.branch else []
         clone = (
@@ -129,7 +148,7 @@ class Setups:
             timeout = spec.setup_timeout and max(deadline - time.monotonic(), 0.001)
             # With -e, a step of several lines fails at the first that does.
             command = f"set -e\n{step}" if isinstance(step, str) else step
-            outcome = await self._errands.run(entry, command, timeout, env=GIT_ENV)
+            outcome = await self._errands.run(entry, command, timeout, env=GIT_ENV, variables=variables)
             log = f"{log}$ {shown}\n{outcome.output}"[-MAX_OUTPUT:]
             if outcome.failure:
                 problem = f"The setup of the profile {entry.record.profile} {outcome.failure}"
@@ -142,7 +161,7 @@ class Setups:
         return f"It was refused the network; to allow that: {command}" if missing else ""
 
 
-async def _cancel(builds: list[asyncio.Task[RootFileSystem]]) -> None:
+async def _cancel(builds: list[asyncio.Task[None]]) -> None:
     for build in builds:
         build.cancel()
     await asyncio.gather(*builds, return_exceptions=True)

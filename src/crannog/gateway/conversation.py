@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import Callable
 
 import h11
@@ -10,6 +11,9 @@ from crannog.gateway import heads
 from crannog.gateway.channels import Channel
 from crannog.gateway.masking import Masker
 from crannog.gateway.refusal import Refusal
+
+_HOLD_SECONDS = 0.02
+_EVENTS_IN_A_TURN = 16
 
 # Given a request and its raw head, it returns what to send and how to mask the answer, or raises Refusal.
 Vetter = Callable[[h11.Request, bytes], tuple[h11.Request, Masker]]
@@ -53,7 +57,9 @@ class Conversation:
             await asyncio.gather(up, down, return_exceptions=True)
 
     async def _pass_requests(self) -> None:
+        steps = itertools.count(1)
         while self._front.their_state is not h11.SWITCHED_PROTOCOL:
+            await _give_way(next(steps))
             raw = self._front.trailing_data[0] if self._front.their_state is h11.IDLE else b""
             try:
                 event = self._front.next_event()
@@ -81,13 +87,15 @@ class Conversation:
         return await _pass_raw(self._front, self._client, self._server, Masker(()))
 
     async def _pass_responses(self) -> None:
+        steps = itertools.count(1)
         while self._back.their_state is not h11.SWITCHED_PROTOCOL:
+            await _give_way(next(steps))
             try:
                 event = self._back.next_event()
             except h11.RemoteProtocolError:
                 raise Refusal("unreachable", "the server's response is cut short or malformed") from None
             if event is h11.NEED_DATA:
-                self._back.receive_data(await self._server.receive())
+                self._back.receive_data(await self._receive_response())
                 if self.is_idle:  # It has closed, or speaks unasked.
                     return None
             elif not isinstance(event, h11.Event) or isinstance(event, h11.ConnectionClosed):
@@ -101,6 +109,14 @@ class Conversation:
         self._moved_on.set()
         return await _pass_raw(self._back, self._server, self._client, self._masker)
 
+    async def _receive_response(self) -> bytes:
+        if self._masker.held:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_HOLD_SECONDS):
+                    return await self._server.receive()
+            await self._client.send(self._body(self._masker.release()))
+        return await self._server.receive()
+
     def _render(self, event: h11.Event) -> bytes:
         masker = self._masker
         if isinstance(event, h11.Response) and heads.is_framed_twice(event):
@@ -112,7 +128,7 @@ class Conversation:
         assert isinstance(event, h11.EndOfMessage)
         trailers = heads.masked(event.headers.raw_items(), masker)
         end = h11.EndOfMessage(headers=trailers if self._front.their_http_version == b"1.1" else [])
-        return self._body(masker.feed(b"", may_hold=False)) + self._front.send(end)
+        return self._body(masker.release()) + self._front.send(end)
 
     def _body(self, data: bytes) -> bytes:
         return self._front.send(h11.Data(data)) if data else b""  # An empty chunk would end the body.
@@ -124,6 +140,12 @@ class Conversation:
             for side in sides:
                 side.start_next_cycle()
             self._moved_on.set()
+
+
+async def _give_way(step: int) -> None:
+    """One read can hold thousands of tiny chunks, and passing them on need not wait for anything."""
+    if not step % _EVENTS_IN_A_TURN:
+        await asyncio.sleep(0)
 
 
 async def _pass_raw(parser: h11.Connection, source: Channel, sink: Channel, masker: Masker) -> None:

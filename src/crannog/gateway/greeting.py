@@ -12,6 +12,7 @@ MAX_GREETING_BYTES = 64 * 1024
 # Far above what any client sends; they bound the work that one greeting can cause.
 _MAX_RECORDS = 128
 _MAX_EXTENSIONS = 128
+_MAX_AUTHORITIES = 2
 
 _HTTP_PORT = 80
 _HTTPS_PORT = 443
@@ -21,6 +22,7 @@ _CLIENT_HELLO = 1
 _SERVER_NAME = 0
 
 _METHODS = (b"GET ", b"HEAD ", b"POST ", b"PUT ", b"PATCH ", b"DELETE ", b"OPTIONS ", b"TRACE ", b"CONNECT ")
+_ANY_METHOD = re.compile(rb"[A-Za-z_-]*+(\s|\Z)")
 _HOST_HEADER = re.compile(rb"\nhost[ \t]*:([^\n]*)", re.IGNORECASE)
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 
@@ -117,16 +119,16 @@ def _tls_host(greeting: bytes) -> Host | None:
 
 
 def _http_host(greeting: bytes, port: int) -> Host | None:
-    if not greeting.startswith(_METHODS):
-        # On other ports a short word may be a whole message, whose sender now waits for the reply.
-        if port == _HTTP_PORT and any(method.startswith(greeting) for method in _METHODS):
-            raise Incomplete
+    if port == _HTTP_PORT:
+        greeting = greeting.lstrip(b"\r\n")  # Servers pass over these.
+    # On other ports a short word may be a whole message, whose sender now waits for the reply.
+    if not (_ANY_METHOD.match(greeting) if port == _HTTP_PORT else greeting.startswith(_METHODS)):
         return None
     request_line, newline, _ = greeting.partition(b"\n")
     if not newline:
         raise Incomplete
     words = request_line.decode("latin-1").split(maxsplit=2)
-    if not words[-1].startswith("HTTP/1."):
+    if not words or not words[-1].startswith("HTTP/1."):
         return None
     end = _END_OF_HEAD.search(greeting)
     if not end:
@@ -135,6 +137,8 @@ def _http_host(greeting: bytes, port: int) -> Host | None:
     # A server takes the host of an absolute URL over the header.
     if not words[1].startswith("/") and "://" in words[1]:
         authorities.add(urlsplit(words[1]).netloc)
+    if len(authorities) > _MAX_AUTHORITIES:
+        raise ValueError("the request names more than one host")
     return _only_host(list({split_port(authority.lower())[0] for authority in authorities}))
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from http import HTTPStatus
+from urllib.parse import unquote_to_bytes
 
 import h11
 
@@ -16,6 +17,7 @@ MAX_HEAD_BYTES = 64 * 1024
 # A lone CR or LF, or a folded line. h11 would mend these, and others read them differently.
 _ODD_LINE_END = re.compile(rb"\r(?!\n)|(?<!\r)\n|\n[ \t]")
 _METHOD_OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override")
+_METHOD_IN_QUERY = re.compile(rb"[?&;]_method=([^&;]*)")
 _STATUSES = {
     "bad-request": HTTPStatus.BAD_REQUEST,
     "name-mismatch": HTTPStatus.MISDIRECTED_REQUEST,
@@ -49,7 +51,8 @@ def is_framed_twice(message: h11.Request | h11.Response) -> bool:
 
 def methods_of(request: h11.Request) -> frozenset[str]:
     methods = (request.method, *_values(request, *_METHOD_OVERRIDES))
-    return frozenset(method.decode("latin-1") for method in methods)
+    in_query = _METHOD_IN_QUERY.findall(unquote_to_bytes(request.target))
+    return frozenset(method.decode("latin-1") for method in (*methods, *in_query))
 
 
 def for_server(request: h11.Request, credentials: Sequence[Credential], is_screened: bool) -> h11.Request:

@@ -6,18 +6,22 @@ import html
 import json
 from urllib.parse import quote
 
-# A shorter match could be chance, and holding it back would delay a stream's ordinary text.
-_SHORTEST_HELD = 4
 _SHORTEST_BASE64 = 8
+_WORD_BYTES = bytes(range(0x21, 0x7F))
 
 
 class Masker:
-    """For one stream, which may be cut anywhere."""
+    """For one stream, which may be cut anywhere.
+
+    A piece's last word is held back, since a value may begin in it. Whether one does must play no part:
+    a sandbox could tell from the delay, and so guess the value letter by letter.
+    """
 
     def __init__(self, values: tuple[str, ...]) -> None:
         self._spellings = _spellings(values)
-        self._tail = b""  # It may be the start of a value.
-        self._passed_on = 0  # So much of the tail.
+        self._reach = max(map(len, self._spellings), default=0)
+        self._tail = b""
+        self.held = 0  # So much of the tail has not been passed on.
 
     def mask(self, data: bytes) -> bytes:
         for spelling in self._spellings:
@@ -25,24 +29,16 @@ class Masker:
         return data
 
     def feed(self, chunk: bytes, *, may_hold: bool = True) -> bytes:
-        """What may be passed on now. `feed(b"", may_hold=False)` gives up the rest."""
+        """What may be passed on now. If a value's start was let go, its rest is still masked."""
+        start = len(self._tail) - self.held
         data = self.mask(self._tail + chunk)
-        start = min((_start_of(spelling, data) for spelling in self._spellings), default=len(data))
-        is_held = may_hold and len(data) - start >= _SHORTEST_HELD
-        end = max(start, self._passed_on) if is_held else len(data)
-        ready = data[self._passed_on : end]
-        self._tail, self._passed_on = data[start:], end - start
-        return ready
+        self._tail = data[max(len(data) - self._reach, 0) :]
+        last_word = len(self._tail) - len(self._tail.rstrip(_WORD_BYTES))
+        self.held = min(last_word, len(data) - start) if may_hold else 0
+        return data[start : len(data) - self.held]
 
-
-def _start_of(spelling: bytes, data: bytes) -> int:
-    """Where the longest end of `data` begins that `spelling` starts with."""
-    view, start = memoryview(data), max(len(data) - len(spelling), 0)
-    while (start := data.find(spelling[0], start)) >= 0:
-        if spelling.startswith(view[start:]):
-            return start
-        start += 1
-    return len(data)
+    def release(self) -> bytes:
+        return self.feed(b"", may_hold=False)
 
 
 @functools.lru_cache(maxsize=256)

@@ -48,6 +48,8 @@ def canonical_host(text: str) -> Host:
 
 def split_port(text: str) -> tuple[str, int | None]:
     """Splits `host`, `host:port`, `[v6]:port` or `network/length:port`."""
+    if len(text) > 2 * _MAX_NAME_LENGTH:  # The pattern's time grows with the square of the length.
+        raise ValueError("the host is too long")
     match = _WITH_PORT.fullmatch(text)
     if not match:
         return text, None

@@ -17,8 +17,10 @@ from crannog.gateway.opening import Opener, take_leave
 from crannog.gateway.policy import Screen
 from crannog.gateway.refusal import Refusal
 from crannog.gateway.relay import relay
-from crannog.gateway.streams import first_readable, receive
+from crannog.gateway.streams import first_readable, readable, receive
 from crannog.gateway.upstream import permitted_among
+
+_SSH = b"SSH-"
 
 
 class Passage:
@@ -32,7 +34,7 @@ class Passage:
         self._access = access
         self.addresses: Sequence[Address] = ()  # Where the server may be, once it is dialled.
         self._greeting: bytes | None = None
-        self._is_relayed = False
+        self._is_relayed = self._server_spoke_first = self._is_ssh = False
         self._is_verified = False
         self._conversation: Conversation | None = None
         self._request: h11.Request | None = None
@@ -40,10 +42,11 @@ class Passage:
 
     async def carry(self, server: socket.socket, opener: Opener) -> None:
         """Raises Refusal, or OSError if a side hung up."""
-        # A server that speaks first speaks no HTTP, so there is nothing to write a secret into.
-        if self._screen or (self._credentials_apply and await first_readable(self.client, server)):
-            greeting = await self._vetted_greeting()
-            if greeting and self._must_open:
+        if self._screen or self._credentials_apply:
+            greeting = await self._vetted_greeting() if await first_readable(self.client, server) else None
+            if greeting is None or greeting.startswith(_SSH):
+                await self._hear_banner(server)
+            elif greeting and self._must_open:
                 return await self._open(greeting, server, opener)
         self._is_relayed = True
         return await relay(self.client, server, self._vetted_greeting)
@@ -63,7 +66,9 @@ class Passage:
 
     @property
     def _screen(self) -> Screen | None:
-        return self._access.policy.screen(self.host, self.port, self.addresses)
+        screen = self._access.policy.screen(self.host, self.port, self.addresses)
+        # Denying some requests leaves SSH alone. Allowing only some does not open it.
+        return None if screen and self._is_ssh and not screen.allow else screen
 
     @property
     def _credentials_apply(self) -> bool:
@@ -71,7 +76,9 @@ class Passage:
 
     @property
     def _must_open(self) -> bool:
-        may_be_tls = self._greeting is None or is_tls(self._greeting, self.port)
+        may_be_tls = not self._server_spoke_first and (
+            self._greeting is None or is_tls(self._greeting, self.port)
+        )
         return bool(self._screen) or (may_be_tls and self._credentials_apply)
 
     def judge(self) -> None:
@@ -106,6 +113,16 @@ class Passage:
                 continue
             self._greeting = greeting
         return self._greeting
+
+    async def _hear_banner(self, server: socket.socket) -> None:
+        """Nothing has been sent to the server, so the client has no say in what it is taken for."""
+        await readable(server)
+        banner = server.recv(len(_SSH), socket.MSG_PEEK)
+        self._server_spoke_first, self._is_ssh = True, banner == _SSH
+        if self._screen:
+            if banner in (b"", b"HTTP"):  # It has given up waiting for a request.
+                raise ConnectionResetError
+            raise Refusal("bad-request", "a method or path rule covers this port, and the server is not HTTP")
 
     async def _open(self, greeting: bytes, server: socket.socket, opener: Opener) -> None:
         back: Channel | Refusal

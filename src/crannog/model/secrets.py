@@ -77,7 +77,7 @@ class EnvironmentChange(msgspec.Struct, frozen=True, forbid_unknown_fields=True)
 
     variables: dict[str, str] = {}
     secrets: SecretNames = ()
-    imported: dict[str, str] = {}
+    imported: Annotated[dict[str, str], Meta(max_length=1000)] = {}
     remove: tuple[str, ...] = ()
 
 
