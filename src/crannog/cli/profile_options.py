@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -17,7 +16,7 @@ from crannog.model.network import NetworkPolicy
 from crannog.model.sizes import DEFAULT_SIZE, NAMED_SIZES, limits_of, named_size
 from crannog.model.units import parse_duration
 from crannog.sdk.yaml_file import read_yaml
-from crannog.sdk.yaml_types import blaming, decode
+from crannog.sdk.yaml_types import blaming, decode, spelled_out
 
 _REPLACED = ("description", "image", "provider", "environment", "repository", "branch", "setup", "on_timeout")
 _DURATIONS = ("setup_timeout", "idle_timeout", "ttl")
@@ -81,9 +80,7 @@ def read_profile(path: str) -> ProfileSpec:
         raise node.error("it is empty", "`{}` is a profile with every default.")
     if {"spec", "version"} <= node.members.keys():  # From `show --json`.
         node = node.members["spec"]
-    if isinstance((preset := node.at("network")).value, str) and preset is not node:
-        node = replace(node, value=node.members | {"network": replace(preset, value={"preset": preset})})
-    spec = decode(node, ProfileSpec)
+    spec = decode(spelled_out(node, {"network": "preset", "setup": None, "secrets": None}), ProfileSpec)
     with blaming(node.at("size"), "size"):
         limits_of(spec.size or DEFAULT_SIZE)
     if spec.image.startswith("."):

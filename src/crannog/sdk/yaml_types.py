@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
 
 import msgspec
 import yaml
@@ -28,10 +29,26 @@ _NUMBERS = {
 }
 
 
+class Refused(NamedTuple):
+    """In a struct's `REFUSED` table: a field that cannot be honoured, unless it is empty or `harmless`."""
+
+    reason: str
+    harmless: tuple[str, ...] = ()
+
+
 def decode(node: Node, kind: type[T], where: str = "") -> T:
     """A `Seconds` is read as people write it, such as 30m. `where` names the node in messages."""
     decoded: T = _decode(node, kind, where)
     return decoded
+
+
+def spelled_out(node: Node, short_forms: Mapping[str, str | None]) -> Node:
+    """One value for any of these fields becomes a mapping with the key given, or else a list of one."""
+    members = dict(node.members)
+    for name, key in short_forms.items():
+        if (short := members.get(name)) and isinstance(short.value, str):
+            members[name] = replace(short, value={key: short} if key else [short])
+    return replace(node, value=members) if members else node
 
 
 @contextlib.contextmanager
@@ -43,28 +60,27 @@ def blaming(node: Node, where: str) -> Iterator[None]:
         raise node.error(f"{where}: {error.message.rstrip('.')}", error.hint) from None
 
 
-def _choices(kind: Any) -> list[Any]:
-    members = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+def choices_of(kind: Any) -> list[Any]:
+    bare = bare_type(kind)
+    members = get_args(bare) if get_origin(bare) in (Union, UnionType) else (kind,)
     return [each for each in members if each is not NoneType]
 
 
-def _bare(kind: Any) -> Any:
+def bare_type(kind: Any) -> Any:
     return get_args(kind)[0] if get_origin(kind) is Annotated else kind
 
 
-def _is_struct(kind: Any) -> bool:
+def is_struct(kind: Any) -> bool:
     return hasattr(kind, "__struct_fields__")
 
 
 def _shape(kind: Any) -> type:
-    origin = get_origin(_bare(kind))
-    return dict if origin is dict or _is_struct(_bare(kind)) else list if origin in (list, tuple) else str
+    origin = get_origin(bare_type(kind))
+    return dict if origin is dict or is_struct(bare_type(kind)) else list if origin in (list, tuple) else str
 
 
 def _decode(node: Node, kind: Any, where: str) -> Any:
-    if _bare(kind) is not kind and get_origin(_bare(kind)) in (Union, UnionType):
-        kind = _bare(kind)
-    choices = _choices(kind)
+    choices = choices_of(kind)
     value = _shape(choices[0])() if node.value is None else node.value
     if not (fitting := [each for each in choices if isinstance(value, _shape(each))]):
         wanted = " or ".join(dict.fromkeys(_SHAPES[_shape(each)] for each in choices))
@@ -76,12 +92,13 @@ def _decode(node: Node, kind: Any, where: str) -> Any:
     try:
         return msgspec.convert(_contents(node, value, fitting[-1], where), fitting[-1])
     except msgspec.ValidationError as error:
-        raise node.error(f"{where} is not valid: {str(error).replace('Expected', 'expected')}") from None
+        problem = str(error).replace("Expected", "expected")
+        raise node.error(f"{where} is not valid: {problem}") from None
 
 
 def _contents(node: Node, value: Any, kind: Any, where: str) -> Any:
-    bare = _bare(kind)
-    if _is_struct(bare):
+    bare = bare_type(kind)
+    if is_struct(bare):
         return _struct(node, bare, where)
     if isinstance(value, dict):
         return {key: _decode(each, get_args(bare)[1], f"{where}.{key}") for key, each in value.items()}
@@ -109,10 +126,15 @@ def _struct(node: Node, kind: type[msgspec.Struct], where: str) -> msgspec.Struc
     prefix = f"{where}." if where else ""
     given = {}
     for key, member in node.members.items():
+        if refused := getattr(kind, "REFUSED", {}).get(key):
+            if member.value and str(member.value).lower() not in refused.harmless:
+                raise member.error(f"{prefix}{key} cannot be honoured", refused.reason)
+            continue
         if key not in fields:
-            close = difflib.get_close_matches(key[:80], fields, 1)
+            name = re.split("[:=]", key[:80])[0]  # Without its space, a colon joins a value to its key.
+            close = difflib.get_close_matches(name, fields, 1)
             hint = f"Did you mean {close[0]}?" if close else f"The fields are {', '.join(fields)}."
-            raise member.error(f"there is no field {prefix}{key[:80]}", hint)
+            raise member.error(f"there is no field {prefix}{name}{'…' * (name != key)}", hint)
         if member.value is not None:
             given[fields[key].name] = _decode(member, fields[key].type, prefix + key)
     for key, field in fields.items():
@@ -134,7 +156,7 @@ def to_plain(value: object) -> Any:
     if not isinstance(value, msgspec.Struct):
         return value
     return {
-        field.encode_name: duration_text(member) if Seconds in _choices(field.type) else to_plain(member)
+        field.encode_name: duration_text(member) if Seconds in choices_of(field.type) else to_plain(member)
         for field in msgspec.structs.fields(value)
         if (member := getattr(value, field.name)) != _default(field)
     }
