@@ -156,7 +156,7 @@ def run(ctx: click.Context, /, words: tuple[str, ...], detach: bool, **options: 
 def _require_agent(sandbox: Sandbox, program: str, variables: dict[str, str]) -> None:
     if not sandbox.exec(["/bin/sh", "-c", 'command -v "$0"', program], env=variables).success:
         raise UnsupportedError(
-            f"The sandbox {sandbox.name} is ready, but has no {program}, and Crannog does not install agents.",
+            f"{sandbox.name} is ready, but it has no {program}, and Crannog does not install agents.",
             "Install it in the file's setup or template. `crannog env exec` opens a shell.",
         )
 

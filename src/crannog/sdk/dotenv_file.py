@@ -8,6 +8,7 @@ from crannog.sdk.text_file import CURLY_QUOTES, at_line, read_text
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 _REFERENCE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_MAX_REFERENCES = 100
 
 
 def read_dotenv(path: LocalPath) -> dict[str, str]:
@@ -24,6 +25,8 @@ def read_dotenv(path: LocalPath) -> dict[str, str]:
         written = text.partition("=")[2].lstrip()
         if written.startswith(CURLY_QUOTES):
             raise at_line(path, line, f"the value of {key} is in curly quotes", "Use plain ones.")
+        if not written.startswith("'") and value.count("${") > _MAX_REFERENCES:
+            raise at_line(path, line, f"{key} refers to more than {_MAX_REFERENCES} variables")
         try:
             variables[key] = value if written.startswith("'") else _expanded(value, variables)
         except KeyError:
@@ -36,5 +39,5 @@ def read_dotenv(path: LocalPath) -> dict[str, str]:
 
 def _expanded(value: str, earlier: dict[str, str]) -> str:
     return _REFERENCE.sub(
-        lambda match: earlier[match[1]] if match[2] is None else earlier.get(match[1]) or match[2], value, 100
+        lambda match: earlier[match[1]] if match[2] is None else earlier.get(match[1]) or match[2], value
     )

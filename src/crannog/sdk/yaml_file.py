@@ -5,6 +5,7 @@ Every scalar stays text, so `no`, `010` and `22:22` mean what the field that hol
 
 from __future__ import annotations
 
+import json
 import re
 from dataclasses import dataclass, replace
 
@@ -23,7 +24,9 @@ MAX_VALUES = 20_000
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _TAGS = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)")
-_ODD_SPACE = re.compile(r"[^\S ]|[\u200b\ufeff]")
+_ODD_SPACE = re.compile(r"[^\S \t\n]|[\u200b\ufeff]")
+_ODD_SPACE_FAULT = ("it has a no-break or invisible space", "Use a plain one, or put the text in quotes.")
+_ESCAPE = re.compile(r"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\.", re.IGNORECASE)
 _QUOTE_IT = "Put text in quotes if it starts with a sign, or holds a colon and a space."
 
 
@@ -56,6 +59,8 @@ class Node:
 def read_yaml(path: LocalPath) -> Node:
     """The file's one document, whose value is None if it is empty."""
     text = read_text(path)
+    if text.lstrip().startswith("{"):  # Surrogate pairs are the part of JSON that YAML lacks.
+        text = _ESCAPE.sub(lambda match: json.loads(f'"{match[0]}"') if match[0][2:] else match[0], text)
     try:
         documents = _Reader(text, path).documents()
     except ReaderError as error:
@@ -72,9 +77,13 @@ def _explained(error: yaml.MarkedYAMLError, lines: list[str], path: LocalPath) -
     assert error.problem_mark
     line = min(error.problem_mark.line + 1, len(lines))
     start = error.context_mark.line + 1 if error.context_mark else line
-    for number in range(start, line + 1):
-        if re.match(r" *(\t|\xa0)", lines[number - 1]):
-            return at_line(path, number, "it is indented with a tab or a no-break space", "Use plain spaces.")
+    for number in range(max(min(start, line - 1), 1), line + 1):  # A fault may show only on the next line.
+        if re.match(r" *\t", text := lines[number - 1]):
+            return at_line(path, number, "it is indented with a tab", "Use spaces.")
+        if text.startswith(("```", "//")):
+            return at_line(path, number, "it is a Markdown fence or a // comment", "Remove it.")
+        if _ODD_SPACE.search(text):
+            return at_line(path, number, *_ODD_SPACE_FAULT)
     if "undefined alias" in str(error.problem):
         return at_line(
             path, line, "text that starts with * is an alias, and this one has no anchor", _QUOTE_IT
@@ -131,8 +140,8 @@ class _Reader(Composer, CParser, BaseResolver):
         self._characters += len(source.value)
         if not source.style and source.value.startswith(CURLY_QUOTES):
             raise node.error("it has curly quotes", "Use plain ones.")
-        if not source.style and _ODD_SPACE.match(source.value):
-            raise node.error("it has a no-break or invisible space", "Use plain spaces.")
+        if not source.style and _ODD_SPACE.search(source.value):
+            raise node.error(*_ODD_SPACE_FAULT)
         return node if not source.style and source.value in _NULLS else replace(node, value=source.value)
 
     def _members(self, source: yaml.MappingNode, depth: int) -> dict[str, Node]:
@@ -144,7 +153,8 @@ class _Reader(Composer, CParser, BaseResolver):
             if earlier := members.get(name := key_source.value):
                 raise key.error(f"{name[:80]} was given on line {earlier.line} already")
             members[name] = replace(self._expand(value_source, depth), line=key.line)
-        if merge := members.pop("<<", None):
+        if any(key.value == "<<" and not key.style for key, _ in source.value):
+            merge = members.pop("<<")
             for other in merge.value if isinstance(merge.value, list) else [merge]:
                 if not isinstance(other.value, dict):
                     raise merge.error("<< takes a mapping, or a list of them")

@@ -16,6 +16,7 @@ import yaml
 from crannog.model.errors import InvalidRequestError
 from crannog.model.sandbox import Seconds
 from crannog.model.units import parse_duration
+from crannog.sdk.text_file import CURLY_QUOTES
 from crannog.sdk.yaml_file import Node
 
 T = TypeVar("T")
@@ -24,8 +25,8 @@ _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 _SHAPES: dict[type, str] = {dict: "a mapping (KEY: VALUE)", list: "a list", str: "one value"}
 # A leading zero is refused, since readers disagree on whether it means octal.
 _NUMBERS = {
-    int: (re.compile(r"[+-]?(0|[1-9][0-9]{0,17})"), "a whole number, without a leading zero"),
-    float: (re.compile(r"[+-]?((0|[1-9][0-9]{0,17})(\.[0-9]*)?|\.[0-9]+)"), "a number, such as 2 or 0.5"),
+    int: (re.compile(r"[+-]?(0|[1-9][0-9]{0,17})(\.0*)?"), "a whole number, without a leading zero"),
+    float: (re.compile(r"[+-]?((0|[1-9][0-9]{0,17})(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?"), "a number"),
 }
 
 
@@ -93,6 +94,8 @@ def _decode(node: Node, kind: Any, where: str) -> Any:
         return msgspec.convert(_contents(node, value, fitting[-1], where), fitting[-1])
     except msgspec.ValidationError as error:
         problem = str(error).replace("Expected", "expected")
+        if "regex '^[^" in problem:
+            problem = "it holds a control character or a line break"
         raise node.error(f"{where} is not valid: {problem}") from None
 
 
@@ -117,7 +120,7 @@ def _contents(node: Node, value: Any, kind: Any, where: str) -> Any:
         pattern, wanted = _NUMBERS[bare]
         if not pattern.fullmatch(value):
             raise node.error(f"{where} must be {wanted}")
-        return bare(value)
+        return int(value.partition(".")[0]) if bare is int else float(value)
     return value
 
 
@@ -176,7 +179,7 @@ def duration_text(seconds: float) -> str:
 
 class _Dumper(yaml.SafeDumper):
     def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
-        if not value.replace("\n", "").isprintable() or value[:1] > "\x7f":
+        if not value.replace("\n", "").isprintable() or value.startswith(CURLY_QUOTES):
             style = '"'  # Bare, it could be taken for a slip of the keyboard.
         elif "\n" in value:
             style = "|"
