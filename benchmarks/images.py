@@ -51,7 +51,7 @@ def pull(home, peer, label, name, rounds):
     compare(f"Pull {label}, {size}", "1x", (ours, forget_ours), (theirs, forget_theirs), rounds)
 
 
-def creates(home, small, large):
+def creates(home, label, small, large):
     def side(name):
         return lambda: first_result(home, name), lambda sandbox: sandbox.delete()
 
@@ -59,8 +59,8 @@ def creates(home, small, large):
         first_result(home, name).delete()
     time.sleep(1)
     quick, slow = medians(side(small), side(large), rounds=40)
-    print(f"| Create to first result, from BusyBox | {quick:.1f} ms | | | |")
-    print(f"| The same, from the largest | {slow:.1f} ms | | {slow / quick:.2f} of that | 1 |")
+    ratio = f"{slow / quick:.2f} of {quick:.1f} ms"
+    print(f"| Create to first result, {label} against BusyBox | {slow:.1f} ms | | {ratio} | 1 |", flush=True)
 
 
 def main():
@@ -81,7 +81,8 @@ def main():
             pull(home, peer, "BusyBox", small, 9)
             pull(home, peer, "Debian in one layer", medium, 5)
             pull(home, peer, f"{COPIES + 1} layers", large, 3)
-            creates(home, small, large)
+            creates(home, "Debian", small, medium)
+            creates(home, f"{COPIES + 1} layers", small, large)
 
 
 if __name__ == "__main__":

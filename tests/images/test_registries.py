@@ -59,17 +59,19 @@ def with_tokens(registry):
 
 @pytest.fixture
 def fetch(tmp_path):
-    """Reads a whole image as the daemon would, without one. It returns the layers."""
+    """Reads a whole image as the daemon would, without one. Its waits are only noted."""
 
     def read(name, login=None):
         repository = RemoteRepository(
             parse_reference(name), login, read_settings(tmp_path), lambda: host_ca_bundle(())
         )
+        repository._closed.wait = read.waits.append
         try:
             return [b"".join(blob.read()) for blob in repository.look_up()[1].blobs.values()]
         finally:
             repository.close()
 
+    read.waits = []
     return read
 
 
@@ -210,14 +212,12 @@ def test_plain_http_beyond_loopback_needs_the_operators_word(fetch, registry, fr
         assert fetch(at(front, name)) == stored(made)
 
 
-@pytest.mark.slow
-def test_a_429_is_waited_out_for_as_long_as_it_asks(fetch, registry, front):
+@pytest.mark.parametrize("ending", ["/v2/", "/latest"])
+def test_a_429_is_waited_out_for_as_long_as_it_asks(fetch, registry, front, ending):
     name = registry.push(made := unique())
-    replies = [Reply(429, headers={"retry-after": "1"})]
-    front.fault = lambda request, _: replies.pop() if "/manifests/" in request.path and replies else None
-    assert fetch(at(front, name)) == stored(made)
-    first, second = front.asked_for("/manifests/")
-    assert second.time - first.time >= 1
+    replies = [Reply(429, headers={"retry-after": "7"}), Reply(429)]
+    front.fault = lambda request, _: replies.pop() if request.path.endswith(ending) and replies else None
+    assert (fetch(at(front, name)), fetch.waits) == (stored(made), [0.2, 7])
 
 
 @pytest.mark.parametrize(
@@ -231,8 +231,7 @@ def test_a_429_is_waited_out_for_as_long_as_it_asks(fetch, registry, front):
         (Reply(200, b" " * (9 << 20)), "larger than 8 MiB", 1),
     ],
 )
-def test_a_registry_that_will_not_serve_is_explained(fetch, front, monkeypatch, reply, words, tries):
-    monkeypatch.setattr("crannog.images.oci.registry._FIRST_WAIT_SECONDS", 0)
+def test_a_registry_that_will_not_serve_is_explained(fetch, front, reply, words, tries):
     front.fault = lambda request, _: reply if "/manifests/" in request.path else None
     with pytest.raises(crannog.CrannogError, match=words):
         fetch(f"{front.host}/app")
@@ -240,8 +239,7 @@ def test_a_registry_that_will_not_serve_is_explained(fetch, front, monkeypatch, 
 
 
 @pytest.mark.parametrize("honours_ranges", [True, False])
-def test_a_cut_download_goes_on_from_where_it_was(fetch, registry, front, monkeypatch, honours_ranges):
-    monkeypatch.setattr("crannog.images.oci.registry._FIRST_WAIT_SECONDS", 0)
+def test_a_cut_download_goes_on_from_where_it_was(fetch, registry, front, honours_ranges):
     name = registry.push(made := unique(200_000))
 
     def cut(request, reply):

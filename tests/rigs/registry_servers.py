@@ -37,7 +37,7 @@ class Reply:
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.body, self.time = self.rfile.read(int(self.headers.get("content-length", 0))), time.monotonic()
+        self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
         self.server.requests.append(self)
         if reply := self.server.answer(self):
             with contextlib.suppress(ConnectionError):

@@ -93,8 +93,9 @@ class Images:
         record = self._shelf.records.get(principal.workspace, reference.name)
         if not record or (request.refresh and not reference.is_pinned):
             with self._pulls.joined(principal, reference) as pull:
-                while not (await asyncio.wait([pull.task], timeout=_PROGRESS_SECONDS))[0]:
+                while not pull.task.done():
                     yield pull.progress
+                    await asyncio.wait([pull.task], timeout=_PROGRESS_SECONDS)
                 pull.raise_failure()
                 yield pull.progress
         yield self.get(principal, request.reference)

@@ -29,6 +29,7 @@ MAX_MEMORY = 2 << 30
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 _BLOCK = 4096
+_MAX_NOTE = 16 << 20
 _READ = 1 << 20
 _WRITE_EARLY = 1 << 17
 
@@ -130,7 +131,9 @@ def _run(job: Json) -> None:
         raise FileError(f"It is not a readable tar file: {error}.") from None
     for _ in chunks:
         pass
-    print(json.dumps(changeset.conclude()))
+    if len(note := json.dumps(changeset.conclude())) > _MAX_NOTE:
+        raise TooLargeError("It has too many directories that it does not list, or that hold whiteouts.")
+    print(note)
 
 
 def main(arguments: list[str]) -> None:

@@ -12,7 +12,16 @@ from typing import IO
 
 import msgspec
 
-from crannog.images.oci.documents import Blob, Blueprint, Manifest, blueprint_of, gather, parse, read_image
+from crannog.images.oci.documents import (
+    Blob,
+    Blueprint,
+    Descriptor,
+    Manifest,
+    blueprint_of,
+    gather,
+    parse,
+    read_image,
+)
 from crannog.images.oci.streams import PIECE
 from crannog.model.errors import FileError, InvalidRequestError, TooLargeError
 from crannog.model.unpack import Source, entries
@@ -66,16 +75,14 @@ class Archive:
             raise InvalidRequestError("The archive has neither a manifest.json nor an index.json.", _HINT)
         listed = parse(gather(self._member("index.json").read()), Manifest, "index.json").manifests or []
         _check_count(len(listed))
-        # Entries with one name are one image, for several platforms.
-        groups: dict[str, Manifest] = {}
+        # Entries that share a name, or have only platforms to tell them apart, are one image.
+        groups: dict[tuple[str, str], list[Descriptor]] = {}
         for entry in listed:
             notes = entry.annotations or {}
             name = notes.get("io.containerd.image.name") or notes.get("org.opencontainers.image.ref.name", "")
-            group = groups.setdefault(name, Manifest(2))
-            group.manifests = [*(group.manifests or ()), entry]
-        # OCI allows a tag alone there, which names no image.
+            groups.setdefault((name, "" if name or entry.platform else entry.digest), []).append(entry)
         return [
-            ([name] if ":" in name or "/" in name else [], read_image(self, groups[name])) for name in groups
+            (_as_names(name), read_image(self, Manifest(2, group))) for (name, _), group in groups.items()
         ]
 
     def blob(self, digest: str) -> Iterator[bytes]:
@@ -112,3 +119,8 @@ class Archive:
 def _check_count(images: int) -> None:
     if not 0 < images <= MAX_IMAGES:
         raise InvalidRequestError(f"The archive lists {images} images; it must have from 1 to {MAX_IMAGES}.")
+
+
+def _as_names(text: str) -> list[str]:
+    """OCI allows a tag alone, which names no image. A digest is a registry's to vouch for."""
+    return [text] if (":" in text or "/" in text) and "@" not in text else []

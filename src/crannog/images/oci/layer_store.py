@@ -65,15 +65,20 @@ class _Intake:
         self.progress = progress
         self.is_over = False
         self._limit = limit
-        self._plain_bytes = 0
+        self._plain_bytes = self._disk_bytes = 0
 
     def read(self, blob: Blob, diff_id: str) -> Iterator[bytes]:
         for chunk in verified(decompressed(self._counted(blob)), diff_id):
             self._plain_bytes += len(chunk)
-            self.check(self._plain_bytes)
+            self._check(self._plain_bytes)
             yield chunk
 
-    def check(self, size: int) -> None:
+    def count_layer(self, size: int) -> None:
+        self.progress.layers_done += 1
+        self._disk_bytes += size
+        self._check(self._disk_bytes)
+
+    def _check(self, size: int) -> None:
         _check_size(size, self._limit)
         if self.is_over:
             raise CrannogError("The image is no longer wanted.")
@@ -81,7 +86,7 @@ class _Intake:
     def _counted(self, blob: Blob) -> Iterator[bytes]:
         for chunk in blob.read():
             self.progress.bytes_done += len(chunk)
-            self.check(self.progress.bytes_done)
+            self._check(self.progress.bytes_done)
             yield chunk
 
 
@@ -159,7 +164,6 @@ class LayerStore:
                 # The largest takes longest, so it starts first.
                 for diff_id in sorted(missing, key=lambda key: -missing[key].size):
                     tasks.create_task(self._obtain(workspace, diff_id, missing[diff_id], intake, turns))
-            intake.check(self.size_of([_name(diff_id) for diff_id in image.blobs]))
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         finally:
@@ -181,7 +185,7 @@ class LayerStore:
             except FileError as error:
                 raise type(error)(f"Layer {diff_id[7:19]}: {error.message}", error.hint) from None
             self.holders[layer].add(workspace)
-            intake.progress.layers_done += 1
+            intake.count_layer(self._note(layer).size)
 
     async def _extract(self, layer: str, chunks: Iterator[bytes]) -> None:
         def feed() -> None:

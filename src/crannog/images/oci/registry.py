@@ -108,11 +108,14 @@ class RemoteRepository:
         failures = []
         for origin in self._origins:
             try:
-                with self._transport.send(f"{origin}/v2/", {}) as response:
-                    if response.status != 400:
-                        return origin
+                response = self._transport.send(f"{origin}/v2/", {})
             except TransientError as error:
                 failures.append(error)
+                continue
+            response.close()
+            raise_if_transient(response)
+            if response.status != 400:
+                return origin
         raise failures[0] if failures else UnreachableError(f"{self._reference.registry} is not a registry.")
 
     def _refusal(self, response: BaseHTTPResponse, path: str) -> CrannogError:
