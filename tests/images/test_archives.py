@@ -20,7 +20,7 @@ def greeting(text):
     return image(layer(entry("greeting", text)), Env=[f"TEXT={text}"])
 
 
-@pytest.mark.parametrize("kind", ["docker-archive", "oci-archive"])
+@pytest.mark.parametrize("kind", ["docker-archive", pytest.param("oci-archive", marks=pytest.mark.slow)])
 def test_an_archive_is_an_image_and_is_read_again_only_when_it_changes(home, tmp_path, kind):
     archive = tmp_path / "My image.tar"
     for text in ("one", "two"):

@@ -19,6 +19,7 @@ ACCOUNTS = (
     entry("etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:123:456::/home/app:/bin/sh\n"),
     entry("etc/group", "root:x:0:\napp:x:456:\nextra:x:789:app\n"),
 )
+UNNEEDED = "share/doc/* share/info/* share/locale/* share/man/*/* share/zoneinfo/* lib/python3* lib/*/gconv"
 TREE = "cd /t && find . -mindepth 1 | sort | xargs"
 
 
@@ -188,7 +189,8 @@ def test_sudo_apt_install_works_in_a_pulled_debian(home, registry, tmp_path):
     # An ordinary user is given a copy that they can read, in which they own everything.
     root = os.environ.get("DEBIAN_IMAGE") or debian_rootfs()
     as_root = ["--owner=0", "--group=0"] if os.geteuid() else []
-    run_tool("tar", "-cf", tmp_path / "root.tar", "--numeric-owner", *as_root, "-C", root, ".")
+    unneeded = [f"--exclude=./usr/{path}" for path in UNNEEDED.split()]
+    run_tool("tar", "-cf", tmp_path / "root.tar", "--numeric-owner", *as_root, *unneeded, "-C", root, ".")
     made = image((tmp_path / "root.tar").read_bytes(), compression="", User="www-data")
     sandbox = home.create(registry.push(made))
     out(sandbox, "sudo apt-get update && sudo apt-get install -y --no-install-recommends jq")

@@ -31,6 +31,9 @@ from tests.rigs.registry_servers import (
 )
 from tests.support import CRANNOG, PATIENCE, eventually
 
+# Nothing here depends on who runs the daemon, so the runs as an ordinary user leave it out.
+pytestmark = pytest.mark.slow
+
 AUTH = BASIC.split()[1]
 
 
@@ -303,7 +306,6 @@ def test_concurrent_creates_share_one_pull_of_parallel_layers_and_images_share_l
     assert len(front.requests) == asked
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["client", "daemon"])
 def test_an_interrupted_pull_leaves_nothing_and_can_be_repeated(own_home, registry, front, victim):
     home, go = own_home(CRANNOG_REGISTRY_MIRROR=front.host).start(), threading.Event()
