@@ -31,6 +31,9 @@ from tests.rigs.registry_servers import (
 )
 from tests.support import CRANNOG, PATIENCE, eventually
 
+# Nothing here depends on who runs the daemon, so the runs as an ordinary user leave it out.
+pytestmark = pytest.mark.slow
+
 AUTH = BASIC.split()[1]
 
 
@@ -59,17 +62,19 @@ def with_tokens(registry):
 
 @pytest.fixture
 def fetch(tmp_path):
-    """Reads a whole image as the daemon would, without one. It returns the layers."""
+    """Reads a whole image as the daemon would, without one. Its waits are only noted."""
 
     def read(name, login=None):
         repository = RemoteRepository(
             parse_reference(name), login, read_settings(tmp_path), lambda: host_ca_bundle(())
         )
+        repository._closed.wait = read.waits.append
         try:
             return [b"".join(blob.read()) for blob in repository.look_up()[1].blobs.values()]
         finally:
             repository.close()
 
+    read.waits = []
     return read
 
 
@@ -210,14 +215,12 @@ def test_plain_http_beyond_loopback_needs_the_operators_word(fetch, registry, fr
         assert fetch(at(front, name)) == stored(made)
 
 
-@pytest.mark.slow
-def test_a_429_is_waited_out_for_as_long_as_it_asks(fetch, registry, front):
+@pytest.mark.parametrize("ending", ["/v2/", "/latest"])
+def test_a_429_is_waited_out_for_as_long_as_it_asks(fetch, registry, front, ending):
     name = registry.push(made := unique())
-    replies = [Reply(429, headers={"retry-after": "1"})]
-    front.fault = lambda request, _: replies.pop() if "/manifests/" in request.path and replies else None
-    assert fetch(at(front, name)) == stored(made)
-    first, second = front.asked_for("/manifests/")
-    assert second.time - first.time >= 1
+    replies = [Reply(429, headers={"retry-after": "7"}), Reply(429)]
+    front.fault = lambda request, _: replies.pop() if request.path.endswith(ending) and replies else None
+    assert (fetch(at(front, name)), fetch.waits) == (stored(made), [0.2, 7])
 
 
 @pytest.mark.parametrize(
@@ -231,8 +234,7 @@ def test_a_429_is_waited_out_for_as_long_as_it_asks(fetch, registry, front):
         (Reply(200, b" " * (9 << 20)), "larger than 8 MiB", 1),
     ],
 )
-def test_a_registry_that_will_not_serve_is_explained(fetch, front, monkeypatch, reply, words, tries):
-    monkeypatch.setattr("crannog.images.oci.registry._FIRST_WAIT_SECONDS", 0)
+def test_a_registry_that_will_not_serve_is_explained(fetch, front, reply, words, tries):
     front.fault = lambda request, _: reply if "/manifests/" in request.path else None
     with pytest.raises(crannog.CrannogError, match=words):
         fetch(f"{front.host}/app")
@@ -240,8 +242,7 @@ def test_a_registry_that_will_not_serve_is_explained(fetch, front, monkeypatch, 
 
 
 @pytest.mark.parametrize("honours_ranges", [True, False])
-def test_a_cut_download_goes_on_from_where_it_was(fetch, registry, front, monkeypatch, honours_ranges):
-    monkeypatch.setattr("crannog.images.oci.registry._FIRST_WAIT_SECONDS", 0)
+def test_a_cut_download_goes_on_from_where_it_was(fetch, registry, front, honours_ranges):
     name = registry.push(made := unique(200_000))
 
     def cut(request, reply):
@@ -305,7 +306,6 @@ def test_concurrent_creates_share_one_pull_of_parallel_layers_and_images_share_l
     assert len(front.requests) == asked
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["client", "daemon"])
 def test_an_interrupted_pull_leaves_nothing_and_can_be_repeated(own_home, registry, front, victim):
     home, go = own_home(CRANNOG_REGISTRY_MIRROR=front.host).start(), threading.Event()
