@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from benchmarks.docker_peer import docker_peer
-from crannog import AsyncSandbox
+from crannog import AsyncSandbox, PoolConfig, Profile, SandboxManager
 from tests.rigs.debian import debian_rootfs
 from tests.support import temporary_home
 
@@ -66,13 +66,34 @@ def first_result(home, image=None):
     return sandbox
 
 
-def starts(home, peer):
+def docker_start(peer):
     def dockers_first_result():
         container = start_container(peer)
         expect(container.exec_run(ECHO).output, b"hi\n")
         return container
 
-    docker = dockers_first_result, lambda container: container.remove(force=True)
+    return dockers_first_result, lambda container: container.remove(force=True)
+
+
+def pools(home, peer):
+    def compare_pool(title, profile):
+        def acquired():
+            sandbox = manager.acquire()
+            expect(sandbox.exec(ECHO).stdout, "hi\n")
+            return sandbox
+
+        with SandboxManager({profile: PoolConfig(4, 16)}, client=home.client) as manager:
+            manager.warm_up()
+            compare(title, "50x", (acquired, lambda sandbox: sandbox.delete()), docker_start(peer))
+            expect(manager.metrics()[profile].hit_rate, 1)
+
+    compare_pool("Acquire from a pool to first result", "default")
+    Profile.create("slow", setup="sleep 30; head -c 200M /dev/urandom >built", client=home.client)
+    compare_pool("The same, with a setup of 30 s", "slow")
+
+
+def starts(home, peer):
+    docker = docker_start(peer)
     first_result(home).delete()
     compare(
         "Create to first result",
@@ -195,7 +216,7 @@ def crowd(home, _peer):
         sandbox.delete()
 
 
-PARTS = {part.__name__: part for part in (starts, commands, files, sleep, crowd)}
+PARTS = {part.__name__: part for part in (starts, pools, commands, files, sleep, crowd)}
 
 
 def main():

@@ -198,3 +198,8 @@ def test_a_bad_file_is_refused_and_leaves_nothing(home, tmp_path):
     assert Snapshot.list(client=home.client) == []
     with pytest.raises(crannog.SnapshotNotFoundError, match="ghost"):
         home.create(snapshot="ghost")
+
+
+def test_a_read_only_directory_is_captured(sandbox):
+    out(sandbox, "mkdir cache && echo kept >cache/file && chmod 555 cache")
+    assert out(sandbox.fork()[0], "cat cache/file; stat -c %a cache") == "kept\n555"

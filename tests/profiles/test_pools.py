@@ -174,4 +174,4 @@ def test_members_are_not_usage_and_a_pool_returns_after_a_crash(own_home):
     eventually(lambda: len(members(home)) == pool(home).ready == 2 and before.isdisjoint(members(home)))
     assert stamp(claimed) == stamp(home.create(profile="app"))
     home.cli("daemon", "stop")
-    assert not home.processes()
+    eventually(lambda: not home.processes())

@@ -122,7 +122,7 @@ def test_services_are_ready_on_create_fork_and_wake(home, define):
     assert out(sandbox, check) == out(sandbox.fork()[0], check) == "up"
     sandbox.hibernate()
     assert out(sandbox, check) == "up"
-    assert "GET /" in home.cli("logs", sandbox.id, "service-web").stdout
+    assert "GET /" in home.cli("logs", sandbox.id, "service-web").stderr
 
 
 @pytest.mark.parametrize("rest", ["info", "pause", "hibernate"])

@@ -23,7 +23,9 @@ def _parse_labels(_ctx: click.Context, _param: click.Parameter, items: tuple[str
 
 sandbox_options = combined(
     click.option("--name", help="A name to find it by."),
-    click.option("--image", metavar="host|DIR", help="The host's /usr (default), or a root file system."),
+    click.option(
+        "--image", help="A registry reference, an archive or a directory. Default: the host's /usr."
+    ),
     click.option("--snapshot", help="Start with this snapshot's files."),
     click.option("--profile", "--preset", help="A named definition."),
     click.option("--size", type=click.Choice(list(NAMED_SIZES)), help=f"Default: {DEFAULT_SIZE}."),
@@ -58,11 +60,18 @@ sandbox_options = combined(
 
 
 def create_arguments(paths: tuple[str, ...], options: dict[str, Any]) -> dict[str, Any]:
-    """The keywords for `Sandbox.create`, without those that the user left out."""
+    """The keywords for `Sandbox.create`, without those that the user left out.
+
+    A missing image is fetched here, where its progress can be shown.
+    """
     given = {name: value for name, value in options.items() if value not in (None, (), {})}
     if parts := {name: given.pop(name) for name in _SIZE_PARTS if name in given}:
         given["size"] = msgspec.structs.replace(named_size(given.get("size", DEFAULT_SIZE)), **parts)
     given |= {name: split_rules(given[name]) for name in ("allow", "deny") if name in given}
+    if "image" in given:
+        from crannog.cli.images import fetch_if_missing
+
+        fetch_if_missing(given["image"])
     if paths:
         given["mounts"] = (*paths, *given.get("mounts", ()))
     return given

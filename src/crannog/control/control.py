@@ -115,6 +115,7 @@ class Control(Parts):
         async with self.changing(principal):
             self.profiles.delete(principal, name, self.sandboxes.using_profile(principal, name))
         await self._setups.forget(principal.workspace, name)
+        self.pools.reset_figures(principal.workspace, name)
 
     def _beat(self) -> None:
         """After a crash, this says how long the sandboxes that died with it had run."""
@@ -134,6 +135,7 @@ class Control(Parts):
         self._lifecycle.closing = True
         self.pools.close()
         await self._setups.close()
+        await self.images.close()
         hidden = [entry for entry in self._registry if entry.record.role != "user"]
         await asyncio.gather(*map(self._lifecycle.destroy, hidden), return_exceptions=True)
 

@@ -10,6 +10,7 @@ from crannog.control.grants import Grants
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
+from crannog.control.renewal import Renewal
 from crannog.model import wire
 from crannog.model.errors import (
     CommandInterruptedError,
@@ -40,12 +41,14 @@ class Guests:
         provider: Provider,
         admission: Admission,
         grants: Grants,
+        renewal: Renewal,
     ) -> None:
         self._registry = registry
         self._lifecycle = lifecycle
         self._provider = provider
         self._admission = admission
         self._grants = grants
+        self._renewal = renewal
 
     async def call(
         self,
@@ -120,6 +123,8 @@ class Guests:
             self._admission.require_disk()
         if operation not in _WATCHING:
             self._registry.note_use(entry)  # Before waiting, so that no timer or prune gets in ahead.
+        if operation not in _WATCHING and operation not in _ABOUT_A_PROCESS:
+            await self._renewal.catch_up(entry)
         if arguments.get("restart") and not entry.record.has_restarts:
             self._registry.update(entry, has_restarts=True)
         while entry.record.status != "running" or entry.lock.locked():

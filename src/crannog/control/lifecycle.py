@@ -138,10 +138,10 @@ class Lifecycle:
         async with entry.lock:
             record = entry.record
             if state_of(record) == FROZEN:
-                self._registry.transition(entry, "thaw")
-                await self._provider.thaw(entry.id)
+                await self._thaw(entry)
             elif state_of(record) == HIBERNATED and record.rootfs:
                 await self._admission.wait_for_memory(record.spec.wait)
+                await self._finish_carrying(entry)
                 await self._start(entry, record.rootfs)
                 entry.restart_untold = True
                 await self._revive(entry)
@@ -151,6 +151,18 @@ class Lifecycle:
                     logger.warning("%s: %s", entry.id, error.problem)
             elif state_of(record) != RUNNING:
                 raise transitions.not_usable(record)
+
+    async def rebuild(self, entry: Entry, is_busy: Callable[[], Awaitable[bool]], swap: Step) -> None:
+        """Unless it is busy, it is hibernated and `swap` gives it other layers. No use comes between."""
+        async with entry.lock:
+            if state_of(entry.record) == FROZEN:
+                await self._thaw(entry)
+            if state_of(entry.record) == RUNNING and not await is_busy():
+                await self._hibernate(entry)
+            if state_of(entry.record) == HIBERNATED:
+                await self._finish_carrying(entry)
+                await swap()
+                await self._finish_carrying(entry)
 
     async def apply(self, entry: Entry, decide: Callable[[], Event | None]) -> bool:
         """`decide` is asked once the lock is held, so it sees whatever happened while this waited."""
@@ -181,6 +193,7 @@ class Lifecycle:
         async with entry.lock:
             if entry.is_over or not entry.record.rootfs:
                 raise transitions.not_usable(entry.record)
+            await self._finish_carrying(entry)
             running = entry.record.status == "running"
             try:
                 if running:
@@ -207,6 +220,7 @@ class Lifecycle:
                 if state == FROZEN:
                     await self._provider.thaw(entry.id)
                 elif state == HIBERNATED:
+                    await self._finish_carrying(entry)
                     await self._provider.start(msgspec.structs.replace(_launch(entry, rootfs), mounts=()))
                 yield
             finally:
@@ -248,6 +262,17 @@ class Lifecycle:
     async def _revive(self, entry: Entry) -> None:
         if entry.record.has_restarts:
             await self.ask(entry, "revive", object, variables=self._grants.variables(entry.record))
+
+    async def _finish_carrying(self, entry: Entry) -> None:
+        """Before anything reads its files: a crash or a full disk may have cut a rebuild short."""
+        if entry.record.carry_from and entry.record.rootfs:
+            await self._provider.layers.carry(entry.id, entry.record.carry_from, entry.record.rootfs)
+            self._registry.update(entry, carry_from=None)
+            self._registry.make_durable()  # To carry again would undo all that it does from now on.
+
+    async def _thaw(self, entry: Entry) -> None:
+        self._registry.transition(entry, "thaw")
+        await self._provider.thaw(entry.id)
 
     async def _pause(self, entry: Entry) -> None:
         self._registry.transition(entry, "pause")

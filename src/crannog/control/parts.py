@@ -22,6 +22,7 @@ from crannog.control.profiles import Profiles
 from crannog.control.provisioning import Provisioning
 from crannog.control.pruning import Pruning
 from crannog.control.registry import Registry
+from crannog.control.renewal import Renewal
 from crannog.control.sandboxes import Sandboxes
 from crannog.control.secrets import Secrets
 from crannog.control.services import Services
@@ -103,7 +104,17 @@ class Parts:
             grants,
             clock,
         )
+        renewal = Renewal(registry, lifecycle, profiles, blueprints, provisioning, snapshots)
         self.sandboxes = Sandboxes(
-            registry, lifecycle, keeper, snapshots, profiles, secrets, blueprints, provisioning, pools
+            registry,
+            lifecycle,
+            keeper,
+            snapshots,
+            profiles,
+            secrets,
+            blueprints,
+            provisioning,
+            pools,
+            renewal,
         )
-        self.guests = Guests(registry, lifecycle, provider, admission, grants)
+        self.guests = Guests(registry, lifecycle, provider, admission, grants, renewal)

@@ -120,6 +120,12 @@ class Pools:
             pool.changed.set()
         return await self.warm_up(principal, name)
 
+    def reset_figures(self, workspace: str, name: str) -> None:
+        pool = self._pool(workspace, name)
+        pool.hits = pool.misses = 0
+        pool.latencies.clear()
+        pool.forgive()
+
     def close(self) -> None:
         for pool in self._pools.values():
             self._drain(pool)

@@ -44,7 +44,6 @@ class Provisioning:
         """`base` is its image, where the caller has resolved that."""
         profile = self._profile_of(record)
         fetches = self._fetches(record, profile) and record.role == "user"
-        record.has_restarts = bool(record.services)
         entry = self._registry.add(record)
 
         async def finish() -> None:

@@ -20,6 +20,8 @@ class Entry:
         self.record = record
         self.lock = asyncio.Lock()  # Held for a whole transition.
         self.creation: asyncio.Task[None] | None = None
+        self.renewal: asyncio.Task[None] | None = None
+        self.failed_recipe = ""  # A version of its profile that it could not be moved onto.
         self.transfers = 0  # File operations under way, which a pause would leave hanging.
         self.restart_untold = False  # It woke from disk, and no client has been told.
         self.started_at = 0.0
@@ -78,9 +80,7 @@ class Registry:
 
     def reassign(self, member: Entry, wanted: SandboxRecord, *, is_ready: bool) -> None:
         """A pool's member takes on all of `wanted` but its id, so its age and usage start now."""
-        kept = {
-            field: getattr(member.record, field) for field in ("id", "rootfs", "generation", "has_restarts")
-        }
+        kept = {field: getattr(member.record, field) for field in ("id", "rootfs", "generation")}
         record = msgspec.structs.replace(wanted, name=wanted.spec.name or member.id, **kept)
         if is_ready:
             record.status, record.expires_at = "running", deadlines.term_on_start(record, record.changed_at)
@@ -115,6 +115,9 @@ class Registry:
     def note_use(self, entry: Entry) -> None:
         now = self._clock()
         self.note(entry, used_at=now, active_at=now)
+
+    def make_durable(self) -> None:
+        self._store.sync()
 
     def flush(self) -> None:
         for sandbox_id in list(self._unsaved):

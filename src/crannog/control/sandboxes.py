@@ -13,6 +13,7 @@ from crannog.control.principal import Principal
 from crannog.control.profiles import Profiles
 from crannog.control.provisioning import Provisioning
 from crannog.control.registry import Entry, Registry
+from crannog.control.renewal import Renewal
 from crannog.control.secrets import Secrets
 from crannog.control.setup_failure import SetupFailure
 from crannog.control.snapshots import Snapshots
@@ -33,6 +34,7 @@ class Sandboxes:
         blueprints: Blueprints,
         provisioning: Provisioning,
         pools: Pools,
+        renewal: Renewal,
     ) -> None:
         self._registry = registry
         self._lifecycle = lifecycle
@@ -43,10 +45,12 @@ class Sandboxes:
         self._blueprints = blueprints
         self._provisioning = provisioning
         self._pools = pools
+        self._renewal = renewal
 
     async def create(self, principal: Principal, spec: SandboxSpec, request_id: str | None) -> SandboxInfo:
         """A repeated `request_id`, or the `key` of a sandbox that exists, gives that sandbox."""
         if entry := self._existing(principal, spec, request_id):
+            await self._renewal.catch_up(entry)
             return await self._created(entry)
         record = self._blueprints.checked(principal, spec)
         async with self._pools.offer(record) as member:

@@ -19,7 +19,12 @@ class Services:
     async def start(self, entry: Entry) -> None:
         """In order, each once the one before is ready. One that runs already is left as it is."""
         for service in entry.record.services:
-            request = {"command": service.command, "user": service.user, "background": True, "restart": True}
+            request = {
+                "command": service.command,
+                "user": service.user,
+                "background": True,
+                "each_start": True,
+            }
             await self._errands.ask(entry, "start", {"id": _id_of(service), **request})
             if problem := await self._wait_for(entry, service):
                 log = await self._errands.output_of(entry, _id_of(service))

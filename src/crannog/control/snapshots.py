@@ -124,6 +124,16 @@ class Snapshots:
             self._has_new_layers = True
             yield msgspec.structs.replace(base, layers=layers), size
 
+    @contextlib.asynccontextmanager
+    async def captured_at_rest(self, entry: Entry) -> AsyncIterator[tuple[RootFileSystem, int]]:
+        """For a caller that holds it stopped. The top layer is exactly the sandbox's own changes."""
+        base = entry.record.rootfs
+        assert base
+        await self._admission.wait_for_room(0)
+        with self.new_layer() as layer, self.pinning(*base.layers):
+            size = await self._provider.layers.capture(entry.id, layer)
+            yield msgspec.structs.replace(base, layers=(layer, *base.layers)), size
+
     @contextlib.contextmanager
     def new_layer(self) -> Iterator[str]:
         with self.pinning(layer := f"layers/{new_id('snap')}"):
@@ -185,7 +195,8 @@ class Snapshots:
         return [record for record in self._records.values() if record.workspace == principal.workspace]
 
     def layers_in_use(self) -> set[str]:
-        users = [entry.record.rootfs for entry in self._registry if entry.record.status != "destroyed"]
+        present = [entry.record for entry in self._registry if entry.record.status != "destroyed"]
+        users = [rootfs for record in present for rootfs in (record.rootfs, record.carry_from)]
         users += [record.rootfs for record in self._records.values()]
         return {layer for rootfs in users if rootfs for layer in rootfs.layers} | set(self._pinned)
 

@@ -78,6 +78,11 @@ class Children:
         except (CrannogError, OSError):
             pass  # The job will find out why.
 
+    def stand_by(self) -> None:
+        """Keeps a child waiting until the next job, however long that takes."""
+        self.prepare()
+        self._loop.cancel(self._dismissal)
+
     def dismiss(self, *, for_good: bool = False) -> None:
         self._closed |= for_good
         if self._waiting:

@@ -58,7 +58,11 @@ class Commands:
         variables = request.pop("variables", {})
         if request["id"] not in self._by_id and self._journal.has(request["id"]):  # An earlier start ran it.
             self._recall()
-        process = self._by_id.get(request["id"]) or self._launch(request, variables)
+        process = self._by_id.get(request["id"])
+        if not process:
+            process = self._launch(request, variables)
+        elif request.get("each_start") and not process.tag:  # It is from before the sandbox last stopped.
+            process = self._launch_again(process, request, variables)
         if request.get("follow"):
             Reader(connection, process, 0, follow=True, eager=process.stdin >= 0)
         else:
@@ -113,8 +117,7 @@ class Commands:
         for process in list(self._finished):
             if process.restart and process.reason == "stopped":
                 with contextlib.suppress(CrannogError):  # Its user or directory is gone. It stays stopped.
-                    self._launch(process.restart, request["variables"], process.output)
-                    self._finished.remove(process)
+                    self._launch_again(process, process.restart, request["variables"])
         connection.finish({})
 
     def reaped(self, pid: int, status: int) -> None:
@@ -146,6 +149,11 @@ class Commands:
         self._by_id[process.id] = self._by_pid[process.pid] = process
         if process.background:
             self._journal.save(process.describe(), process.restart)
+        return process
+
+    def _launch_again(self, earlier: Process, request: wire.Json, variables: dict[str, str]) -> Process:
+        process = self._launch(request, variables, earlier.output)
+        self._finished.remove(earlier)
         return process
 
     def _new_output(self, request: wire.Json) -> Output:

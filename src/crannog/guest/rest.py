@@ -32,6 +32,11 @@ class Rest:
             }
         )
 
+    def stand_by(self, connection: Connection, _request: wire.Json) -> None:
+        """It waits in a pool, for a first command that should be as quick as any later one."""
+        self._children.stand_by()
+        connection.finish({})
+
     def suspend(self, connection: Connection, _request: wire.Json) -> None:
         self._suspension.begin()
         connection.finish({})

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _SEND_BUFFER = 1 << 20
 
 _COMMAND_OPERATIONS = "start output input describe processes signal resize halt revive"
-_REST_OPERATIONS = "activity suspend resume retire"
+_REST_OPERATIONS = "activity suspend resume retire stand_by"
 
 
 class Guest:

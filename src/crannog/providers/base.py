@@ -34,6 +34,12 @@ class Layers(Protocol):
     async def export(self, layers: tuple[str, ...], file: IO[bytes]) -> None:
         """Writes the merged files as a tar stream."""
 
+    async def carry(self, sandbox_id: str, old: RootFileSystem, new: RootFileSystem) -> None:
+        """Replaces a stopped sandbox's changes with the work in `old`, a capture of it, to lie on `new`.
+
+        That is all of /workspace, and its changes to its home and working directory. It may be repeated.
+        """
+
     async def diff(
         self, sandbox_id: str, layers: tuple[str, ...], since: tuple[str, ...]
     ) -> list[Change]: ...

@@ -81,7 +81,8 @@ def image_reference(image: LocalPath) -> str:
     is_path |= ":" not in text and text.endswith(_ARCHIVE_SUFFIXES)
     if os.path.isfile(path) and (is_path or "." in text or "/" in text):
         return _name_archive(path, os.stat(path))
-    return path if is_path or os.path.isdir(path) else text
+    # Nor is a project's folder that happens to be called `redis`.
+    return path if is_path or any(os.path.isdir(f"{path}/{part}") for part in ("etc", "usr")) else text
 
 
 def is_oci_layout(path: str) -> bool:

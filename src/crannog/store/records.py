@@ -48,6 +48,7 @@ class SandboxRecord(Record, kw_only=True):
     status: Status = "creating"
     kept: Kept | None = None
     rootfs: RootFileSystem | None = None
+    carry_from: RootFileSystem | None = None  # Set while its work is still to be brought onto `rootfs`.
     failure: str | None = None
     failure_log: str = ""
     used_at: float = 0  # When someone last asked something of it.

@@ -33,8 +33,16 @@ _MAX_HOLES = 16 << 30
 _MAX_CHANGES = 1_000_000
 
 
-def _enter(views: dict[str, list[str]], binds: dict[str, tuple[str, int]]) -> None:
+def enter(
+    views: dict[str, list[str]], binds: dict[str, tuple[str, int]], *, with_programs: bool = False
+) -> None:
     """`views` are stacks of layers, shown merged. `binds` are directories, with their mount attributes."""
+    if with_programs:
+        binds = binds | {path: (path, mounts.READ_ONLY) for path in _PROGRAMS if os.path.isdir(path)}
+        # cp sets a read-only directory's mode through /proc, which must show no process of the host.
+        linux.syscall("unshare", linux.CLONE_NEWPID)
+        if child := os.fork():
+            os._exit(bool(os.waitpid(child, 0)[1]))
     linux.syscall("unshare", linux.CLONE_NEWNS)
     overlay.make_mounts_private()
     overlay.mount("tmpfs", mounts.STAGE, 0)
@@ -46,19 +54,21 @@ def _enter(views: dict[str, list[str]], binds: dict[str, tuple[str, int]]) -> No
         overlay.mount_overlay(mounts.STAGE + target, [*layers, "views/empty"], mounts.READ_ONLY)
     for target, (source, attributes) in binds.items():
         root.bind(source, target, attributes)
+    if with_programs:
+        os.mkdir(f"{mounts.STAGE}/proc")
+        root.mount("proc", "/proc", mounts.READ_ONLY, "subset=pid")
     mounts.pivot(root)
     sys.meta_path.clear()
 
 
 def copy(job: Json) -> None:
     """One layer as it is, with its whiteouts; or several, merged into one. It prints the copy's size."""
-    binds = {path: (path, mounts.READ_ONLY) for path in _PROGRAMS if os.path.isdir(path)}
-    binds["/to"] = job["target"], mounts.MS_NOSUID | mounts.MS_NODEV
+    binds = {"/to": (job["target"], mounts.MS_NOSUID | mounts.MS_NODEV)}
     layers = job["layers"]
     if len(layers) == 1:
-        _enter({}, binds | {"/from": (layers[0], mounts.READ_ONLY)})
+        enter({}, binds | {"/from": (layers[0], mounts.READ_ONLY)}, with_programs=True)
     else:
-        _enter({"/from": layers}, binds)
+        enter({"/from": layers}, binds, with_programs=True)
     os.execv("/bin/sh", ["sh", "-c", "cp -a --reflink=auto /from/. /to && du -sk /to"])
 
 
@@ -75,14 +85,14 @@ def export(job: Json) -> None:
                 f"{entry.name[1:]} has over {_MAX_HOLES >> 30} GB of holes, which a tar would fill."
             )
 
-    _enter({"/files": job["layers"]}, {})
+    enter({"/files": job["layers"]}, {})
     os.chdir("/files")
     for chunk in pack(".", amend):
         write_all(1, chunk)
 
 
 def diff(job: Json) -> None:
-    _enter({"/old": job["old"], "/new": job["new"]}, {})
+    enter({"/old": job["old"], "/new": job["new"]}, {})
     changes = []
     for kind, path in _changes():
         changes.append({"kind": kind, "path": path})

@@ -7,6 +7,8 @@ from typing import IO
 
 from crannog.model import codec
 from crannog.model.helper import helper_argv
+from crannog.model.rootfs import RootFileSystem
+from crannog.model.sandbox import WORKSPACE_DIRECTORY
 from crannog.model.snapshots import Change
 from crannog.providers.native.ids import BASE
 from crannog.providers.native.jobs import Jobs
@@ -38,6 +40,15 @@ class NativeLayers:
     async def diff(self, sandbox_id: str, layers: tuple[str, ...], since: tuple[str, ...]) -> list[Change]:
         return codec.decode(
             await self._job("diff", {"new": [_upper(sandbox_id), *layers], "old": since}), list[Change]
+        )
+
+    async def carry(self, sandbox_id: str, old: RootFileSystem, new: RootFileSystem) -> None:
+        upper = _upper(sandbox_id)
+        await self._jobs.run(["rm", "-rf", upper])
+        (self._home / upper).mkdir()
+        job = {"old": old, "new": new, "whole": WORKSPACE_DIRECTORY, "target": upper}
+        await self._jobs.run(
+            helper_argv("crannog.providers.native.carry_job", codec.encode(job).decode()), writes=True
         )
 
     async def disk_used(self, sandbox_ids: list[str]) -> dict[str, int]:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 from typing import Any
 
 import msgspec
 
 from crannog.model import codec
+from crannog.model.errors import FileError, InvalidRequestError
 from crannog.model.profiles import PoolConfig, PoolInfo, ProfileInfo, ProfileSpec
 from crannog.model.units import parse_duration
 from crannog.sdk import arguments
 from crannog.sdk.aio.api import api_of
+from crannog.sdk.aio.image import AsyncImage, ensure_image
 from crannog.sdk.client import Client
 from crannog.sdk.paths import named_path, with_query
 
@@ -37,8 +40,13 @@ class AsyncProfile:
     ) -> ProfileInfo:
         """Makes or replaces it; with `version`, only if that is still the present one."""
         spec = msgspec.structs.replace(spec, image=arguments.image_reference(spec.image))
+        api = api_of(client)
+        if spec.image in arguments.archive_paths:
+            await ensure_image(api, spec.image)
+        with contextlib.suppress(InvalidRequestError, FileError):  # The image may well be public.
+            await AsyncImage.send_credentials(spec.image, client=api.client)
         url = with_query(named_path("profile", name), version=version)
-        return codec.convert(await api_of(client).call("PUT", url, codec.encode(spec)), ProfileInfo)
+        return codec.convert(await api.call("PUT", url, codec.encode(spec)), ProfileInfo)
 
     @staticmethod
     async def get(name: str, *, client: Client | None = None) -> ProfileInfo:

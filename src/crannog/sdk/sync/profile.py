@@ -4,17 +4,20 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 from typing import Any
 
 import msgspec
 
 from crannog.model import codec
+from crannog.model.errors import FileError, InvalidRequestError
 from crannog.model.profiles import PoolConfig, PoolInfo, ProfileInfo, ProfileSpec
 from crannog.model.units import parse_duration
 from crannog.sdk import arguments
 from crannog.sdk.client import Client
 from crannog.sdk.paths import named_path, with_query
 from crannog.sdk.sync.api import api_of
+from crannog.sdk.sync.image import Image, ensure_image
 
 _DURATIONS = ("setup_timeout", "idle_timeout", "ttl")
 
@@ -38,8 +41,13 @@ class Profile:
     ) -> ProfileInfo:
         """Makes or replaces it; with `version`, only if that is still the present one."""
         spec = msgspec.structs.replace(spec, image=arguments.image_reference(spec.image))
+        api = api_of(client)
+        if spec.image in arguments.archive_paths:
+            ensure_image(api, spec.image)
+        with contextlib.suppress(InvalidRequestError, FileError):  # The image may well be public.
+            Image.send_credentials(spec.image, client=api.client)
         url = with_query(named_path("profile", name), version=version)
-        return codec.convert(api_of(client).call("PUT", url, codec.encode(spec)), ProfileInfo)
+        return codec.convert(api.call("PUT", url, codec.encode(spec)), ProfileInfo)
 
     @staticmethod
     def get(name: str, *, client: Client | None = None) -> ProfileInfo:
