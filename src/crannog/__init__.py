@@ -14,6 +14,7 @@ _EXPORTS = {
     "model.files": "FileEvent FileInfo GrepMatch",
     "sdk.aio.image": "AsyncImage",
     "sdk.sync.image": "Image",
+    "model.images": "ImageInfo PullProgress",
     "model.network": "NetworkEvent NetworkPolicy PolicyInfo RuleInfo Verdict",
     "model.secrets": "EnvironmentInfo SecretInfo",
     "sdk.aio.policy": "AsyncPolicy",

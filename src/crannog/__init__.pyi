@@ -22,6 +22,8 @@ from crannog.model.errors import UnsupportedError as UnsupportedError
 from crannog.model.files import FileEvent as FileEvent
 from crannog.model.files import FileInfo as FileInfo
 from crannog.model.files import GrepMatch as GrepMatch
+from crannog.model.images import ImageInfo as ImageInfo
+from crannog.model.images import PullProgress as PullProgress
 from crannog.model.network import NetworkEvent as NetworkEvent
 from crannog.model.network import NetworkPolicy as NetworkPolicy
 from crannog.model.network import PolicyInfo as PolicyInfo

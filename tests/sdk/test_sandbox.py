@@ -54,7 +54,7 @@ def test_one_key_gives_one_sandbox(home):
         ({"size": "huge"}, "micro, small"),
         ({"size": crannog.Size(memory="1K")}, "memory must be"),
         ({"size": crannog.Size(cpus=float("nan"))}, "cpus"),
-        ({"image": "ubuntu:24.04"}, "no image"),
+        ({"image": "Not An Image"}, "no image"),
         ({"provider": "cloud"}, "Use native"),
         ({"network": "open"}, "network"),
         ({"allow": ["http://x/"]}, "http://x/"),

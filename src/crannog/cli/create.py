@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, get_args
 
 import click
 import msgspec
 
 from crannog import Sandbox
 from crannog.cli.options import combined, env_option, on_timeout_option, secret_option, split_rules
+from crannog.model.network import Preset
 from crannog.model.sizes import DEFAULT_SIZE, NAMED_SIZES, named_size
 
 _SIZE_PARTS = ("cpus", "memory", "disk", "pids")
@@ -21,6 +22,28 @@ def _parse_labels(_ctx: click.Context, _param: click.Parameter, items: tuple[str
     return dict(item.split("=", 1) for item in items)
 
 
+size_options = combined(
+    click.option("--size", type=click.Choice(list(NAMED_SIZES)), help=f"Default: {DEFAULT_SIZE}."),
+    click.option("--cpus", type=float, help="In place of the size's."),
+    click.option("--memory", metavar="AMOUNT", help="In place of the size's, such as 512M."),
+    click.option("--disk", metavar="AMOUNT", help="Default: 10G."),
+    click.option("--pids", type=int, help="The most processes and threads."),
+)
+grant_options = combined(
+    env_option,
+    click.option("--environment", metavar="NAME", help="A named set of variables and secrets."),
+    secret_option,
+    click.option("--network", type=click.Choice(get_args(Preset)), help="Default: the workspace's."),
+    click.option(
+        "--allow-network", "allow", multiple=True, metavar="RULE", help="Also allow a host or range."
+    ),
+    click.option("--deny-network", "deny", multiple=True, metavar="RULE", help="Refuse a host or range."),
+)
+term_options = combined(
+    click.option("--ttl", metavar="DURATION", help="Time to live. Default: none."),
+    on_timeout_option,
+    click.option("--idle-timeout", metavar="DURATION", help="Pause after this long unused; 0 is never."),
+)
 sandbox_options = combined(
     click.option("--name", help="A name to find it by."),
     click.option(
@@ -28,32 +51,15 @@ sandbox_options = combined(
     ),
     click.option("--snapshot", help="Start with this snapshot's files."),
     click.option("--profile", "--preset", help="A named definition."),
-    click.option("--size", type=click.Choice(list(NAMED_SIZES)), help=f"Default: {DEFAULT_SIZE}."),
-    click.option("--cpus", type=float, help="In place of the size's."),
-    click.option("--memory", metavar="AMOUNT", help="In place of the size's, such as 512M."),
-    click.option("--disk", metavar="AMOUNT", help="Default: 10G."),
-    click.option("--pids", type=int, help="The most processes and threads."),
+    size_options,
     click.option(
         "--mount", "mounts", multiple=True, metavar="DIR[:TARGET][:ro]", help="Share a host directory."
     ),
-    env_option,
-    click.option("--environment", metavar="NAME", help="A named set of variables and secrets."),
-    secret_option,
-    click.option(
-        "--network",
-        type=click.Choice(["balanced", "deny-all", "allow-all"]),
-        help="Default: the workspace's.",
-    ),
-    click.option(
-        "--allow-network", "allow", multiple=True, metavar="RULE", help="Also allow a host or range."
-    ),
-    click.option("--deny-network", "deny", multiple=True, metavar="RULE", help="Refuse a host or range."),
+    grant_options,
     click.option(
         "--label", "used_by", multiple=True, metavar="KEY=VALUE", callback=_parse_labels, help="To filter by."
     ),
-    click.option("--ttl", metavar="DURATION", help="Time to live. Default: none."),
-    on_timeout_option,
-    click.option("--idle-timeout", metavar="DURATION", help="Pause after this long unused; 0 is never."),
+    term_options,
     click.option("--key", help="The piece of work: the same key gives the same sandbox."),
     click.option("--wait", metavar="DURATION", help="How long to queue while the host is short of room."),
 )

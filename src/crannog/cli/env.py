@@ -7,13 +7,12 @@ from typing import Any
 
 import click
 
-from crannog import CrannogError, Sandbox, UnsupportedError
+from crannog import Sandbox, UnsupportedError
 from crannog.cli.console import run_command
 from crannog.cli.display import json_option, show_json
 from crannog.cli.env_plan import OUTDATED, described, seek_approval, show_setup_output, summary
 from crannog.cli.execute import SHELL, CommandLine, execute
-from crannog.cli.main import OWN_FAILURE
-from crannog.cli.messages import say, show_error
+from crannog.cli.messages import say
 from crannog.cli.options import combined, command_options, env_option
 from crannog.cli.sandboxes import confirm, force_option
 from crannog.sdk.command import command_spec
@@ -42,16 +41,7 @@ _apply_options = combined(
 )
 
 
-class _PassesExitCode(CommandLine):
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except CrannogError as error:
-            show_error(error)
-            return OWN_FAILURE
-
-
-class _RunLine(_PassesExitCode):
+class _RunLine(CommandLine):
     def options_anywhere(self, args: list[str]) -> bool:
         return True
 
@@ -161,7 +151,7 @@ def _require_agent(sandbox: Sandbox, program: str, variables: dict[str, str]) ->
         )
 
 
-@env.command("exec", cls=_PassesExitCode)
+@env.command("exec", cls=CommandLine)
 @click.argument("words", metavar="[[PATH]... --] [COMMAND]", nargs=-1, type=click.UNPROCESSED)
 @click.option("-i", "--interactive", is_flag=True, help="Pass on standard input.")
 @click.option("-t", "--tty", is_flag=True, help="Give it a terminal. Ctrl+\\ detaches.")

@@ -13,7 +13,7 @@ from crannog.sdk.client import default_client, restart_notice
 OWN_FAILURE = 125
 
 # Their exit code is the command's, so Crannog's own failure needs one apart.
-_PASS_EXIT_CODES = (["run"], ["exec"], ["attach"])
+_PASS_EXIT_CODES = (["run"], ["exec"], ["attach"], ["env", "run"], ["env", "exec"])
 
 
 def _run(words: list[str], own_failure: int | None) -> int:
@@ -33,7 +33,9 @@ def _run(words: list[str], own_failure: int | None) -> int:
 
 def main() -> None:
     gc.disable()  # Collections during imports are a tenth of a short command's time.
-    own_failure = OWN_FAILURE if sys.argv[1:2] in _PASS_EXIT_CODES else None
+    own_failure = (
+        OWN_FAILURE if any(sys.argv[1 : 1 + len(verb)] == verb for verb in _PASS_EXIT_CODES) else None
+    )
     try:
         code = _run(sys.argv[1:], own_failure)
         sys.stdout.flush()

@@ -9,11 +9,12 @@ import click
 import msgspec
 
 from crannog import ProfileSpec, Service, Size
-from crannog.cli.options import combined, env_option, on_timeout_option, secret_option, split_rules
+from crannog.cli.create import grant_options, size_options, term_options
+from crannog.cli.options import combined, split_rules
 from crannog.cli.pools import pool_options, pool_with
 from crannog.model import codec
 from crannog.model.network import NetworkPolicy
-from crannog.model.sizes import DEFAULT_SIZE, NAMED_SIZES, limits_of, named_size
+from crannog.model.sizes import DEFAULT_SIZE, limits_of, named_size
 from crannog.model.units import parse_duration
 from crannog.sdk.yaml_file import read_yaml
 from crannog.sdk.yaml_types import blaming, decode, spelled_out
@@ -41,21 +42,8 @@ profile_options = combined(
     click.option("--description", help="A line for listings."),
     click.option("--image", help="Default: host."),
     click.option("--provider", help="Where its sandboxes run."),
-    click.option("--size", type=click.Choice(list(NAMED_SIZES)), help=f"Default: {DEFAULT_SIZE}."),
-    click.option("--cpus", type=float, help="In place of the size's."),
-    click.option("--memory", metavar="AMOUNT", help="In place of the size's, such as 512M."),
-    click.option("--disk", metavar="AMOUNT", help="Default: 10G."),
-    click.option("--pids", type=int, help="The most processes and threads."),
-    env_option,
-    click.option("--environment", metavar="NAME", help="A named set of variables and secrets."),
-    secret_option,
-    click.option(
-        "--network",
-        type=click.Choice(["balanced", "deny-all", "allow-all"]),
-        help="Default: the workspace's.",
-    ),
-    click.option("--allow-network", "allow", multiple=True, metavar="RULE", help="Allow a host or range."),
-    click.option("--deny-network", "deny", multiple=True, metavar="RULE", help="Refuse a host or range."),
+    size_options,
+    grant_options,
     click.option("--repository", "--repo", metavar="URL", help="Clone this into /workspace."),
     click.option("--branch", help="Of the repository."),
     click.option(
@@ -67,9 +55,7 @@ profile_options = combined(
     _service_option("--service-ready", "COMMAND", "It is ready when this succeeds."),
     _service_option("--service-timeout", "DURATION", "How long it has to get ready. Default: 1m."),
     _service_option("--service-user", "USER", "Run it as this user."),
-    click.option("--ttl", metavar="DURATION", help="Time to live. Default: none."),
-    on_timeout_option,
-    click.option("--idle-timeout", metavar="DURATION", help="Pause after this long unused; 0 is never."),
+    term_options,
     pool_options,
 )
 

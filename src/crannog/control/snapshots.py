@@ -116,9 +116,9 @@ class Snapshots:
                     if not mount.read_only:
                         layers = (pins.enter_context(self.new_layer()), *layers)
                         await self._images.copy_directory(
-                            mount, layers[0], layers[1:], entry.record.limits.disk
+                            mount, layers[0], layers[1:], entry.record.limits.disk, base.sharer
                         )
-            if len(layers) > MAX_CHAIN:
+            if sum(layer.startswith(_OWN_LAYER) for layer in layers) > MAX_CHAIN:
                 merged = pins.enter_context(self.new_layer())
                 size, layers = await self._provider.layers.merge(layers, merged), (merged,)
             self._has_new_layers = True

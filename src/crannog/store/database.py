@@ -88,8 +88,9 @@ class Store:
 
     def sync(self) -> None:
         if self._unsynced:
-            with self._reporting():
-                self._connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").close()
+            # Not a checkpoint, after which the next write would wait for the log's new header to be synced.
+            with open(f"{self._path}-wal", "rb") as log:
+                os.fdatasync(log)
             self._unsynced = False
         self._keep_ballast()
 
