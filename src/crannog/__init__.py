@@ -10,7 +10,7 @@ _EXPORTS = {
         CapacityError CommandError CommandInterruptedError CommandTimeoutError ConflictError CrannogError
         DiskFullError FileError InvalidRequestError NotFoundError PathNotFoundError ProcessNotFoundError
         SandboxFailedError SandboxNotFoundError SandboxNotRunningError SnapshotNotFoundError TooLargeError
-        UnreachableError UnsupportedError""",
+        ForbiddenError QuotaError UnauthenticatedError UnreachableError UnsupportedError""",
     "model.files": "FileEvent FileInfo GrepMatch",
     "sdk.aio.image": "AsyncImage",
     "sdk.sync.image": "Image",

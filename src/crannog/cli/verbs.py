@@ -10,7 +10,14 @@ from crannog.model.version import __version__
 
 # For each purpose, its verbs and the modules that hold them.
 _VERBS = {
-    "Run things": {"run": "run", "exec": "execute", "attach": "attach", "logs": "attach", "cp": "copy"},
+    "Run things": {
+        "run": "run",
+        "exec": "execute",
+        "attach": "attach",
+        "logs": "attach",
+        "cp": "copy",
+        "ssh": "ssh",
+    },
     "Manage sandboxes": {
         "create": "create",
         "ls": "sandboxes",
@@ -28,6 +35,9 @@ _VERBS = {
         "pool": "pools",
         "env": "env",
     },
+    "Work with a server": {"login": "login", "logout": "login", "share": "share", "events": "events"},
+    "Run a server": {"serve": "serve", "backup": "backup", "audit": "events"}
+    | dict.fromkeys(("workspace", "team", "member", "key"), "people"),
     "This machine": {
         "usage": "usage",
         "config": "config",

@@ -10,7 +10,7 @@ from crannog.store.records import UNWATCHED
 def watchable(holder: Holder) -> tuple[int, str]:
     """A process that cannot be seen from here is not watched: a wrong guess would delete work."""
     seen = holder.pid_namespace == os.readlink("/proc/self/ns/pid") and os.path.exists(f"/proc/{holder.pid}")
-    return (holder.pid, birth_of(holder.pid)) if seen else UNWATCHED
+    return (holder.pid, birth_of(holder.pid)) if seen and holder.pid else UNWATCHED
 
 
 def has_died(holder: tuple[int, str]) -> bool:

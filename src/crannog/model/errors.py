@@ -3,6 +3,8 @@
 CrannogError
 ├── InvalidRequestError
 │   └── TooLargeError
+├── UnauthenticatedError
+├── ForbiddenError
 ├── NotFoundError
 │   ├── SandboxNotFoundError
 │   ├── SnapshotNotFoundError
@@ -17,6 +19,7 @@ CrannogError
 │   ├── CommandTimeoutError
 │   └── CommandInterruptedError
 ├── CapacityError
+│   └── QuotaError
 ├── UnsupportedError
 ├── SandboxFailedError
 └── UnreachableError
@@ -36,6 +39,7 @@ class CrannogError(Exception):
 
     code = "internal"
     http_status = 500
+    retry_after: float | None = None  # Seconds, where waiting helps.
 
     def __init__(self, message: str, hint: str = "") -> None:
         super().__init__(message, hint)
@@ -57,6 +61,18 @@ class InvalidRequestError(CrannogError, ValueError):
 class TooLargeError(InvalidRequestError):
     code = "too_large"
     http_status = 413
+
+
+class UnauthenticatedError(CrannogError):
+    """The key is missing, unknown, expired or revoked."""
+
+    code = "unauthenticated"
+    http_status = 401
+
+
+class ForbiddenError(CrannogError):
+    code = "forbidden"
+    http_status = 403
 
 
 class NotFoundError(CrannogError):
@@ -136,6 +152,11 @@ class CommandInterruptedError(CommandError):
 class CapacityError(CrannogError):
     code = "no_capacity"
     http_status = 503
+
+
+class QuotaError(CapacityError):
+    code = "quota_exceeded"
+    http_status = 429
 
 
 class UnsupportedError(CrannogError):

@@ -64,11 +64,15 @@ class Term(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     on_timeout: OnTimeout | None = None
 
 
-class Holder(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A process on the daemon's machine. When it ends, the sandbox is deleted."""
+class Holder(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A client process. When it ends, the sandbox is deleted.
 
-    pid: Annotated[int, Meta(ge=1, le=1 << 22)]
-    pid_namespace: Word
+    On the daemon's machine it is known by its pid. A server knows it by the `presence` that it keeps open.
+    """
+
+    pid: Annotated[int, Meta(ge=1, le=1 << 22)] | None = None
+    pid_namespace: Word | None = None
+    presence: Word | None = None
 
 
 class PortRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
