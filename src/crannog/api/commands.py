@@ -9,7 +9,15 @@ from starlette.requests import ClientDisconnect
 from crannog.api.route import Call, Query, Routes, Stream
 from crannog.api.sandboxes import SANDBOX
 from crannog.model import wire
-from crannog.model.commands import CommandSpec, OutputStart, ProcessInfo, Signal, Terminal, check_command
+from crannog.model.commands import (
+    CommandSpec,
+    OutputStart,
+    ProcessId,
+    ProcessInfo,
+    Signal,
+    Terminal,
+    check_command,
+)
 from crannog.model.errors import cut_off
 from crannog.providers.guest_client import validated
 
@@ -38,7 +46,11 @@ class OutputQuery(Query):
 
 
 class InputQuery(Query):
+    """With a `writer`, the body starts at `offset` of all that this writer sends, and may be sent again."""
+
     close: bool = False
+    writer: ProcessId | None = None
+    offset: Annotated[int, msgspec.Meta(ge=0, le=1 << 62)] = 0
 
 
 def _start(spec: CommandSpec) -> dict[str, Any]:
@@ -101,7 +113,7 @@ async def write_input(call: Call) -> None:
     try:
         await call.ask_guest("input", _about_process(call, call.query), upload=True)
     except ClientDisconnect:
-        if call.query.close:
+        if call.query.close and not call.query.writer:  # A writer comes back with the rest.
             process = call.request.path_params["process"]
             call.control.in_background(
                 call.control.guests.close_abandoned_input(call.principal, call.sandbox, process)

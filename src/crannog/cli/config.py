@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from crannog.cli.cloud import require_local
 from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.messages import say
 from crannog.model.settings import DEFINITIONS, chosen_values, write_setting
@@ -21,6 +22,7 @@ def config(ctx: click.Context, as_json: bool) -> None:
     """Show or change the daemon's settings."""
     if ctx.invoked_subcommand:
         return
+    require_local("config")
     chosen = chosen_values(Path(default_client().home))
     values = {
         name: chosen[name][0] if name in chosen else default for name, (default, _, _) in DEFINITIONS.items()
@@ -50,6 +52,7 @@ def unset_value(name: str) -> None:
 
 
 def _change(name: str, value: str | None) -> None:
+    require_local("config")
     client, name = default_client(), name.replace("-", "_")
     write_setting(Path(client.home), name, value)
     origin = chosen_values(Path(client.home)).get(name, ("", ""))[1]

@@ -17,6 +17,8 @@ from crannog.sdk.sync.api import Api
 from crannog.sdk.sync.streams import Output
 
 TIMED_OUT = 124
+# As the sandbox numbers them. Windows has neither.
+_SIGKILL, _SIGPIPE = 9, 13
 
 _ENDINGS = {
     "timeout": "the command ran past its timeout, and was killed",
@@ -46,8 +48,8 @@ def follow(output: Output) -> int:
         try:
             copy_output(output)
         except BrokenPipeError:  # As in a local pipeline, the writer ends with its reader.
-            output.signal(signal.SIGPIPE)
-            return 128 + signal.SIGPIPE
+            output.signal(_SIGPIPE)
+            return 128 + _SIGPIPE
     return exit_code(output)
 
 
@@ -68,23 +70,31 @@ def exit_code(output: Output) -> int:
 
 
 def _standard_input() -> Iterator[bytes]:
-    while select.select([0], [], []) and (chunk := os.read(0, wire.CHUNK)):  # It may be non-blocking.
-        yield chunk
+    while True:
+        try:
+            if not (chunk := os.read(0, wire.CHUNK)):
+                return
+            yield chunk
+        except BlockingIOError:  # Whoever shares it may have made it non-blocking.
+            select.select([0], [], [])
 
 
 @contextlib.contextmanager
 def _forwarding_signals(output: Output) -> Iterator[None]:
-    """The first Ctrl+C or SIGTERM is passed on. A second kills."""
+    """The first Ctrl+C or SIGTERM is passed on. A second kills. A caller may keep SIGTERM for itself."""
     received: list[int] = []
 
     def forward(number: int, _frame: object) -> None:
         received.append(number)
         try:
-            output.signal(number if len(received) == 1 else signal.SIGKILL)
-        except CrannogError:
-            raise KeyboardInterrupt from None
+            output.signal(number if len(received) == 1 else _SIGKILL)
+        except CrannogError as error:
+            raise KeyboardInterrupt from error
 
-    earlier = {number: signal.signal(number, forward) for number in (signal.SIGINT, signal.SIGTERM)}
+    numbers = (
+        [signal.SIGINT] if callable(signal.getsignal(signal.SIGTERM)) else [signal.SIGINT, signal.SIGTERM]
+    )
+    earlier = {number: signal.signal(number, forward) for number in numbers}
     try:
         yield
     finally:

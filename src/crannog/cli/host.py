@@ -6,8 +6,9 @@ import os
 
 import click
 
+from crannog.cli.cloud import require_local
 from crannog.cli.display import json_option, show_json
-from crannog.cli.messages import printable
+from crannog.cli.messages import as_typed, printable
 from crannog.cli.sandboxes import confirm, force_option
 from crannog.model import codec
 from crannog.model.diagnosis import Check
@@ -24,18 +25,19 @@ _NOT_RUNNING = 3  # As systemctl has it.
 @click.command()
 @json_option
 def diagnose(as_json: bool) -> int:
-    """Check what this host offers, and print each fix."""
+    """Check what this host or the server offers, and print each fix."""
+    client = default_client()
     try:
-        checks = codec.convert(Api(default_client()).call("GET", "/v1/diagnosis"), list[Check])
+        checks = codec.convert(Api(client).call("GET", "/v1/diagnosis"), list[Check])
     except CrannogError as error:
-        checks = [Check("daemon", "failed", error.message, error.hint)]
+        checks = [Check("server" if client.server else "daemon", "failed", error.message, error.hint)]
     if as_json:
         show_json(checks)
     for check in () if as_json else checks:
         status = click.style(f"{check.status:<8}", fg=_COLOURS[check.status])
         click.echo(f"{status} {check.name:<16} {printable(check.detail)}")
         if check.fix:
-            click.echo(f"{'':<26}fix: {printable(check.fix)}")
+            click.echo(f"{'':<26}fix: {printable(as_typed(check.fix))}")
     return int(any(check.status == "failed" for check in checks))
 
 
@@ -43,13 +45,14 @@ def diagnose(as_json: bool) -> int:
 def daemon() -> None:
     """Start, stop or look at the local daemon.
 
-    Any other verb starts it by itself.
+    Any other verb starts it by itself. Of these, only `stop` can act on a server.
     """
 
 
 @daemon.command()
 def start() -> None:
     """Start it, if it is not running."""
+    require_local("daemon start")
     Api(default_client()).call("GET", "/healthz")
 
 
@@ -62,10 +65,10 @@ def stop(purge: bool, force: bool) -> None:
     """Hibernate what runs, and leave no process, mount or cgroup."""
     client = default_client()
     if purge and not force:
-        confirm("Delete every sandbox, with its files?")
+        confirm(f"Delete every sandbox{f' on {client.url}' if client.url else ''}, with its files?")
     # Sandboxes outlive a daemon that was killed, and only a new one can stop them.
     left_behind = os.path.join(client.home, "sandboxes" if purge else "watchdog.pid")
-    if is_listening(client.home) or os.path.exists(left_behind):
+    if client.server or is_listening(client.home) or os.path.exists(left_behind):
         Api(client).stop_daemon("purge" if purge else "hibernate")
 
 
@@ -73,6 +76,7 @@ def stop(purge: bool, force: bool) -> None:
 @click.pass_context
 def restart(ctx: click.Context) -> None:
     """Start it anew, with your present settings. Sandboxes keep running."""
+    require_local("daemon restart")
     if is_listening(default_client().home):
         Api(default_client()).stop_daemon("keep")
     ctx.invoke(start)
@@ -82,6 +86,7 @@ def restart(ctx: click.Context) -> None:
 @json_option
 def status(as_json: bool) -> int:
     """Say whether it runs. The exit code is 3 if not."""
+    require_local("daemon status")
     home = default_client().home
     health = Api(default_client()).call("GET", "/healthz") if is_listening(home) else {}
     if as_json:
@@ -98,6 +103,7 @@ def status(as_json: bool) -> int:
 @daemon.command("logs")
 def show_logs() -> None:
     """Print its log."""
+    require_local("daemon logs")
     path = daemon_log(default_client().home)
     if os.path.exists(path):
         with open(path, errors="replace") as log:

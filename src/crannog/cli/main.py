@@ -6,9 +6,9 @@ import gc
 import os
 import sys
 
-from crannog.cli.messages import say, show_error
+from crannog.cli.messages import say, say_in_passing, show_error
 from crannog.model.errors import CrannogError, from_os_error
-from crannog.sdk.client import default_client, restart_notice
+from crannog.sdk.client import Client, restart_notice
 
 OWN_FAILURE = 125
 
@@ -16,14 +16,18 @@ OWN_FAILURE = 125
 _PASS_EXIT_CODES = (["run"], ["exec"], ["attach"], ["env", "run"], ["env", "exec"])
 
 
-def _run(words: list[str], own_failure: int | None) -> int:
-    if not {"-h", "--help", "--version"} & set(words[:2]):
-        default_client().on_restart = lambda sandbox: say(restart_notice(sandbox))
+def _run(words: list[str], is_cloud: bool, own_failure: int | None) -> int:
+    Client.on_restart = staticmethod(lambda sandbox: say(restart_notice(sandbox)))
+    Client.on_outage = staticmethod(say_in_passing)
     match words:
         # Scripts run this form in loops, and importing the parser would take as long as all the rest.
         case ["exec", sandbox, "--", *command] if command and not sandbox.startswith("-"):
             from crannog.cli.console import run_command
 
+            if is_cloud:
+                from crannog.cli.cloud import use_cloud
+
+                use_cloud()
             gc.enable()
             return run_command(sandbox, {"command": command}, stdin=False, tty=False) or 0
     from crannog.cli.verbs import dispatch
@@ -33,11 +37,11 @@ def _run(words: list[str], own_failure: int | None) -> int:
 
 def main() -> None:
     gc.disable()  # Collections during imports are a tenth of a short command's time.
-    own_failure = (
-        OWN_FAILURE if any(sys.argv[1 : 1 + len(verb)] == verb for verb in _PASS_EXIT_CODES) else None
-    )
+    is_cloud = sys.argv[1:2] == ["--cloud"]
+    words = sys.argv[1 + is_cloud :]
+    own_failure = OWN_FAILURE if any(words[: len(verb)] == verb for verb in _PASS_EXIT_CODES) else None
     try:
-        code = _run(sys.argv[1:], own_failure)
+        code = _run(words, is_cloud, own_failure)
         sys.stdout.flush()
     except CrannogError as error:
         show_error(error)

@@ -24,12 +24,15 @@ def combined(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     return apply
 
 
-def complete_sandbox(_ctx: click.Context, _param: click.Parameter, start: str) -> list[str]:
+def complete_sandbox(ctx: click.Context, _param: click.Parameter, start: str) -> list[str]:
     from crannog import Client, Sandbox
+    from crannog.cli.cloud import use_cloud
     from crannog.sdk.local_daemon import is_listening
 
     with contextlib.suppress(CrannogError):
-        if is_listening(Client().home):  # A press of Tab starts no daemon.
+        if ctx.find_root().params.get("cloud"):
+            use_cloud()
+        if Client().url or is_listening(Client().home):  # A press of Tab starts no daemon.
             return [
                 sandbox.name
                 for sandbox in Sandbox.list(status=("running", "paused", "failed"))

@@ -7,27 +7,33 @@ import errno
 import hashlib
 import os
 import re
+import signal
 from datetime import UTC, datetime
 from typing import Any
 
 import click
 
 from crannog import (
+    Client,
     CommandInterruptedError,
     ConflictError,
     CrannogError,
     Sandbox,
     SandboxNotFoundError,
+    UnauthenticatedError,
     UnreachableError,
 )
 from crannog.cli.attach import join
 from crannog.cli.console import run_command
 from crannog.cli.create import create_arguments, sandbox_options
 from crannog.cli.execute import SHELL, CommandLine
+from crannog.cli.messages import say
 from crannog.cli.options import command_options
 from crannog.model import codec
-from crannog.sdk.arguments import image_reference, parse_mounts
+from crannog.sdk.arguments import image_reference, parse_mounts, refuse_on_server
+from crannog.sdk.client import default_client
 from crannog.sdk.command import command_spec
+from crannog.sdk.sync.api import Api
 
 
 class _RunLine(CommandLine):
@@ -71,6 +77,8 @@ def run(
     tty = has_input and os.isatty(0) and os.isatty(1) if tty is None else tty
     variables = options.pop("env")
     spec = command_spec(command, cwd, variables, user, timeout)
+    client = default_client()
+    refuse_on_server(client, (*paths, *options["mounts"]))
     wanted = create_arguments(paths, options)
     kept = is_shell or detach or "name" in wanted or "key" in wanted
     sandbox = _find_or_create(_for_shell(wanted) if is_shell else wanted)
@@ -84,18 +92,50 @@ def run(
         ]
         if shells:
             return join(sandbox, shells[-1])
-    began = datetime.now(UTC)
+    if client.server:
+        _leave_on_hang_up(sandbox.name)
+    began, is_in_reach = datetime.now(UTC), True
     try:
         code = run_command(sandbox.name, spec, stdin=has_input, tty=tty)
         kept |= code is None
         return code
-    except (CommandInterruptedError, UnreachableError):  # Its files and output may still be wanted.
+    except CommandInterruptedError:  # Its files and output may still be wanted.
         kept = True
         raise
+    except (UnreachableError, UnauthenticatedError, KeyboardInterrupt, OSError) as error:
+        is_in_reach = not _has_lost_touch(error, client)
+        if not is_in_reach:
+            _say_how_to_return(sandbox.name)
+        raise
     finally:
-        _explain_blocks(sandbox, began, kept)
-        if not kept:
+        if is_in_reach:
+            _explain_blocks(sandbox, began, kept)
+        if is_in_reach and not kept:
             sandbox.delete()
+
+
+def _has_lost_touch(error: BaseException, client: Client) -> bool:
+    """With the sandbox, or with a terminal that hung up on a run that a server can finish."""
+    if isinstance(error, OSError):
+        return bool(client.server) and error.errno == errno.EIO
+    return any(isinstance(each, UnreachableError | UnauthenticatedError) for each in (error, error.__cause__))
+
+
+def _leave_on_hang_up(name: str) -> None:
+    """A laptop that is closed or shut down must not end what runs on a server."""
+
+    def leave(number: int, _frame: object) -> None:
+        _say_how_to_return(name)
+        os._exit(128 + number)
+
+    for number in (getattr(signal, "SIGHUP", signal.SIGTERM), signal.SIGTERM):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, leave)
+
+
+def _say_how_to_return(name: str) -> None:
+    with contextlib.suppress(OSError, RuntimeError):  # The terminal is gone, or a write was interrupted.
+        say(f"{name} is kept; `crannog attach {name}` returns to it")
 
 
 def _may_read_input() -> bool:
@@ -126,11 +166,16 @@ def _for_shell(wanted: dict[str, Any]) -> dict[str, Any]:
         "image": image_reference(wanted.get("image", "host")),
         "wait": None,
     }
+    # A server's names are shared by a workspace, and its keys are each member's own.
+    client = default_client()
+    member = Api(client).call("GET", "/v1/me")["member"] if client.server else None
+    identity |= {"member": member} if member else {}
     digest = hashlib.sha256(codec.encode(sorted(identity.items()))).hexdigest()
-    place = re.sub(r"[^A-Za-z0-9_.]+", "-", os.path.basename(mounts[0].source))[:40] if mounts else ""
-    name = f"shell-{place}".strip("-")
+    place = member or (os.path.basename(mounts[0].source) if mounts else "")
+    name = f"shell-{re.sub(r'[^A-Za-z0-9_.]+', '-', place)[:40]}".strip("-")
     with contextlib.suppress(SandboxNotFoundError):
-        if Sandbox.get(name).last_seen.key != f"shell:{digest}":
+        # Another member's sandbox may have the name and not be visible.
+        if member or Sandbox.get(name).last_seen.key != f"shell:{digest}":
             name += f"-{digest[:6]}"
     return wanted | {"key": f"shell:{digest}", "name": name}
 

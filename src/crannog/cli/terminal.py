@@ -19,6 +19,7 @@ from crannog.cli.messages import say
 from crannog.model.errors import CrannogError
 from crannog.model.whole_file import write_all
 from crannog.sdk.sync.api import Api
+from crannog.sdk.sync.feed import Feed
 from crannog.sdk.sync.streams import Output
 
 RECENT_BYTES = 256 << 10
@@ -113,13 +114,22 @@ class _Session:
 
     def _send(self) -> None:
         self._started.wait()
+        path, held = self._output.path, None
+        feed = Feed(self._api, path)
         while True:
-            item = self.outgoing.get()
-            with contextlib.suppress(CrannogError):  # The output stream tells of an end.
+            item, held = held or self.outgoing.get(), None
+            # What was typed during a round trip or an outage goes in one piece.
+            while isinstance(item, bytes) and not held and not self.outgoing.empty():
+                following = self.outgoing.get()
+                item, held = (item + following, None) if isinstance(following, bytes) else (item, following)
+            try:
                 if isinstance(item, dict):
-                    self._api.call("POST", f"{self._output.path}/resize", json.dumps(item).encode())
+                    size = json.dumps(item).encode()
+                    self._api.call("POST", f"{path}/resize", size, repeatable=True, patient=True)
                 elif item:
-                    self._api.call("POST", f"{self._output.path}/input", item)
+                    feed.write(item)
+            except CrannogError:  # The output stream tells of an end. A restarted process knows no offset.
+                feed = Feed(self._api, path)
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ import gc
 
 import click
 
+from crannog.cli.cloud import use_cloud
 from crannog.model.version import __version__
 
 # For each purpose, its verbs and the modules that hold them.
@@ -47,6 +48,24 @@ _VERBS = {
     },
 }
 _MODULES = {verb: module for verbs in _VERBS.values() for verb, module in verbs.items()}
+_WITHOUT_CLOUD = ("login", "logout", "serve", "backup", "completion")
+
+
+def _on_cloud(_ctx: click.Context, _param: click.Parameter, given: bool) -> None:
+    if given:
+        use_cloud()
+
+
+_CLOUD_AFTER_VERB = click.Option(
+    ["--cloud"], is_flag=True, hidden=True, is_eager=True, expose_value=False, callback=_on_cloud
+)
+
+
+def _accept_cloud(command: click.Command) -> None:
+    if _CLOUD_AFTER_VERB not in command.params:
+        command.params.append(_CLOUD_AFTER_VERB)
+    for below in getattr(command, "commands", {}).values():
+        _accept_cloud(below)
 
 
 class _LazyGroup(click.Group):
@@ -58,7 +77,10 @@ class _LazyGroup(click.Group):
             return None
         module = __import__(f"crannog.cli.{_MODULES[cmd_name]}", fromlist=[cmd_name])
         commands = (value for value in vars(module).values() if isinstance(value, click.Command))
-        return next(command for command in commands if command.name == cmd_name)
+        command = next(command for command in commands if command.name == cmd_name)
+        if cmd_name not in _WITHOUT_CLOUD:
+            _accept_cloud(command)
+        return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for purpose, verbs in _VERBS.items():
@@ -73,9 +95,13 @@ class _LazyGroup(click.Group):
     cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
 @click.version_option(__version__, message="crannog %(version)s")
-def cli() -> None:
+@click.option("--cloud", is_flag=True, help="Act on the server that you are logged in to.")
+@click.pass_context
+def cli(ctx: click.Context, cloud: bool) -> None:
     """Disposable Linux machines for AI agents. Try: crannog run -- uname -a"""
     gc.enable()
+    if cloud and ctx.invoked_subcommand not in _WITHOUT_CLOUD:
+        use_cloud()
 
 
 def dispatch(own_failure: int | None) -> int:

@@ -72,7 +72,7 @@ class Commands:
         Reader(connection, self._find(request), request["offset"], request["follow"])
 
     def input(self, connection: Connection, request: wire.Json) -> None:
-        Feeder(connection, self._find(request), request["close"])
+        Feeder(connection, self._find(request), request)
 
     def describe(self, connection: Connection, request: wire.Json) -> None:
         process = self._find(request)

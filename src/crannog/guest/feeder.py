@@ -7,24 +7,31 @@ import os
 from crannog.guest.connection import Connection
 from crannog.guest.loop import HANG_UP, READ, WRITE
 from crannog.model import wire
-from crannog.model.errors import ConflictError
+from crannog.model.errors import ConflictError, InvalidRequestError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from crannog.guest.process import Process
 
+_MAX_WRITERS = 256
+
 
 class Feeder:
-    def __init__(self, connection: Connection, process: Process, close: bool) -> None:
+    def __init__(self, connection: Connection, process: Process, request: wire.Json) -> None:
         self._connection = connection
         self._process = process
-        self._close = close
+        self._close = request["close"]
+        self._writer: str | None = request.get("writer")
+        self._offset: int = request.get("offset", 0)
         self._decoder = wire.Decoder()
         self._pending = b""
         self._complete = False
-        if process.stdin < 0:
+        if self._writer and self._offset > process.written.get(self._writer, 0):
+            raise InvalidRequestError(f"The input of process {process.id} cannot go on without a gap.")
+        if process.stdin < 0 and self._writer not in process.written:
             raise self._refusal()
-        self._input = os.dup(process.stdin)  # Its own number, so that epoll can watch it for each feeder.
+        # Its own number, so that epoll can watch it for each feeder.
+        self._input = os.dup(process.stdin) if process.stdin >= 0 else -1
         process.feeders.append(self)
         connection.on_close = self._leave
         self._advance()
@@ -32,6 +39,7 @@ class Feeder:
     def outlive_process(self) -> None:
         """The process may have ended on reading all there was, so only further data is an error."""
         self._close_input()
+        self._skip_repeated()
         if self._pending:
             self._refuse()
 
@@ -45,8 +53,9 @@ class Feeder:
     def _advance(self, _events: int = 0) -> None:
         connection, loop = self._connection, self._connection.loop
         try:
+            self._skip_repeated()
             while self._pending:
-                self._pending = self._pending[os.write(self._input, self._pending) :]
+                self._pass(os.write(self._input, self._pending))
         except BlockingIOError:
             loop.watch(connection.descriptor, HANG_UP, lambda _: connection.close())
             return loop.watch(self._input, WRITE, self._advance)
@@ -59,6 +68,21 @@ class Feeder:
         if self._close:
             self._process.close_input()
         return connection.finish({})
+
+    def _skip_repeated(self) -> None:
+        """An earlier try may have written some of it, and may even be at it still."""
+        if self._writer:
+            ahead = self._process.written.get(self._writer, 0) - self._offset
+            self._pass(min(max(ahead, 0), len(self._pending)))
+
+    def _pass(self, count: int) -> None:
+        self._pending = self._pending[count:]
+        self._offset += count
+        if self._writer:
+            written = self._process.written
+            written[self._writer] = max(written.pop(self._writer, 0), self._offset)
+            if len(written) > _MAX_WRITERS:
+                del written[next(iter(written))]
 
     def _receive(self, _events: int) -> None:
         try:

@@ -45,6 +45,7 @@ class Process:
         self.events_at_start = b""
         self.readers: list[Reader] = []
         self.feeders: list[Feeder] = []
+        self.written: dict[str, int] = {}  # How much input each of the latest writers has given.
         self.waiters: list[Connection] = []
         self.streams = launched.outputs
         self._loop = loop

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 from crannog.model import wire
-from crannog.model.errors import InvalidRequestError
+from crannog.model.errors import InvalidRequestError, UnsupportedError
 from crannog.model.sandbox import WORKSPACE_DIRECTORY, Mount
+from crannog.sdk.client import Client
 from crannog.sdk.command import LocalPath
 
 Data = str | bytes | bytearray | memoryview | IO[bytes] | IO[str] | Iterable[bytes]
@@ -57,6 +58,20 @@ def _parse_mount(mount: LocalPath | Mount, first: bool) -> Mount:
             target = f"/{target}"
     source = _absolute(source)
     return Mount(source, target or (WORKSPACE_DIRECTORY if first else source), read_only)
+
+
+def refuse_on_server(client: Client, mounts: Sequence[object] = (), image: str | None = None) -> None:
+    """A server cannot see this machine's directories."""
+    if client.server and mounts:
+        raise UnsupportedError(
+            "A sandbox on a server cannot share a directory of this machine.",
+            "Copy files in and out with `crannog cp`, or with `files.upload` and `files.download`.",
+        )
+    if client.server and image and os.path.isabs(image):
+        raise UnsupportedError(
+            f"A server cannot use {image}, a path on this machine, as an image.",
+            "Give a registry reference, an image archive or an OCI layout.",
+        )
 
 
 def _absolute(path: LocalPath) -> str:

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-import _socket
 import os
 
-from crannog.model.errors import UnsupportedError
 from crannog.model.home import local_home
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import _socket
+    import ssl
     from collections.abc import Callable
 
+    from crannog.sdk.connection import ServerConnection
+    from crannog.sdk.server import Server
+
+    Connection = _socket.socket | ServerConnection
+
 _MAX_IDLE = 32
+_PATIENCE_SECONDS = 3600
 
 
 def restart_notice(sandbox: str) -> str:
@@ -21,46 +27,91 @@ def restart_notice(sandbox: str) -> str:
     )
 
 
-def _log_restart(sandbox: str) -> None:
+def _log(message: str) -> None:
     import logging
 
-    logging.getLogger("crannog").warning(restart_notice(sandbox))
+    logging.getLogger("crannog").warning(message)
 
 
 class Client:
     """One client serves any number of threads and event loops, and survives a fork.
 
+    `url` defaults to CRANNOG_URL, and else the local daemon is used. `api_key` defaults to CRANNOG_API_KEY,
+    and else to what `crannog login` saved for that very URL. `ca` is the file of a private authority.
+    `patience` is how many seconds a stream waits for a server that has gone away; other calls wait up to 30.
     `home` picks a local daemon other than that of CRANNOG_HOME.
     """
+
+    # Told of a sandbox that woke from disk, and of a server that has been out of reach for a while.
+    on_restart: Callable[[str], None] = staticmethod(lambda sandbox: _log(restart_notice(sandbox)))
+    on_outage: Callable[[str], None] = staticmethod(_log)
 
     def __init__(
         self,
         url: str | None = None,
         api_key: str | None = None,
         *,
+        ca: str | os.PathLike[str] | None = None,
+        patience: float = _PATIENCE_SECONDS,
         home: str | os.PathLike[str] | None = None,
     ) -> None:
-        if url := url or (None if home else os.environ.get("CRANNOG_URL")):
-            raise UnsupportedError(
-                f"This version of Crannog runs sandboxes on this machine only, and cannot use {url}.",
-                "Unset CRANNOG_URL, and give no url.",
-            )
-        self.api_key = api_key or os.environ.get("CRANNOG_API_KEY")
+        self.api_key = (api_key or os.environ.get("CRANNOG_API_KEY", "")).strip() or None
         self.home = os.path.realpath(home) if home else local_home()
-        self.on_restart: Callable[[str], None] = _log_restart  # Told of a sandbox that woke from disk.
-        self._idle: list[_socket.socket] = []
+        self.patience = patience
+        self.server: Server | None = None
+        self._idle: list[Connection] = []
         self._pid = os.getpid()
+        if url := url or (None if home else os.environ.get("CRANNOG_URL")):
+            self._use_server(url, ca)
 
-    def take_connection(self) -> _socket.socket | None:
+    @classmethod
+    def cloud(cls) -> Client:
+        """The server of CRANNOG_URL, or else of `crannog login`. It never falls back to the local daemon."""
+        from crannog.sdk.saved_login import cloud_url
+
+        return cls(cloud_url(local_home()))
+
+    @classmethod
+    def of_server(cls, server: Server, home: str) -> Client:
+        """With just what `server` has: nothing from the environment or a saved login."""
+        client = cls(home=home)
+        client.server, client.api_key = server, server.key
+        return client
+
+    @property
+    def url(self) -> str | None:
+        """None for the local daemon."""
+        return self.server.address.url if self.server else None
+
+    def tls_context(self) -> ssl.SSLContext | None:
+        """What verifies the server's certificate. None unless `url` is https."""
+        return self.server.tls_context() if self.server and self.server.address.is_tls else None
+
+    def _use_server(self, url: str, ca: str | os.PathLike[str] | None) -> None:
+        from crannog.sdk.saved_login import read_login
+        from crannog.sdk.server import Address, Server, read_authority
+
+        address, authority = Address(url), read_authority(ca) if ca else None
+        needs_login = not self.api_key or (address.is_tls and not authority)
+        if needs_login and (login := read_login(self.home)) and login.url == address.url:
+            self.api_key, authority = self.api_key or login.key, authority or login.authority
+        self.server = Server(address, self.api_key, authority)
+
+    def take_connection(self, max_idle_seconds: float) -> Connection | None:
+        """Only a connection to a server goes stale with time."""
         if self._pid != os.getpid():  # The parent is still using them.
             self._pid = os.getpid()
             self.close()
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return None
+        while True:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                return None
+            if not hasattr(connection, "is_fresh") or connection.is_fresh(max_idle_seconds):
+                return connection
+            connection.close()
 
-    def keep_connection(self, connection: _socket.socket) -> None:
+    def keep_connection(self, connection: Connection) -> None:
         if len(self._idle) < _MAX_IDLE:
             self._idle.append(connection)
         else:
@@ -76,11 +127,12 @@ class Client:
             self.close()
 
 
+_DECIDING_VARIABLES = ("CRANNOG_URL", "CRANNOG_API_KEY", "CRANNOG_HOME", "XDG_DATA_HOME", "HOME")
 _defaults: dict[tuple[str | None, ...], Client] = {}
 
 
 def default_client() -> Client:
-    key = tuple(os.environ.get(name) for name in ("CRANNOG_URL", "CRANNOG_HOME", "XDG_DATA_HOME", "HOME"))
+    key = tuple(map(os.environ.get, _DECIDING_VARIABLES))
     if key not in _defaults:
         _defaults[key] = Client()
     return _defaults[key]

@@ -1,10 +1,11 @@
-"""Calls to the API: finds or starts the daemon, retries what is safe, and raises the server's errors."""
+"""Calls to the API: reaches the server or the daemon, retries what is safe, and raises its errors."""
 
 from __future__ import annotations
 
 import _socket
 import json
 import struct
+import time
 
 from crannog.model import errors, wire
 from crannog.model.home import SocketPath, daemon_socket
@@ -12,16 +13,20 @@ from crannog.model.version import __version__
 from crannog.sdk.aio import runtime
 from crannog.sdk.aio.http import AsyncResponse
 from crannog.sdk.client import Client, default_client
+from crannog.sdk.outage import ATTEMPTS, Outage, lost
+from crannog.sdk.replies import error_in_reply, next_page
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from crannog.sdk.aio.http import Body
+    from crannog.sdk.client import Connection
 
-ATTEMPTS = 3
 _SEND_BUFFER = 1 << 20
-_HEADERS = f"host: crannog\r\ncrannog-version: {__version__}\r\n"
+_VERSION = f"crannog-version: {__version__}\r\n"
+# A connection can die unseen while it is idle. A request that cannot be sent twice takes less of that risk.
+_MAX_IDLE_SECONDS = {True: 30, False: 1}
 
 
 class AsyncApi:
@@ -29,14 +34,13 @@ class AsyncApi:
         self.client = client
 
     async def call(self, method: str, path: str, body: Body = b"", **options: Any) -> Any:
-        """The reply's JSON, or None."""
-        response = await self.open(method, path, body, **options)
-        try:
-            return json.loads(await response.read() or b"null")
-        except ConnectionError as error:
-            raise lost(error) from None
-        finally:
-            response.close()
+        """The reply's JSON, or None. Of a list, every page."""
+        response = await self.open(method, path, body, whole=True, **options)
+        reply = await self._json_in(response)
+        while method == "GET" and isinstance(reply, list) and (following := next_page(response.headers)):
+            response = await self.open(method, following, whole=True, **options)
+            reply += await self._json_in(response)
+        return reply
 
     async def open(
         self,
@@ -45,52 +49,92 @@ class AsyncApi:
         body: Body = b"",
         *,
         frames: bool = False,
+        whole: bool = False,
         repeatable: bool = False,
+        patient: bool = False,
         headers: str = "",
         deadline: float | None = None,
     ) -> AsyncResponse:
-        """A request that may have arrived is sent again only if it is a GET or `repeatable`."""
-        accept = wire.MEDIA_TYPE if frames else "application/json"
-        failures = 0
+        """A request that may have arrived is sent again only if it is a GET or `repeatable`.
+
+        With `whole`, the body has come too. One that is `patient` outlasts a long outage of a server.
+        """
+        client, server = self.client, self.client.server
+        head = (
+            f"{method} {server.address.prefix if server else ''}{path} HTTP/1.1\r\n"
+            + (server.headers if server else "host: crannog\r\n")
+            + f"{_VERSION}accept: {wire.MEDIA_TYPE if frames else 'application/json'}\r\n{headers}"
+        ).encode()
+        repeatable |= method == "GET"
+        outage, replacements = Outage(client, patient=patient), 0
         while True:
-            head = f"{method} {path} HTTP/1.1\r\n{_HEADERS}accept: {accept}\r\n{headers}".encode()
-            idle = self.client.take_connection()
-            response = AsyncResponse(self.client, idle or await self._connect(), deadline)
+            idle, response = client.take_connection(_MAX_IDLE_SECONDS[repeatable]), None
             try:
-                await response.exchange(head, body)
-                if response.restarted:
-                    self.client.on_restart(path.split("/")[3].partition("?")[0])
-                if response.status < 400:
-                    return response
-                raise _error_in(await response.read(), response.status)
+                response = AsyncResponse(client, idle or await self._connect(deadline), deadline)
+                await self._exchange(response, path, head, body, whole)
+                return response
             except errors.DaemonOutdatedError:
-                failures += 1
-                if failures == ATTEMPTS or not isinstance(body, bytes | memoryview):
+                replacements += 1
+                if server or replacements == ATTEMPTS or not isinstance(body, bytes | memoryview):
                     raise
                 await self.stop_daemon("keep")
             except ConnectionError as error:
-                response.close()
-                self.client.close()
-                failures += response.sent or not idle
-                if failures == ATTEMPTS or (response.sent and not (repeatable or method == "GET")):
-                    raise lost(error) from None
-            except BaseException:
-                response.close()
-                raise
+                client.close()
+                sent = bool(response and response.sent)
+                if sent and not repeatable:
+                    raise lost(client, error) from None
+                if sent or not idle:
+                    await _pause(outage, error, bool(response), deadline)
+
+    async def _exchange(
+        self, response: AsyncResponse, path: str, head: bytes, body: Body, whole: bool
+    ) -> None:
+        try:
+            await response.exchange(head, body)
+            if response.restarted:
+                self.client.on_restart(path.split("/")[3].partition("?")[0])
+            if response.status >= 300:
+                raise error_in_reply(response.status, response.headers, await response.read())
+            if self.client.server:
+                self.client.server.has_answered = True
+            if whole:
+                await response.read()
+        except BaseException:
+            response.close()
+            raise
+
+    async def _json_in(self, response: AsyncResponse) -> Any:
+        try:
+            return json.loads(await response.read() or b"null")
+        except ValueError:
+            raise errors.UnreachableError(
+                f"{self.client.url or 'The daemon'} does not answer as Crannog does.", "Check the address."
+            ) from None
 
     async def stop_daemon(self, sandboxes: str) -> None:
-        """Returns once it has ended."""
+        """Returns once a local one has ended, or a server has begun to."""
+        path = f"/v1/daemon/stop?sandboxes={sandboxes}"
+        if self.client.server:
+            await self.call("POST", path)
+            return
         from crannog.sdk.local_daemon import wait_until_gone
 
-        connection = await self._connect()
+        connection = await self._connect_locally()
         pid = struct.unpack("3i", connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12))[0]
         self.client.close()
         self.client.keep_connection(connection)
-        await self.call("POST", f"/v1/daemon/stop?sandboxes={sandboxes}")
+        await self.call("POST", path)
         await runtime.in_thread(wait_until_gone, pid)
         self.client.close()
 
-    async def _connect(self) -> _socket.socket:
+    async def _connect(self, deadline: float | None) -> Connection:
+        if not self.client.server:
+            return await self._connect_locally()
+        from crannog.sdk.aio.dial import dial
+
+        return await dial(self.client.server, deadline)
+
+    async def _connect_locally(self) -> _socket.socket:
         started = False
         while True:
             connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
@@ -106,7 +150,7 @@ class AsyncApi:
             except OSError as error:
                 connection.close()
                 if started:
-                    raise lost(error) from None
+                    raise lost(self.client, error) from None
                 from crannog.sdk.local_daemon import ensure_running
 
                 await runtime.in_thread(ensure_running, self.client.home)
@@ -117,20 +161,9 @@ def api_of(client: Client | None) -> AsyncApi:
     return AsyncApi(client or default_client())
 
 
-def lost(error: OSError) -> errors.UnreachableError:
-    return errors.UnreachableError(
-        f"The connection to the daemon failed: {error.strerror or error}.",
-        "`crannog daemon logs` may say why.",
-    )
-
-
-def error_in_frame(payload: bytes | memoryview) -> errors.CrannogError:
-    return _error_in(bytes(payload), 500)
-
-
-def _error_in(body: bytes, status: int) -> errors.CrannogError:
-    try:
-        fields = json.loads(body)
-        return errors.from_wire(fields["code"], fields["message"], fields.get("hint", ""))
-    except (ValueError, LookupError, TypeError):
-        return errors.CrannogError(f"The daemon answered {status}: {body[:200].decode(errors='replace')}")
+async def _pause(outage: Outage, error: OSError, was_connected: bool, deadline: float | None) -> None:
+    seconds = outage.pause_after(error, was_connected=was_connected)
+    if deadline is not None and time.monotonic() + seconds >= deadline:
+        await runtime.sleep(max(deadline - time.monotonic(), 0))
+        raise TimeoutError
+    await runtime.sleep(seconds)

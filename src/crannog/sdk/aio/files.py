@@ -16,12 +16,14 @@ from crannog.model import codec, errors, wire
 from crannog.model.files import FileEvent, FileInfo, GrepMatch
 from crannog.model.units import Duration, parse_duration
 from crannog.sdk.aio import runtime
-from crannog.sdk.aio.api import AsyncApi, error_in_frame, lost
+from crannog.sdk.aio.api import AsyncApi
 from crannog.sdk.aio.http import AsyncResponse, read_frames
 from crannog.sdk.aio.process import body_of
 from crannog.sdk.arguments import Data
 from crannog.sdk.command import LocalPath
+from crannog.sdk.outage import lost
 from crannog.sdk.paths import sandbox_path, with_query
+from crannog.sdk.replies import error_in_frame
 
 Progress = Callable[[int, int], None]  # Bytes done, and bytes in all.
 
@@ -99,7 +101,7 @@ class AsyncFiles:
         """Every change from the moment that this returns, until it is closed or `timeout` has passed."""
         deadline = None if timeout is None else time.monotonic() + parse_duration(timeout)
         url = self._url("/watch", path, recursive=recursive)
-        return AsyncWatch(await self._api.open("GET", url, frames=True), deadline)
+        return AsyncWatch(self._api, await self._api.open("GET", url, frames=True), deadline)
 
     async def upload(self, local: LocalPath, remote: LocalPath, *, progress: Progress | None = None) -> None:
         """A directory merges into `remote`. A file becomes `remote`, or goes in it if that is a directory."""
@@ -143,7 +145,8 @@ class AsyncFiles:
 class AsyncWatch:
     """Iterate for changes. Close it, or use it as a context manager."""
 
-    def __init__(self, response: AsyncResponse, deadline: float | None) -> None:
+    def __init__(self, api: AsyncApi, response: AsyncResponse, deadline: float | None) -> None:
+        self._api = api
         self._response = response
         self._frames = read_frames(response)
         response.deadline = deadline
@@ -159,7 +162,7 @@ class AsyncWatch:
                 if kind == wire.EVENT and (event := codec.decode(data, FileEvent)).type != "ready":
                     return event
         except ConnectionError as error:
-            raise lost(error) from None
+            raise lost(self._api.client, error) from None
         except TimeoutError:
             pass
         raise StopAsyncIteration
@@ -177,7 +180,7 @@ class AsyncWatch:
 async def receive(
     api: AsyncApi, url: str, progress: Progress | None = None
 ) -> AsyncIterator[bytes | memoryview]:
-    done = total = 0
+    done = total = kind = 0
     try:
         async for kind, data in read_frames(await api.open("GET", url, frames=True)):
             if kind == wire.DATA:
@@ -189,8 +192,10 @@ async def receive(
                 total = json.loads(bytes(data))["size"]
             if progress:
                 progress(total if kind == wire.END else min(done, total), total)
+        if kind != wire.END:  # A proxy may finish a reply that the server did not.
+            raise ConnectionAbortedError("the stream ended early")
     except ConnectionError as error:
-        raise lost(error) from None
+        raise lost(api.client, error) from None
 
 
 def _reporting(chunks: Iterator[bytes], total: int, progress: Progress) -> Iterator[bytes]:

@@ -13,11 +13,13 @@ from crannog.model.images import ImageInfo, PullProgress, PullRequest
 from crannog.model.sandbox import SandboxSpec
 from crannog.sdk import arguments
 from crannog.sdk.aio import runtime
-from crannog.sdk.aio.api import AsyncApi, error_in_frame, lost
+from crannog.sdk.aio.api import AsyncApi
 from crannog.sdk.aio.http import read_frames
 from crannog.sdk.client import Client, default_client
 from crannog.sdk.command import LocalPath
+from crannog.sdk.outage import lost
 from crannog.sdk.paths import with_query
+from crannog.sdk.replies import error_in_frame
 
 OnPull = Callable[[PullProgress], None]
 OnSend = Callable[[int, int], None]  # Bytes done, and bytes in all, or 0 if that is not known.
@@ -65,6 +67,8 @@ class AsyncImage:
             await cls.send_credentials(reference, client=api.client)
         except (errors.InvalidRequestError, errors.FileError) as error:
             unusable = error  # A broken configuration of Docker's must not bar a public image.
+        except errors.ForbiddenError:
+            pass  # This member may not keep logins, and pulls with the workspace's.
         request = codec.encode(PullRequest(reference, refresh))
         try:
             response = await api.open("POST", "/v1/images/pull", request, frames=True, repeatable=True)
@@ -76,8 +80,10 @@ class AsyncImage:
                     described = codec.decode(data, object)
                 elif progress:
                     progress(codec.decode(data, PullProgress))
+            if described is None:
+                raise ConnectionAbortedError("the stream ended early")
         except ConnectionError as error:
-            raise lost(error) from None
+            raise lost(api.client, error) from None
         except errors.InvalidRequestError as error:
             if unusable and unusable.message != error.message:
                 raise type(error)(error.message, str(unusable)) from None
@@ -173,6 +179,7 @@ class AsyncImage:
 
 
 async def prepare_image(api: AsyncApi, spec: SandboxSpec) -> None:
+    arguments.refuse_on_server(api.client, spec.mounts)
     if spec.image and not spec.snapshot:
         await ensure_image(api, spec.image)
 
@@ -181,7 +188,8 @@ async def ensure_image(
     api: AsyncApi, image: str, on_pull: OnPull | None = None, on_send: OnSend | None = None
 ) -> None:
     """Supplies what only a client has: an archive, or credentials. `image` is from `image_reference`."""
-    archive, key = arguments.archive_paths.get(image), (api.client.home, image)
+    arguments.refuse_on_server(api.client, image=image)
+    archive, key = arguments.archive_paths.get(image), (api.client.url or api.client.home, image)
     if not archive and (
         not arguments.is_in_registry(image) or _seen.get(key, 0) > time.time() - _TRUST_SECONDS
     ):

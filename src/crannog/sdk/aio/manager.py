@@ -10,8 +10,9 @@ from crannog.model import codec
 from crannog.model.profiles import Lease, PoolConfig, PoolInfo
 from crannog.sdk.aio.api import api_of
 from crannog.sdk.aio.profile import AsyncPool
-from crannog.sdk.aio.sandbox import AsyncSandbox, this_process
+from crannog.sdk.aio.sandbox import AsyncSandbox
 from crannog.sdk.client import Client
+from crannog.sdk.holding import let_go, this_process
 
 
 class AsyncSandboxManager:
@@ -56,11 +57,13 @@ class AsyncSandboxManager:
 
     async def close(self) -> None:
         if self._is_open:
+            let_go(self._api.client, self._path)
             await self._api.call("DELETE", self._path, repeatable=True)
             self._is_open = False
 
     async def _open(self) -> None:
         if not self._is_open:
-            body = codec.encode(Lease(self._pools, this_process()))
-            await self._api.call("PUT", self._path, body, repeatable=True)
+            with this_process(self._api.client, self._path) as holder:
+                body = codec.encode(Lease(self._pools, holder))
+                await self._api.call("PUT", self._path, body, repeatable=True)
             self._is_open = True

@@ -16,6 +16,7 @@ from crannog.model.results import ExecResult, OutputEvent
 from crannog.model.units import Duration, parse_duration
 from crannog.sdk.aio import runtime
 from crannog.sdk.aio.api import AsyncApi
+from crannog.sdk.aio.feed import AsyncFeed
 from crannog.sdk.aio.streams import AsyncOutput
 from crannog.sdk.arguments import Data, content_of
 from crannog.sdk.paths import process_path
@@ -47,7 +48,7 @@ class AsyncProcess:
         """If `timeout` passes first, it raises CommandTimeoutError and the process goes on."""
         deadline = None if timeout is None else time.monotonic() + parse_duration(timeout)
         with contextlib.suppress(TimeoutError):
-            ending = await self._api.call("GET", f"{self._path}?wait=true", deadline=deadline)
+            ending = await self._api.call("GET", f"{self._path}?wait=true", deadline=deadline, patient=True)
             if ending.get("reason") == "stopped":  # Reading its output would wake the sandbox again.
                 raise errors.cut_off()
         result = await collect(self.frames(follow=False))
@@ -57,11 +58,11 @@ class AsyncProcess:
 
     async def kill(self, signal: int = _SIGKILL) -> None:
         """Signals the process and all that it started, even what has detached itself."""
-        await self.frames().signal(signal)
+        await self.frames().signal(signal, hurried=False)
 
     async def write(self, data: Data, *, close: bool = False) -> None:
         """Returns once the process's input has taken it all. `close` then ends the input."""
-        await self._api.call("POST", f"{self._path}/input?close={str(close).lower()}", body_of(data))
+        await AsyncFeed(self._api, self._path).write(body_of(data), close=close)
 
     async def close_stdin(self) -> None:
         await self.write(b"", close=True)

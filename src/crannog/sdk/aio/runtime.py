@@ -11,6 +11,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+_READ_AHEAD = 32
+
 sleep = asyncio.sleep
 in_thread = asyncio.to_thread
 
@@ -39,6 +41,31 @@ async def wait(descriptor: int, *, read: bool, write: bool = False, timeout: flo
 async def from_blocking(items: Iterator[T]) -> AsyncIterator[T]:
     while (item := await asyncio.to_thread(next, items, None)) is not None:
         yield item
+
+
+async def read_ahead(items: AsyncIterator[T]) -> AsyncIterator[list[T]]:
+    """Each time, all that has come while the caller was busy."""
+    waiting: asyncio.Queue[T | Exception] = asyncio.Queue(_READ_AHEAD)
+
+    async def read() -> None:
+        try:
+            while True:
+                await waiting.put(await anext(items))
+        except Exception as ending:
+            await waiting.put(ending)
+
+    reading = asyncio.create_task(read())
+    try:
+        while True:
+            batch = [await waiting.get(), *(waiting.get_nowait() for _ in range(waiting.qsize()))]
+            if ready := [item for item in batch if not isinstance(item, Exception)]:
+                yield ready
+            if isinstance(batch[-1], StopAsyncIteration):
+                return
+            if isinstance(batch[-1], Exception):
+                raise batch[-1]
+    finally:
+        reading.cancel()
 
 
 async def to_blocking(items: AsyncIterator[T], consume: Callable[[Iterator[T]], None]) -> None:

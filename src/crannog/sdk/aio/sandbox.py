@@ -13,7 +13,7 @@ from crannog.model import codec, errors
 from crannog.model.commands import ProcessInfo
 from crannog.model.network import NetworkEvent, NetworkPolicy, Preset
 from crannog.model.results import ExecResult, OutputEvent
-from crannog.model.sandbox import Holder, OnTimeout, Port, PortRequest, SandboxInfo, SandboxSpec, Term
+from crannog.model.sandbox import OnTimeout, Port, PortRequest, SandboxInfo, SandboxSpec, Term
 from crannog.model.sizes import Size
 from crannog.model.snapshots import Change, ForkRequest, SnapshotRequest
 from crannog.model.units import Duration, parse_duration
@@ -29,11 +29,8 @@ from crannog.sdk.aio.streams import AsyncOutput, new_process_id
 from crannog.sdk.arguments import Data, Mounts
 from crannog.sdk.client import Client
 from crannog.sdk.command import Command, LocalPath, command_spec
+from crannog.sdk.holding import let_go, this_process
 from crannog.sdk.paths import process_path, sandbox_path, with_query
-
-
-def this_process() -> Holder:
-    return Holder(os.getpid(), os.readlink("/proc/self/ns/pid"))
 
 
 class AsyncSandbox:
@@ -271,10 +268,12 @@ class AsyncSandbox:
         return str(await self._api.call("GET", f"{self._path}/failure-log"))
 
     async def __aenter__(self) -> Self:
-        await self._api.call("PUT", f"{self._path}/holder", codec.encode(this_process()), repeatable=True)
+        with this_process(self._api.client, self._path) as holder:
+            await self._api.call("PUT", f"{self._path}/holder", codec.encode(holder), repeatable=True)
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        let_go(self._api.client, self._path)
         with contextlib.suppress(errors.SandboxNotFoundError):
             await self._api.call("DELETE", f"{self._path}/holder", repeatable=True)
 

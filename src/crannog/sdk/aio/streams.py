@@ -5,18 +5,24 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import time
 
 from crannog.model import errors, wire
 from crannog.sdk.aio import runtime
-from crannog.sdk.aio.api import ATTEMPTS, AsyncApi, error_in_frame, lost
+from crannog.sdk.aio.api import AsyncApi
 from crannog.sdk.aio.http import read_frames
+from crannog.sdk.outage import Outage, lost
 from crannog.sdk.paths import process_path, sandbox_path, with_query
+from crannog.sdk.replies import error_in_frame
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Callable
 
     from crannog.sdk.aio.http import Body
+
+_KILL = 9
+_HURRIED_SECONDS = 3
 
 
 def new_process_id() -> str:
@@ -57,27 +63,34 @@ class AsyncOutput:
     def path(self) -> str:
         return process_path(self._sandbox, self.id)
 
-    async def signal(self, number: int) -> None:
-        await self._api.call("POST", f"{self.path}/signal", b'{"signal": %d}' % number)
+    async def signal(self, number: int, *, hurried: bool = True) -> None:
+        """Someone who has pressed Ctrl+C is `hurried`, and does not wait for a server to come back."""
+        client = self._api.client
+        deadline = time.monotonic() + _HURRIED_SECONDS if hurried and client.server else None
+        body = b'{"signal": %d}' % number
+        try:
+            await self._api.call(
+                "POST", f"{self.path}/signal", body, repeatable=number == _KILL, deadline=deadline
+            )
+        except TimeoutError as error:
+            raise lost(client, error) from None
 
     async def __aiter__(self) -> AsyncIterator[wire.Frame]:
-        failures = 0
+        outage = Outage(self._api.client, patient=True)
         try:
             while not self.ending:
                 try:
                     async for kind, data in await self._open():
                         if kind <= wire.STDERR:
                             self.offset += len(data)
-                            failures = 0
+                            outage.end()
                             yield kind, data
                         else:
                             self._take_message(kind, data)
                     if not self.ending:
                         raise ConnectionAbortedError("the stream ended early")
                 except ConnectionError as error:
-                    failures += 1
-                    if failures == ATTEMPTS:
-                        raise lost(error) from None
+                    await runtime.sleep(outage.pause_after(error, was_connected=True))
         finally:
             if self._feeding:
                 self._feeding.abandon()
@@ -87,11 +100,13 @@ class AsyncOutput:
     async def _open(self) -> AsyncIterator[wire.Frame]:
         if self._command:
             path = f"{sandbox_path(self._sandbox)}/exec"
-            response = await self._api.open("POST", path, self._command, frames=True, repeatable=True)
+            response = await self._api.open(
+                "POST", path, self._command, frames=True, repeatable=True, patient=True
+            )
         else:
             path = with_query(f"{self.path}/output", offset=self.offset, follow=self._follow)
             try:
-                response = await self._api.open("GET", path, frames=True)
+                response = await self._api.open("GET", path, frames=True, patient=self._has_started)
             except errors.ProcessNotFoundError:
                 if self._has_started:
                     raise errors.cut_off() from None
@@ -114,11 +129,14 @@ class AsyncOutput:
             self._feeding = runtime.Background(self._feed)
 
     async def _feed(self) -> None:
+        from crannog.sdk.aio.feed import AsyncFeed
+
         try:
-            await self._api.call("POST", f"{self.path}/input?close=true", self._stdin or b"")
+            await AsyncFeed(self._api, self.path).write(self._stdin or b"", close=True)
         except (errors.ConflictError, errors.CommandInterruptedError):
             pass  # A command need not read all its input.
         except Exception as error:
             self._input_error = error
             with contextlib.suppress(errors.CrannogError):
-                await self.signal(9)  # Or it would take a part of its input for the whole, or wait for ever.
+                # Or it would take a part of its input for the whole, or wait for ever.
+                await self.signal(_KILL, hurried=False)

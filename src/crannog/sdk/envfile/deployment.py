@@ -1,11 +1,13 @@
 """A project's sandbox: finding it, making it and removing it, each only as far as the user has approved."""
 
+import hashlib
 import os
 from collections.abc import Callable
 
 import msgspec
 
 from crannog.model.errors import CommandError, ConflictError, SandboxNotFoundError
+from crannog.sdk.arguments import image_reference, refuse_on_server
 from crannog.sdk.client import Client, default_client
 from crannog.sdk.envfile.host_commands import Hook, run_hook
 from crannog.sdk.envfile.plan import HOST_COMMAND, Item, Plan, digest_of, hook_items
@@ -22,10 +24,15 @@ class Deployment:
     def __init__(self, project: Project, client: Client | None = None) -> None:
         self.project = project
         self._client = client or default_client()
-        self._approval = Record(self._client.home, project.identity, Approval)
-        self._progress = Record(self._client.home, project.identity, Progress)
+        # What was approved or made for one server says nothing of another, or of this machine.
+        url = self._client.url
+        identity = project.identity + (f"-{hashlib.sha256(url.encode()).hexdigest()[:16]}" if url else "")
+        self._approval = Record(self._client.home, identity, Approval)
+        self._progress = Record(self._client.home, identity, Progress)
 
     def plan(self, *, skip_host_commands: bool = False) -> Plan:
+        if self._client.server:
+            refuse_on_server(self._client, self.project.mounts, image_reference(self.project.image or ""))
         progress = self._progress.read()
         has_reach = bool(progress and progress.has_reach and self.find())
         return Plan(self.project, self._client, skip_host_commands=skip_host_commands, has_reach=has_reach)

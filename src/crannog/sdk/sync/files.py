@@ -18,9 +18,11 @@ from crannog.model.files import FileEvent, FileInfo, GrepMatch
 from crannog.model.units import Duration, parse_duration
 from crannog.sdk.arguments import Data
 from crannog.sdk.command import LocalPath
+from crannog.sdk.outage import lost
 from crannog.sdk.paths import sandbox_path, with_query
+from crannog.sdk.replies import error_in_frame
 from crannog.sdk.sync import runtime
-from crannog.sdk.sync.api import Api, error_in_frame, lost
+from crannog.sdk.sync.api import Api
 from crannog.sdk.sync.http import Response, read_frames
 from crannog.sdk.sync.process import body_of
 
@@ -98,7 +100,7 @@ class Files:
         """Every change from the moment that this returns, until it is closed or `timeout` has passed."""
         deadline = None if timeout is None else time.monotonic() + parse_duration(timeout)
         url = self._url("/watch", path, recursive=recursive)
-        return Watch(self._api.open("GET", url, frames=True), deadline)
+        return Watch(self._api, self._api.open("GET", url, frames=True), deadline)
 
     def upload(self, local: LocalPath, remote: LocalPath, *, progress: Progress | None = None) -> None:
         """A directory merges into `remote`. A file becomes `remote`, or goes in it if that is a directory."""
@@ -140,7 +142,8 @@ class Files:
 class Watch:
     """Iterate for changes. Close it, or use it as a context manager."""
 
-    def __init__(self, response: Response, deadline: float | None) -> None:
+    def __init__(self, api: Api, response: Response, deadline: float | None) -> None:
+        self._api = api
         self._response = response
         self._frames = read_frames(response)
         response.deadline = deadline
@@ -156,7 +159,7 @@ class Watch:
                 if kind == wire.EVENT and (event := codec.decode(data, FileEvent)).type != "ready":
                     return event
         except ConnectionError as error:
-            raise lost(error) from None
+            raise lost(self._api.client, error) from None
         except TimeoutError:
             pass
         raise StopIteration
@@ -172,7 +175,7 @@ class Watch:
 
 
 def receive(api: Api, url: str, progress: Progress | None = None) -> Iterator[bytes | memoryview]:
-    done = total = 0
+    done = total = kind = 0
     try:
         for kind, data in read_frames(api.open("GET", url, frames=True)):
             if kind == wire.DATA:
@@ -184,8 +187,10 @@ def receive(api: Api, url: str, progress: Progress | None = None) -> Iterator[by
                 total = json.loads(bytes(data))["size"]
             if progress:
                 progress(total if kind == wire.END else min(done, total), total)
+        if kind != wire.END:  # A proxy may finish a reply that the server did not.
+            raise ConnectionAbortedError("the stream ended early")
     except ConnectionError as error:
-        raise lost(error) from None
+        raise lost(api.client, error) from None
 
 
 def _reporting(chunks: Iterator[bytes], total: int, progress: Progress) -> Iterator[bytes]:

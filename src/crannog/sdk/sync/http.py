@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-import _socket
 import time
 
 from httptools.parser.errors import HttpParserError
@@ -17,6 +16,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from crannog.sdk.client import Connection
+
     Body = bytes | memoryview | Iterator[bytes]
 
 _RECEIVE = 1 << 18
@@ -25,12 +26,12 @@ _RECEIVE = 1 << 18
 class Response:
     """It raises ConnectionError if the connection breaks, and TimeoutError once `deadline` has passed."""
 
-    def __init__(self, client: Client, connection: _socket.socket, deadline: float | None) -> None:
+    def __init__(self, client: Client, connection: Connection, deadline: float | None) -> None:
         self.status = 0
-        self.restarted = False
+        self.headers: dict[bytes, bytes] = {}
         self.sent = False  # Whether the server may have seen the request.
         self._client = client
-        self._connection: _socket.socket | None = connection
+        self._connection: Connection | None = connection
         self.deadline = deadline
         self._pieces: list[bytes] = []
         self._parser = HttpResponseParser(self)
@@ -38,8 +39,13 @@ class Response:
         self._complete = False
         self._reusable = True
 
-    def on_header(self, name: bytes, _value: bytes) -> None:
-        self.restarted |= name == b"crannog-restarted"
+    @property
+    def restarted(self) -> bool:
+        return b"crannog-restarted" in self.headers
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        name = name.lower()
+        self.headers[name] = self.headers[name] + b", " + value if name in self.headers else value
 
     def on_headers_complete(self) -> None:
         self._has_head = True
@@ -94,10 +100,13 @@ class Response:
             try:
                 count = connection.sendmsg(rest)
             except BlockingIOError:
-                if self._wait(write=True):
-                    self._reusable = False
+                if self._wait(write=True) and self._is_answered_early():
                     return False
                 continue
+            except ConnectionError:
+                if self.sent and self._is_answered_early():  # It said why before it hung up.
+                    return False
+                raise
             self.sent = True
             while rest and count >= len(rest[0]):
                 count -= len(rest.pop(0))
@@ -105,12 +114,22 @@ class Response:
                 rest[0] = rest[0][count:]
         return True
 
+    def _is_answered_early(self) -> bool:
+        """TLS has messages of its own, so a connection that can be read need not hold an answer."""
+        reusable, self._reusable = self._reusable, False
+        self._take_what_came()
+        self._reusable = reusable and not self._has_head
+        return self._has_head
+
     def _receive(self) -> None:
         self._wait()
+        self._take_what_came()
+
+    def _take_what_came(self) -> None:
         try:
             data = self._open_connection().recv(_RECEIVE)
             if not data:
-                raise ConnectionResetError("the daemon closed the connection")
+                raise ConnectionResetError("the other side closed it")
             self._parser.feed_data(data)
         except BlockingIOError:
             pass
@@ -123,7 +142,7 @@ class Response:
         timeout = None if self.deadline is None else self.deadline - time.monotonic()
         return runtime.wait(self._open_connection().fileno(), read=True, write=write, timeout=timeout)
 
-    def _open_connection(self) -> _socket.socket:
+    def _open_connection(self) -> Connection:
         if not self._connection:
             raise ValueError("The stream is closed.")
         return self._connection

@@ -15,9 +15,11 @@ from crannog.model.sandbox import SandboxSpec
 from crannog.sdk import arguments
 from crannog.sdk.client import Client, default_client
 from crannog.sdk.command import LocalPath
+from crannog.sdk.outage import lost
 from crannog.sdk.paths import with_query
+from crannog.sdk.replies import error_in_frame
 from crannog.sdk.sync import runtime
-from crannog.sdk.sync.api import Api, error_in_frame, lost
+from crannog.sdk.sync.api import Api
 from crannog.sdk.sync.http import read_frames
 
 OnPull = Callable[[PullProgress], None]
@@ -66,6 +68,8 @@ class Image:
             cls.send_credentials(reference, client=api.client)
         except (errors.InvalidRequestError, errors.FileError) as error:
             unusable = error  # A broken configuration of Docker's must not bar a public image.
+        except errors.ForbiddenError:
+            pass  # This member may not keep logins, and pulls with the workspace's.
         request = codec.encode(PullRequest(reference, refresh))
         try:
             response = api.open("POST", "/v1/images/pull", request, frames=True, repeatable=True)
@@ -77,8 +81,10 @@ class Image:
                     described = codec.decode(data, object)
                 elif progress:
                     progress(codec.decode(data, PullProgress))
+            if described is None:
+                raise ConnectionAbortedError("the stream ended early")
         except ConnectionError as error:
-            raise lost(error) from None
+            raise lost(api.client, error) from None
         except errors.InvalidRequestError as error:
             if unusable and unusable.message != error.message:
                 raise type(error)(error.message, str(unusable)) from None
@@ -172,13 +178,15 @@ class Image:
 
 
 def prepare_image(api: Api, spec: SandboxSpec) -> None:
+    arguments.refuse_on_server(api.client, spec.mounts)
     if spec.image and not spec.snapshot:
         ensure_image(api, spec.image)
 
 
 def ensure_image(api: Api, image: str, on_pull: OnPull | None = None, on_send: OnSend | None = None) -> None:
     """Supplies what only a client has: an archive, or credentials. `image` is from `image_reference`."""
-    archive, key = arguments.archive_paths.get(image), (api.client.home, image)
+    arguments.refuse_on_server(api.client, image=image)
+    archive, key = arguments.archive_paths.get(image), (api.client.url or api.client.home, image)
     if not archive and (
         not arguments.is_in_registry(image) or _seen.get(key, 0) > time.time() - _TRUST_SECONDS
     ):

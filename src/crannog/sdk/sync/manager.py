@@ -10,9 +10,10 @@ from typing import Any, Self
 from crannog.model import codec
 from crannog.model.profiles import Lease, PoolConfig, PoolInfo
 from crannog.sdk.client import Client
+from crannog.sdk.holding import let_go, this_process
 from crannog.sdk.sync.api import api_of
 from crannog.sdk.sync.profile import Pool
-from crannog.sdk.sync.sandbox import Sandbox, this_process
+from crannog.sdk.sync.sandbox import Sandbox
 
 
 class SandboxManager:
@@ -57,11 +58,13 @@ class SandboxManager:
 
     def close(self) -> None:
         if self._is_open:
+            let_go(self._api.client, self._path)
             self._api.call("DELETE", self._path, repeatable=True)
             self._is_open = False
 
     def _open(self) -> None:
         if not self._is_open:
-            body = codec.encode(Lease(self._pools, this_process()))
-            self._api.call("PUT", self._path, body, repeatable=True)
+            with this_process(self._api.client, self._path) as holder:
+                body = codec.encode(Lease(self._pools, holder))
+                self._api.call("PUT", self._path, body, repeatable=True)
             self._is_open = True

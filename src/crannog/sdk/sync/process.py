@@ -19,6 +19,7 @@ from crannog.sdk.arguments import Data, content_of
 from crannog.sdk.paths import process_path
 from crannog.sdk.sync import runtime
 from crannog.sdk.sync.api import Api
+from crannog.sdk.sync.feed import Feed
 from crannog.sdk.sync.streams import Output
 
 MAX_RESULT_BYTES = 256 << 20
@@ -48,7 +49,7 @@ class Process:
         """If `timeout` passes first, it raises CommandTimeoutError and the process goes on."""
         deadline = None if timeout is None else time.monotonic() + parse_duration(timeout)
         with contextlib.suppress(TimeoutError):
-            ending = self._api.call("GET", f"{self._path}?wait=true", deadline=deadline)
+            ending = self._api.call("GET", f"{self._path}?wait=true", deadline=deadline, patient=True)
             if ending.get("reason") == "stopped":  # Reading its output would wake the sandbox again.
                 raise errors.cut_off()
         result = collect(self.frames(follow=False))
@@ -58,11 +59,11 @@ class Process:
 
     def kill(self, signal: int = _SIGKILL) -> None:
         """Signals the process and all that it started, even what has detached itself."""
-        self.frames().signal(signal)
+        self.frames().signal(signal, hurried=False)
 
     def write(self, data: Data, *, close: bool = False) -> None:
         """Returns once the process's input has taken it all. `close` then ends the input."""
-        self._api.call("POST", f"{self._path}/input?close={str(close).lower()}", body_of(data))
+        Feed(self._api, self._path).write(body_of(data), close=close)
 
     def close_stdin(self) -> None:
         self.write(b"", close=True)

@@ -14,7 +14,7 @@ from crannog.model import codec, errors
 from crannog.model.commands import ProcessInfo
 from crannog.model.network import NetworkEvent, NetworkPolicy, Preset
 from crannog.model.results import ExecResult, OutputEvent
-from crannog.model.sandbox import Holder, OnTimeout, Port, PortRequest, SandboxInfo, SandboxSpec, Term
+from crannog.model.sandbox import OnTimeout, Port, PortRequest, SandboxInfo, SandboxSpec, Term
 from crannog.model.sizes import Size
 from crannog.model.snapshots import Change, ForkRequest, SnapshotRequest
 from crannog.model.units import Duration, parse_duration
@@ -23,6 +23,7 @@ from crannog.sdk import arguments
 from crannog.sdk.arguments import Data, Mounts
 from crannog.sdk.client import Client
 from crannog.sdk.command import Command, LocalPath, command_spec
+from crannog.sdk.holding import let_go, this_process
 from crannog.sdk.paths import process_path, sandbox_path, with_query
 from crannog.sdk.sync.api import Api, api_of
 from crannog.sdk.sync.files import Files
@@ -31,10 +32,6 @@ from crannog.sdk.sync.policy import Policy
 from crannog.sdk.sync.process import Process, body_of, collect, events
 from crannog.sdk.sync.snapshot import Snapshot
 from crannog.sdk.sync.streams import Output, new_process_id
-
-
-def this_process() -> Holder:
-    return Holder(os.getpid(), os.readlink("/proc/self/ns/pid"))
 
 
 class Sandbox:
@@ -266,10 +263,12 @@ class Sandbox:
         return str(self._api.call("GET", f"{self._path}/failure-log"))
 
     def __enter__(self) -> Self:
-        self._api.call("PUT", f"{self._path}/holder", codec.encode(this_process()), repeatable=True)
+        with this_process(self._api.client, self._path) as holder:
+            self._api.call("PUT", f"{self._path}/holder", codec.encode(holder), repeatable=True)
         return self
 
     def __exit__(self, *_: object) -> None:
+        let_go(self._api.client, self._path)
         with contextlib.suppress(errors.SandboxNotFoundError):
             self._api.call("DELETE", f"{self._path}/holder", repeatable=True)
 

@@ -6,11 +6,14 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import time
 
 from crannog.model import errors, wire
+from crannog.sdk.outage import Outage, lost
 from crannog.sdk.paths import process_path, sandbox_path, with_query
+from crannog.sdk.replies import error_in_frame
 from crannog.sdk.sync import runtime
-from crannog.sdk.sync.api import ATTEMPTS, Api, error_in_frame, lost
+from crannog.sdk.sync.api import Api
 from crannog.sdk.sync.http import read_frames
 
 TYPE_CHECKING = False
@@ -18,6 +21,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
     from crannog.sdk.sync.http import Body
+
+_KILL = 9
+_HURRIED_SECONDS = 3
 
 
 def new_process_id() -> str:
@@ -56,27 +62,32 @@ class Output:
     def path(self) -> str:
         return process_path(self._sandbox, self.id)
 
-    def signal(self, number: int) -> None:
-        self._api.call("POST", f"{self.path}/signal", b'{"signal": %d}' % number)
+    def signal(self, number: int, *, hurried: bool = True) -> None:
+        """Someone who has pressed Ctrl+C is `hurried`, and does not wait for a server to come back."""
+        client = self._api.client
+        deadline = time.monotonic() + _HURRIED_SECONDS if hurried and client.server else None
+        body = b'{"signal": %d}' % number
+        try:
+            self._api.call("POST", f"{self.path}/signal", body, repeatable=number == _KILL, deadline=deadline)
+        except TimeoutError as error:
+            raise lost(client, error) from None
 
     def __iter__(self) -> Iterator[wire.Frame]:
-        failures = 0
+        outage = Outage(self._api.client, patient=True)
         try:
             while not self.ending:
                 try:
                     for kind, data in self._open():
                         if kind <= wire.STDERR:
                             self.offset += len(data)
-                            failures = 0
+                            outage.end()
                             yield kind, data
                         else:
                             self._take_message(kind, data)
                     if not self.ending:
                         raise ConnectionAbortedError("the stream ended early")
                 except ConnectionError as error:
-                    failures += 1
-                    if failures == ATTEMPTS:
-                        raise lost(error) from None
+                    runtime.sleep(outage.pause_after(error, was_connected=True))
         finally:
             if self._feeding:
                 self._feeding.abandon()
@@ -86,11 +97,11 @@ class Output:
     def _open(self) -> Iterator[wire.Frame]:
         if self._command:
             path = f"{sandbox_path(self._sandbox)}/exec"
-            response = self._api.open("POST", path, self._command, frames=True, repeatable=True)
+            response = self._api.open("POST", path, self._command, frames=True, repeatable=True, patient=True)
         else:
             path = with_query(f"{self.path}/output", offset=self.offset, follow=self._follow)
             try:
-                response = self._api.open("GET", path, frames=True)
+                response = self._api.open("GET", path, frames=True, patient=self._has_started)
             except errors.ProcessNotFoundError:
                 if self._has_started:
                     raise errors.cut_off() from None
@@ -113,11 +124,14 @@ class Output:
             self._feeding = runtime.Background(self._feed)
 
     def _feed(self) -> None:
+        from crannog.sdk.sync.feed import Feed
+
         try:
-            self._api.call("POST", f"{self.path}/input?close=true", self._stdin or b"")
+            Feed(self._api, self.path).write(self._stdin or b"", close=True)
         except (errors.ConflictError, errors.CommandInterruptedError):
             pass  # A command need not read all its input.
         except Exception as error:
             self._input_error = error
             with contextlib.suppress(errors.CrannogError):
-                self.signal(9)  # Or it would take a part of its input for the whole, or wait for ever.
+                # Or it would take a part of its input for the whole, or wait for ever.
+                self.signal(_KILL, hurried=False)
