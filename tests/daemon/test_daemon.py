@@ -57,7 +57,7 @@ def test_a_newer_client_replaces_the_daemon_and_keeps_its_sandboxes(own_home, mo
         monkeypatch.undo()
 
     # This client claims to be newer until it has stopped the daemon, since the next has the same version.
-    monkeypatch.setattr("crannog.sdk.sync.api._HEADERS", "host: crannog\r\ncrannog-version: 999.0.0\r\n")
+    monkeypatch.setattr("crannog.sdk.sync.api._VERSION", "crannog-version: 999.0.0\r\n")
     monkeypatch.setattr("crannog.sdk.sync.api.Api.stop_daemon", upgraded)
     assert commands_in(sandbox) == ["sleep 999"]
     assert home.daemon_pid() != before

@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import sys
+import time
 from typing import IO, Any
 
 import click
@@ -15,12 +16,14 @@ from crannog.cli.messages import printable, say
 from crannog.model.errors import InvalidRequestError, UnreachableError
 from crannog.model.home import local_home
 from crannog.sdk.client import Client
+from crannog.sdk.outage import lost
 from crannog.sdk.saved_login import Login, forget_login, save_login
 from crannog.sdk.server import Address, Server, read_authority
 from crannog.sdk.sync.api import Api
 
 _INVITATION = "/join#"
 _MAX_KEY = 4096
+_ANSWER_SECONDS = 20
 
 
 @click.command()
@@ -88,15 +91,20 @@ def _ask_for_key(address: Address) -> str:
 
 def _join(client: Client, token: str) -> str:
     body = json.dumps({"token": token, "name": platform.node() or "login"}).encode()
-    return str(_reply_with("key", client, Api(client).call("POST", "/v1/join", body))["key"])
+    return str(_ask(client, "POST", "/v1/join", body, expecting="key")["key"])
 
 
 def _identity(client: Client) -> dict[str, Any]:
-    return {"url": client.url} | _reply_with("member", client, Api(client).call("GET", "/v1/me"))
+    return {"url": client.url} | _ask(client, "GET", "/v1/me", expecting="member")
 
 
-def _reply_with(field: str, client: Client, reply: object) -> dict[str, Any]:
-    if not isinstance(reply, dict) or field not in reply:
+def _ask(client: Client, method: str, path: str, body: bytes = b"", *, expecting: str) -> dict[str, Any]:
+    """The address is new, so anything may be listening there."""
+    try:
+        reply = Api(client).call(method, path, body, deadline=time.monotonic() + _ANSWER_SECONDS)
+    except TimeoutError as error:
+        raise lost(client, error) from None
+    if not isinstance(reply, dict) or expecting not in reply:
         raise UnreachableError(f"{client.url} does not answer as Crannog does.", "Check the address.")
     return reply
 

@@ -5,8 +5,8 @@ import sys
 
 from crannog.model.errors import CrannogError
 
-# A command in a hint, unless its verb takes no --cloud.
-_HINTED_COMMAND = r"(?:(?<=`)|(?<=: ))crannog (?!--cloud|login|logout|serve|backup|config|daemon (?!stop))"
+# A command in a hint, unless its verb is about this machine.
+_HINTED_COMMAND = r"(?:(?<=`)|(?<=: ))crannog (?!--cloud|login|logout|serve|backup|config|daemon)"
 _names_cloud = False
 
 

@@ -97,7 +97,8 @@ def run(
     began, is_in_reach = datetime.now(UTC), True
     try:
         code = run_command(sandbox.name, spec, stdin=has_input, tty=tty)
-        kept |= code is None
+        if code is None:  # Detached, perhaps from a server that is out of reach.
+            kept, client.patience = True, 0
         return code
     except CommandInterruptedError:  # Its files and output may still be wanted.
         kept = True

@@ -15,8 +15,8 @@ import tty
 from collections.abc import Iterator
 
 from crannog.cli.console import exit_code
-from crannog.cli.messages import say
-from crannog.model.errors import CrannogError
+from crannog.cli.messages import say, say_in_passing
+from crannog.model.errors import CommandInterruptedError, ConflictError, CrannogError
 from crannog.model.whole_file import write_all
 from crannog.sdk.sync.api import Api
 from crannog.sdk.sync.feed import Feed
@@ -128,8 +128,14 @@ class _Session:
                     self._api.call("POST", f"{path}/resize", size, repeatable=True, patient=True)
                 elif item:
                     feed.write(item)
-            except CrannogError:  # The output stream tells of an end. A restarted process knows no offset.
-                feed = Feed(self._api, path)
+            except (ConflictError, CommandInterruptedError):
+                pass  # The output stream tells of an end.
+            except CrannogError as error:
+                if isinstance(item, bytes):
+                    say_in_passing(f"some typing may not have arrived: {error.message}")
+            else:
+                continue
+            feed = Feed(self._api, path)  # The old one no longer knows its offset.
 
 
 @contextlib.contextmanager

@@ -69,11 +69,17 @@ class ServerConnection:
             if not self._is_tls:
                 return self.socket.recv(limit)
             # Whole records only, so that none is left where `poll` cannot see it.
-            while len(pieces) < limit // _RECORD and (piece := self.socket.recv(_RECORD)):
+            while piece := self.socket.recv(_RECORD):
                 pieces.append(piece)
+                if len(pieces) * _RECORD >= limit:
+                    return b"".join(pieces)
         except OSError as error:
             if not pieces:
                 raise self._translated(error) from None
+            if isinstance(error, self._not_yet):
+                return b"".join(pieces)
+        with contextlib.suppress(OSError):  # TLS has ended before TCP, and `poll` must see that too.
+            _socket.socket.shutdown(self.socket, _socket.SHUT_RD)
         return b"".join(pieces)
 
     def is_fresh(self, seconds: float) -> bool:

@@ -7,9 +7,11 @@ import time
 
 from crannog.model.errors import UnreachableError
 from crannog.sdk.client import Client
+from crannog.sdk.replies import ServerAwayError
 
 ATTEMPTS = 3
 _CALL_SECONDS = 30
+_PROXY_SECONDS = 10
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 5
 _NOTICE_SECONDS = 2
@@ -38,11 +40,14 @@ class Outage:
         if not self._failures:
             self._began = now
         self._failures += 1
-        if not (client.server and client.server.has_answered):
-            if self._failures >= ATTEMPTS or not was_connected:
-                raise lost(client, error) from None
+        if client.server and client.server.has_answered:
+            patience = client.patience if self._patient else min(client.patience, _CALL_SECONDS)
+        elif isinstance(error, ServerAwayError):  # The address is likely right, and the server restarting.
+            patience = min(client.patience, _PROXY_SECONDS)
+        elif was_connected and self._failures < ATTEMPTS:
             return 0
-        patience = client.patience if self._patient else min(client.patience, _CALL_SECONDS)
+        else:
+            raise lost(client, error) from None
         if now - self._began >= patience and self._failures >= ATTEMPTS:
             raise lost(client, error) from None
         if now - self._began >= _NOTICE_SECONDS and not self._is_announced:
@@ -63,7 +68,7 @@ def lost(client: Client, error: OSError) -> UnreachableError:
         )
     return UnreachableError(
         f"The connection to {client.url} failed: {cause}.",
-        "What was started there goes on."
+        "A command that was started there goes on."
         if client.server.has_answered
         else "Check the address, whether it is http or https, and that the server runs.",
     )

@@ -14,15 +14,18 @@ _BY_STATUS = {
 }
 
 
+class ServerAwayError(ConnectionError):
+    """A proxy cannot reach the server behind it."""
+
+
 def error_in_frame(payload: bytes | memoryview) -> errors.CrannogError:
     return _own_error(bytes(payload)) or errors.CrannogError("The stream ended with a malformed error.")
 
 
 def error_in_reply(status: int, headers: dict[bytes, bytes], body: bytes) -> Exception:
-    """A ConnectionError if a proxy says that it cannot reach the server."""
     error = _own_error(body)
     if not error and status in _SERVER_IS_AWAY:
-        return ConnectionError(f"a proxy answered {status}")
+        return ServerAwayError(f"a proxy answered {status}")
     if not error and (place := headers.get(b"location")):
         error = errors.UnreachableError(
             f"The server redirects to {place[:200].decode(errors='replace')}.",

@@ -93,10 +93,10 @@ class AsyncApi:
             await response.exchange(head, body)
             if response.restarted:
                 self.client.on_restart(path.split("/")[3].partition("?")[0])
+            if self.client.server and response.status < 500:
+                self.client.server.has_answered = True
             if response.status >= 300:
                 raise error_in_reply(response.status, response.headers, await response.read())
-            if self.client.server:
-                self.client.server.has_answered = True
             if whole:
                 await response.read()
         except BaseException:
