@@ -52,12 +52,14 @@ class AsyncApi:
         whole: bool = False,
         repeatable: bool = False,
         patient: bool = False,
+        once: bool = False,
         headers: str = "",
         deadline: float | None = None,
     ) -> AsyncResponse:
         """A request that may have arrived is sent again only if it is a GET or `repeatable`.
 
         With `whole`, the body has come too. One that is `patient` outlasts a long outage of a server.
+        With `once`, a ConnectionError is the caller's to deal with.
         """
         client, server = self.client, self.client.server
         head = (
@@ -80,6 +82,8 @@ class AsyncApi:
                 await self.stop_daemon("keep")
             except ConnectionError as error:
                 client.close()
+                if once:
+                    raise
                 sent = bool(response and response.sent)
                 if sent and not repeatable:
                     raise lost(client, error) from None

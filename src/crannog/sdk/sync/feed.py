@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import os
 
+from crannog.sdk.outage import Outage
 from crannog.sdk.paths import with_query
 from crannog.sdk.sync import runtime
 from crannog.sdk.sync.api import Api
@@ -13,7 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from crannog.sdk.sync.http import Body
 
-_PIECE = 4 << 20
+_SMALLEST_PIECE = 1 << 14
+_LARGEST_PIECE = 4 << 20
 
 
 class Feed:
@@ -24,21 +26,35 @@ class Feed:
         self._path = f"{process_path}/input"
         self._writer = os.urandom(8).hex()
         self._offset = 0
+        self._size = _LARGEST_PIECE
 
     def write(self, body: Body, *, close: bool = False) -> None:
         if not self._api.client.server:
             self._api.call("POST", with_query(self._path, close=close), body)
         elif isinstance(body, bytes | memoryview):
-            for start in range(0, len(body) or 1, _PIECE):
-                self._send(body[start : start + _PIECE], close and start + _PIECE >= len(body))
+            self._send(memoryview(body), close)
         else:
             # Each piece costs a round trip, so it takes all that has come meanwhile.
             for pieces in runtime.read_ahead(body):
-                self.write(b"".join(pieces))
+                self._send(memoryview(b"".join(pieces)), close=False)
             if close:
-                self._send(b"", close=True)
+                self._send(memoryview(b""), close=True)
 
-    def _send(self, piece: bytes | memoryview, close: bool) -> None:
-        path = with_query(self._path, close=close, writer=self._writer, offset=self._offset)
-        self._api.call("POST", path, piece, repeatable=True, patient=True)
-        self._offset += len(piece)
+    def _send(self, rest: memoryview, close: bool) -> None:
+        outage = Outage(self._api.client, patient=True)
+        while True:
+            piece = rest[: self._size]
+            is_last = len(piece) == len(rest)
+            path = with_query(self._path, close=close and is_last, writer=self._writer, offset=self._offset)
+            try:
+                self._api.call("POST", path, piece, repeatable=True, once=True)
+            except ConnectionError as error:
+                # Or a link that breaks more often than a piece takes would never get past it.
+                self._size = max(len(piece) // 8, _SMALLEST_PIECE)
+                runtime.sleep(outage.pause_after(error, was_connected=True))
+                continue
+            outage.end()
+            rest, self._offset = rest[len(piece) :], self._offset + len(piece)
+            self._size = min(self._size * 2, _LARGEST_PIECE)
+            if is_last:
+                return
