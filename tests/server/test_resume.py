@@ -103,7 +103,7 @@ def test_a_run_outlasts_a_restart_of_the_server(own_server):
     with start_run(
         server.client_env | {"CRANNOG_URL": server.url, "CRANNOG_API_KEY": server.admin.key}
     ) as run:
-        server.stop()
+        server.stop(signal.SIGKILL)
         (sandbox,) = Sandbox.list(client=server.start().admin.client)
         sandbox.files.write("go", "")
         assert (run.communicate(timeout=PATIENCE), run.returncode) == ((b"after\n", b""), 0)
