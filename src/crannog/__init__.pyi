@@ -32,6 +32,7 @@ from crannog.model.network import NetworkPolicy as NetworkPolicy
 from crannog.model.network import PolicyInfo as PolicyInfo
 from crannog.model.network import RuleInfo as RuleInfo
 from crannog.model.network import Verdict as Verdict
+from crannog.model.ports import Port as Port
 from crannog.model.profiles import PoolConfig as PoolConfig
 from crannog.model.profiles import PoolInfo as PoolInfo
 from crannog.model.profiles import ProfileInfo as ProfileInfo
@@ -40,7 +41,6 @@ from crannog.model.profiles import Service as Service
 from crannog.model.results import ExecResult as ExecResult
 from crannog.model.results import OutputEvent as OutputEvent
 from crannog.model.sandbox import Mount as Mount
-from crannog.model.sandbox import Port as Port
 from crannog.model.sandbox import SandboxInfo as SandboxInfo
 from crannog.model.secrets import EnvironmentInfo as EnvironmentInfo
 from crannog.model.secrets import SecretInfo as SecretInfo

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from starlette.requests import ClientDisconnect
 
-from crannog.api.route import Call, Query, Routes, Stream
+from crannog.api.route import OPEN, Call, Query, Routes, Stream
 from crannog.api.sandboxes import SANDBOX
 from crannog.model import wire
 from crannog.model.commands import CommandSpec, OutputStart, ProcessInfo, Signal, Terminal, check_command
@@ -51,7 +51,9 @@ def _about_process(call: Call, details: msgspec.Struct) -> dict[str, Any]:
     return msgspec.structs.asdict(details) | {"id": call.request.path_params["process"]}
 
 
-@routes.add("POST", f"{SANDBOX}/exec", body=CommandSpec, returns=ExecReply, gives=wire.MEDIA_TYPE, waits=True)
+@routes.add(
+    "POST", f"{SANDBOX}/exec", OPEN, body=CommandSpec, returns=ExecReply, gives=wire.MEDIA_TYPE, waits=True
+)
 async def exec_command(call: Call) -> Stream | ExecReply:
     """Run a command to its end. Ask for frames to get its exact bytes as they come."""
     batches = call.stream_guest("start", _start(call.body) | {"follow": True})
@@ -71,31 +73,39 @@ async def exec_command(call: Call) -> Stream | ExecReply:
     return ExecReply(process, stdout, stderr, max(-room, 0))
 
 
-@routes.add("POST", f"{SANDBOX}/processes", body=CommandSpec, returns=ProcessInfo, status=201)
+@routes.add("POST", f"{SANDBOX}/processes", OPEN, body=CommandSpec, returns=ProcessInfo, status=201)
 async def start_process(call: Call) -> object:
     """Start a command, and do not wait for it."""
     return await call.ask_guest("start", _start(call.body), ProcessInfo)
 
 
-@routes.add("GET", f"{SANDBOX}/processes", returns=list[ProcessInfo])
+@routes.add("GET", f"{SANDBOX}/processes", OPEN, returns=list[ProcessInfo], routine=True)
 async def list_processes(call: Call) -> object:
     """List the commands that run or ran lately, oldest first."""
     return await call.ask_guest("processes", {}, list[ProcessInfo])
 
 
-@routes.add("GET", PROCESS, query=WaitQuery, returns=ProcessInfo, waits=True)
+@routes.add("GET", PROCESS, OPEN, query=WaitQuery, returns=ProcessInfo, waits=True, routine=True)
 async def get_process(call: Call) -> object:
     """Describe a process; with `wait`, once it has ended."""
     return await call.ask_guest("describe", _about_process(call, call.query), ProcessInfo)
 
 
-@routes.add("GET", f"{PROCESS}/output", query=OutputQuery, gives="application/octet-stream", waits=True)
+@routes.add("GET", f"{PROCESS}/output", OPEN, query=OutputQuery, gives="application/octet-stream", waits=True)
 async def read_output(call: Call) -> Stream:
     """Read a process's output from an offset. A negative one counts from the end."""
     return Stream(call.stream_guest("output", _about_process(call, call.query)), OutputStart, ProcessInfo)
 
 
-@routes.add("POST", f"{PROCESS}/input", query=InputQuery, takes="application/octet-stream", status=204)
+@routes.add(
+    "POST",
+    f"{PROCESS}/input",
+    OPEN,
+    query=InputQuery,
+    takes="application/octet-stream",
+    status=204,
+    routine=True,
+)
 async def write_input(call: Call) -> None:
     """Write to a process's standard input; with `close`, end it afterwards."""
     try:
@@ -109,13 +119,13 @@ async def write_input(call: Call) -> None:
         raise
 
 
-@routes.add("POST", f"{PROCESS}/signal", body=Signal, status=204)
+@routes.add("POST", f"{PROCESS}/signal", OPEN, body=Signal, status=204)
 async def signal_process(call: Call) -> None:
     """Send a signal to a process and to all that it started."""
     await call.ask_guest("signal", _about_process(call, call.body))
 
 
-@routes.add("POST", f"{PROCESS}/resize", body=Terminal, status=204)
+@routes.add("POST", f"{PROCESS}/resize", OPEN, body=Terminal, status=204, routine=True)
 async def resize_terminal(call: Call) -> None:
     """Resize a process's terminal."""
     await call.ask_guest("resize", _about_process(call, call.body))

@@ -3,12 +3,15 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-from crannog.api.route import Call, Query, Routes, Stream
+from crannog.api.paging import by_name
+from crannog.api.route import READ, USE, Call, Query, Routes, Stream
 from crannog.model import codec, wire
 from crannog.model.images import ImageInfo, Login, PullProgress, PullRequest
 from crannog.model.sandbox import PathText, Word
 
 routes = Routes()
+
+IMAGES = "image.manage"
 
 
 class NameQuery(Query):
@@ -27,19 +30,19 @@ class RegistryQuery(Query):
     registry: Word
 
 
-@routes.add("GET", "/v1/images", returns=list[ImageInfo])
+@routes.add("GET", "/v1/images", (*READ, IMAGES), returns=list[ImageInfo], order=by_name)
 async def list_images(call: Call) -> list[ImageInfo]:
     """List the images that were pulled or imported."""
     return call.control.images.select(call.principal)
 
 
-@routes.add("GET", "/v1/images/inspect", query=NameQuery, returns=ImageInfo)
+@routes.add("GET", "/v1/images/inspect", (*READ, IMAGES), query=NameQuery, returns=ImageInfo)
 async def get_image(call: Call) -> ImageInfo:
     """Describe an image."""
     return call.control.images.get(call.principal, call.query.name)
 
 
-@routes.add("POST", "/v1/images/pull", body=PullRequest, returns=ImageInfo, waits=True)
+@routes.add("POST", "/v1/images/pull", (*USE, IMAGES), body=PullRequest, returns=ImageInfo, waits=True)
 async def pull_image(call: Call) -> object:
     """Pull an image. A client that asks for frames is told of the progress."""
 
@@ -56,6 +59,7 @@ async def pull_image(call: Call) -> object:
 @routes.add(
     "POST",
     "/v1/images",
+    (IMAGES,),
     query=ImageImportQuery,
     takes="application/x-tar",
     returns=list[ImageInfo],
@@ -66,25 +70,25 @@ async def import_images(call: Call) -> list[ImageInfo]:
     return await call.control.images.files.load(call.principal, call.query.name, call.request.stream())
 
 
-@routes.add("DELETE", "/v1/images", query=NameQuery, status=204)
+@routes.add("DELETE", "/v1/images", (IMAGES,), query=NameQuery, status=204)
 async def delete_image(call: Call) -> None:
     """Delete an image. Sandboxes and snapshots that use it keep their files."""
     call.control.images.delete(call.principal, call.query.name)
 
 
-@routes.add("POST", "/v1/images/prune", query=ImagePruneQuery, returns=list[ImageInfo])
+@routes.add("POST", "/v1/images/prune", (IMAGES,), query=ImagePruneQuery, returns=list[ImageInfo])
 async def prune_images(call: Call) -> list[ImageInfo]:
     """Delete the pulled images that nothing uses; with `all`, the imported ones too."""
     return call.control.images.prune(call.principal, imported_too=call.query.all)
 
 
-@routes.add("PUT", "/v1/logins", body=Login, status=204)
+@routes.add("PUT", "/v1/logins", (IMAGES,), body=Login, status=204)
 async def put_login(call: Call) -> None:
     """Store the workspace's credentials for a registry."""
     call.control.images.logins.put(call.principal, call.body)
 
 
-@routes.add("DELETE", "/v1/logins", query=RegistryQuery, status=204)
+@routes.add("DELETE", "/v1/logins", (IMAGES,), query=RegistryQuery, status=204)
 async def delete_login(call: Call) -> None:
     """Forget the workspace's credentials for a registry."""
     call.control.images.logins.delete(call.principal, call.query.registry)

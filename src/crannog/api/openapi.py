@@ -5,7 +5,8 @@ from typing import Any
 
 import msgspec
 
-from crannog.api.route import Route
+from crannog.api.paging import Page
+from crannog.api.route import ANYONE, SOCKET, Route
 from crannog.model import wire
 from crannog.model.codec import ErrorBody
 from crannog.model.version import __version__
@@ -19,12 +20,17 @@ def openapi_document(routes: list[Route]) -> dict[str, Any]:
     schemas = dict(zip(kinds, references, strict=True))
     paths: dict[str, dict[str, Any]] = {}
     for route in routes:
-        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
+        paths.setdefault(route.path, {})["get" if route.method == SOCKET else route.method.lower()] = (
+            _operation(route, schemas)
+        )
     return {
         "openapi": "3.1.0",
         "info": {"title": "Crannog", "version": __version__},
         "paths": paths,
-        "components": {"schemas": components},
+        "components": {
+            "schemas": components,
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
     }
 
 
@@ -35,6 +41,9 @@ def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:
     operation = {
         "operationId": route.handler.__name__,
         "summary": route.handler.__doc__,
+        "security": []
+        if route.scopes is ANYONE
+        else [{"key": [scope]} for scope in route.scopes] or [{"key": []}],
         "parameters": _parameters(route),
         "responses": {
             str(route.status): {"description": "Done."} | ({"content": content} if content else {}),
@@ -49,11 +58,13 @@ def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:
 
 
 def _parameters(route: Route) -> list[dict[str, Any]]:
-    (query,) = msgspec.json.schema(route.query)["$defs"].values()
+    kinds = (route.query, Page) if route.order else (route.query,)
+    queries = [msgspec.json.schema(kind)["$defs"][kind.__name__] for kind in kinds]
     return [
         {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
         for name in re.findall(r"{(\w+)}", route.path)
     ] + [
         {"name": name, "in": "query", "required": name in query["required"], "schema": schema}
+        for query in queries
         for name, schema in query["properties"].items()
     ]

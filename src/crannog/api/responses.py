@@ -1,41 +1,64 @@
 """Writes replies as bare ASGI."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Callable
+import math
+from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import cast
 
-from starlette.types import Send
+from starlette.types import Message, Scope, Send
 
 from crannog.api.route import Stream
 from crannog.model import codec, wire
 from crannog.model.errors import CrannogError
 from crannog.providers.guest_client import validated
 
+_POLICY_VIOLATION = 1008
+# The second keeps nginx from gathering a stream.
+_STREAM_HEADERS = {"x-content-type-options": "nosniff", "x-accel-buffering": "no"}
 _LINES = "application/x-ndjson"
 
 
 class Responder:
-    def __init__(self, send: Send) -> None:
+    def __init__(self, scope: Scope, send: Send) -> None:
+        self.status = 0
+        self.was_restarted: Callable[[], bool] = lambda: False
         self._send = send
         self._streaming: str | None = None
-        self.was_restarted: Callable[[], bool] = lambda: False
+        self._kind = "websocket.http" if scope["type"] == "websocket" else "http"
 
-    async def json(self, status: int, value: object) -> None:
-        body = b"" if status == 204 else codec.encode(value)
-        headers = (
-            [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))] if body else []
-        )
-        await self._send(
-            {"type": "http.response.start", "status": status, "headers": headers + self._notices(status)}
-        )
-        await self._send({"type": "http.response.body", "body": body})
+    async def send_on_socket(self, message: Message) -> None:
+        self.status = 101
+        await self._send(message)
+
+    async def json(self, status: int, value: object, headers: Mapping[str, str] = {}) -> None:
+        await self.whole(status, b"" if status == 204 else codec.encode(value), "application/json", headers)
+
+    async def whole(self, status: int, body: bytes, media_type: str, headers: Mapping[str, str] = {}) -> None:
+        described = {"content-type": media_type, "content-length": str(len(body))} if status != 204 else {}
+        await self._start(status, {**described, **headers})
+        await self._send({"type": f"{self._kind}.response.body", "body": body})
 
     async def error(self, error: CrannogError) -> None:
         """A plain stream cannot carry an error, so it is left unfinished, which breaks the connection."""
-        if not self._streaming:
-            await self.json(error.http_status, error.to_wire())
+        if not self.status:
+            headers = {"www-authenticate": "Bearer"} if error.http_status == 401 else {}
+            headers |= {"retry-after": str(math.ceil(error.retry_after))} if error.retry_after else {}
+            await self.json(error.http_status, error.to_wire(), headers)
         elif self._streaming == wire.MEDIA_TYPE:
             await self._send({"type": "http.response.body", "body": wire.error_message(error)})
+        elif self.status == 101:
+            await self.close_socket(_POLICY_VIOLATION, error.message)
+
+    async def close_socket(self, code: int = 1000, reason: str = "") -> None:
+        if self._kind != "http":
+            with contextlib.suppress(OSError, RuntimeError):  # It is closed already.
+                reason = reason.encode("ascii", "replace")[:120].decode()
+                await self._send({"type": "websocket.close", "code": code, "reason": reason})
+
+    async def _start(self, status: int, headers: Mapping[str, str]) -> None:
+        self.status = status
+        encoded = [(name.encode(), value.encode()) for name, value in headers.items()] + self._notices(status)
+        await self._send({"type": f"{self._kind}.response.start", "status": status, "headers": encoded})
 
     async def stream(self, stream: Stream, media_type: str) -> None:
         """The head waits for the guest's first word, so that an early failure gets its own status."""
@@ -44,20 +67,9 @@ class Responder:
                 body = _render(frames, stream, media_type)
                 if not self._streaming:
                     self._streaming = media_type
-                    headers = [
-                        (b"content-type", media_type.encode()),
-                        (b"x-content-type-options", b"nosniff"),
-                    ]
-                    await self._send(
-                        {
-                            "type": "http.response.start",
-                            "status": 200,
-                            "headers": headers + self._notices(200),
-                        }
-                    )
-                await self._send(
-                    {"type": "http.response.body", "body": body, "more_body": frames[-1][0] != wire.END}
-                )
+                    await self._start(200, {"content-type": media_type} | _STREAM_HEADERS)
+                has_ended = bool(frames) and frames[-1][0] == wire.END
+                await self._send({"type": "http.response.body", "body": body, "more_body": not has_ended})
 
     def _notices(self, status: int) -> list[tuple[bytes, bytes]]:
         with contextlib.suppress(CrannogError):  # The call itself may have removed the sandbox.

@@ -2,22 +2,47 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import msgspec
-from starlette.requests import Request
+from starlette.requests import HTTPConnection, Request
+from starlette.websockets import WebSocket
 
+from crannog.api.open_calls import OpenCalls
+from crannog.api.paging import Order
 from crannog.control.control import Control
-from crannog.control.principal import Principal
+from crannog.control.principal import Need, Principal
 from crannog.model import wire
 
 Stop = Literal["hibernate", "purge", "keep"]
 
+SOCKET = "SOCKET"  # In place of a method, for a WebSocket.
+
+# A caller must have one of a route's scopes. For a route about one sandbox they also say what it is for.
+ANYONE = None
+ANY_KEY: tuple[str, ...] = ()
+READ = ("sandbox.read", "sandbox.use", "sandbox.manage", "sandbox.ide.access")
+USE = ("sandbox.use",)
+MANAGE = ("sandbox.use", "sandbox.manage")
+OPEN = ("sandbox.use", "sandbox.ide.access")
+
+_NEEDS: dict[tuple[str, ...] | None, Need] = {READ: "read", MANAGE: "manage", OPEN: "open"}
+
+
+class Raw(NamedTuple):
+    body: bytes
+    media_type: str
+
 
 class Server(Protocol):
     control: Control
+    open_calls: OpenCalls
 
-    def authenticate(self, request: Request) -> Principal: ...
+    def authenticate(self, request: HTTPConnection) -> Principal: ...
+
+    def note_call(self, route: "Route", principal: Principal, status: int, began: float) -> None: ...
+
+    def metrics(self) -> Raw: ...
 
     def stop(self, how: Stop) -> None: ...
 
@@ -29,10 +54,21 @@ class Query(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
 @dataclass(slots=True)
 class Call:
     server: Server
-    request: Request
+    connection: Request | WebSocket
     principal: Principal
     query: Any
     body: Any
+
+    @property
+    def request(self) -> Request:
+        assert isinstance(self.connection, Request)
+        return self.connection
+
+    @property
+    def socket(self) -> WebSocket:
+        """It is the handler's to accept."""
+        assert isinstance(self.connection, WebSocket)
+        return self.connection
 
     @property
     def control(self) -> Control:
@@ -40,12 +76,12 @@ class Call:
 
     @property
     def sandbox(self) -> str:
-        reference: str = self.request.path_params["sandbox"]
+        reference: str = self.connection.path_params["sandbox"]
         return reference
 
     @property
     def name(self) -> str:
-        name: str = self.request.path_params["name"]
+        name: str = self.connection.path_params["name"]
         return name
 
     @property
@@ -83,6 +119,7 @@ Handler = Callable[[Call], Awaitable[object]]
 class Route:
     method: str
     path: str
+    scopes: tuple[str, ...] | None
     handler: Handler
     query: Any = Query
     body: Any = None  # A type to decode from JSON.
@@ -91,12 +128,33 @@ class Route:
     gives: str | None = None  # The media type of a stream, for a client that does not ask for frames.
     status: int = 200
     waits: bool = False  # It may wait without end, so it is given up when its client leaves.
+    order: Order | None = None  # Its list comes in pages, in this order.
+    routine: bool = False  # It is audited only in another member's sandbox.
+    reveals: bool = False  # It is audited, though it changes nothing.
+    needs_server: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.handler.__name__
+
+    @property
+    def need(self) -> Need:
+        return _NEEDS.get(self.scopes, "own")
+
+    @property
+    def is_audited(self) -> bool:
+        return self.method != "GET" or self.reveals or self.scopes == OPEN
 
 
 class Routes(list[Route]):
-    def add(self, method: str, path: str, **details: Any) -> Callable[[Handler], Handler]:
+    def __init__(self, **common: Any) -> None:
+        self._common = common
+
+    def add(
+        self, method: str, path: str, scopes: tuple[str, ...] | None, **details: Any
+    ) -> Callable[[Handler], Handler]:
         def register(handler: Handler) -> Handler:
-            self.append(Route(method, path, handler, **details))
+            self.append(Route(method, path, scopes, handler, **self._common | details))
             return handler
 
         return register

@@ -1,6 +1,7 @@
 """Routes for sandboxes themselves."""
 
-from crannog.api.route import Call, Routes
+from crannog.api.paging import by_age
+from crannog.api.route import MANAGE, OPEN, READ, USE, Call, Routes
 from crannog.model.errors import InvalidRequestError
 from crannog.model.sandbox import SandboxFilter, SandboxInfo, SandboxSpec
 
@@ -9,7 +10,7 @@ routes = Routes()
 SANDBOX = "/v1/sandboxes/{sandbox}"
 
 
-@routes.add("POST", "/v1/sandboxes", body=SandboxSpec, returns=SandboxInfo, status=201)
+@routes.add("POST", "/v1/sandboxes", USE, body=SandboxSpec, returns=SandboxInfo, status=201)
 async def create_sandbox(call: Call) -> SandboxInfo:
     """Create a sandbox. Requests with the same `Idempotency-Key` header make one."""
     request_id = call.request.headers.get("idempotency-key")
@@ -18,25 +19,25 @@ async def create_sandbox(call: Call) -> SandboxInfo:
     return await call.control.sandboxes.create(call.principal, call.body, request_id)
 
 
-@routes.add("GET", "/v1/sandboxes", query=SandboxFilter, returns=list[SandboxInfo])
+@routes.add("GET", "/v1/sandboxes", READ, query=SandboxFilter, returns=list[SandboxInfo], order=by_age)
 async def list_sandboxes(call: Call) -> list[SandboxInfo]:
     """List sandboxes, oldest first."""
     return call.control.sandboxes.select(call.principal, call.query)
 
 
-@routes.add("GET", SANDBOX, returns=SandboxInfo)
+@routes.add("GET", SANDBOX, READ, returns=SandboxInfo)
 async def get_sandbox(call: Call) -> SandboxInfo:
     """Describe a sandbox, by its id or name."""
     return await call.control.sandboxes.get(call.principal, call.sandbox)
 
 
-@routes.add("DELETE", SANDBOX, status=204)
+@routes.add("DELETE", SANDBOX, MANAGE, status=204)
 async def delete_sandbox(call: Call) -> None:
     """Delete a sandbox and its files, whatever its status."""
     await call.control.sandboxes.delete(call.principal, call.sandbox)
 
 
-@routes.add("GET", f"{SANDBOX}/failure-log", returns=str)
+@routes.add("GET", f"{SANDBOX}/failure-log", OPEN, returns=str)
 async def get_failure_log(call: Call) -> str:
     """Get the output of the setup or service that made a sandbox fail."""
     return call.control.sandboxes.failure_log(call.principal, call.sandbox)

@@ -1,6 +1,7 @@
 """Routes for snapshots, forks and changes."""
 
-from crannog.api.route import Call, Query, Routes, Stream
+from crannog.api.paging import by_age
+from crannog.api.route import MANAGE, OPEN, READ, USE, Call, Query, Routes, Stream
 from crannog.api.sandboxes import SANDBOX
 from crannog.control.snapshots import describe_snapshot
 from crannog.model.sandbox import SandboxInfo, Word
@@ -19,53 +20,59 @@ class ImportQuery(Query):
     name: Word | None = None
 
 
-@routes.add("POST", f"{SANDBOX}/snapshots", body=SnapshotRequest, returns=SnapshotInfo, status=201)
+@routes.add("POST", f"{SANDBOX}/snapshots", OPEN, body=SnapshotRequest, returns=SnapshotInfo, status=201)
 async def take_snapshot(call: Call) -> SnapshotInfo:
     """Save a sandbox's files as they are at one instant."""
     return await call.control.snapshots.take(call.principal, call.sandbox, call.body.name)
 
 
-@routes.add("POST", f"{SANDBOX}/forks", body=ForkRequest, returns=list[SandboxInfo], status=201)
+@routes.add("POST", f"{SANDBOX}/forks", OPEN, body=ForkRequest, returns=list[SandboxInfo], status=201)
 async def fork_sandbox(call: Call) -> list[SandboxInfo]:
     """Create sandboxes with this one's files and settings."""
     return await call.control.sandboxes.fork(call.principal, call.sandbox, call.body.count)
 
 
-@routes.add("GET", f"{SANDBOX}/diff", query=DiffQuery, returns=list[Change])
+@routes.add("GET", f"{SANDBOX}/diff", OPEN, query=DiffQuery, returns=list[Change])
 async def diff_sandbox(call: Call) -> list[Change]:
     """List what has changed since the sandbox's start, or since a snapshot."""
     return await call.control.snapshots.diff(call.principal, call.sandbox, call.query.since)
 
 
-@routes.add("GET", "/v1/snapshots", returns=list[SnapshotInfo])
+@routes.add("GET", "/v1/snapshots", READ, returns=list[SnapshotInfo], order=by_age)
 async def list_snapshots(call: Call) -> list[SnapshotInfo]:
     """List snapshots, oldest first."""
     return call.control.snapshots.select(call.principal)
 
 
 @routes.add(
-    "POST", "/v1/snapshots", query=ImportQuery, takes="application/x-tar", returns=SnapshotInfo, status=201
+    "POST",
+    "/v1/snapshots",
+    USE,
+    query=ImportQuery,
+    takes="application/x-tar",
+    returns=SnapshotInfo,
+    status=201,
 )
 async def import_snapshot(call: Call) -> SnapshotInfo:
     """Import a snapshot that was exported."""
     return await call.control.snapshot_files.load(call.principal, call.query.name, call.request.stream())
 
 
-@routes.add("GET", SNAPSHOT, returns=SnapshotInfo)
+@routes.add("GET", SNAPSHOT, READ, returns=SnapshotInfo)
 async def get_snapshot(call: Call) -> SnapshotInfo:
     """Describe a snapshot, by its id or name."""
     return describe_snapshot(
-        call.control.snapshots.find(call.principal, call.request.path_params["snapshot"])
+        call.control.snapshots.find(call.principal, call.request.path_params["snapshot"], "read")
     )
 
 
-@routes.add("DELETE", SNAPSHOT, status=204)
+@routes.add("DELETE", SNAPSHOT, MANAGE, status=204)
 async def delete_snapshot(call: Call) -> None:
     """Delete a snapshot. Sandboxes that started from it keep their files."""
     call.control.snapshots.delete(call.principal, call.request.path_params["snapshot"])
 
 
-@routes.add("GET", f"{SNAPSHOT}/export", gives="application/x-tar", waits=True)
+@routes.add("GET", f"{SNAPSHOT}/export", OPEN, gives="application/x-tar", waits=True)
 async def export_snapshot(call: Call) -> Stream:
     """Get a snapshot as one file."""
     return Stream(

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
-from crannog.control.grants import Grants
+from crannog.control.grants import Grants, widenings
 from crannog.control.images import Images
 from crannog.control.names import NODE, check_name, new_id
 from crannog.control.principal import Principal
@@ -56,8 +56,14 @@ class Blueprints:
         check_environment(spec.env)
         check_policy(spec.network)
         self._grants.check(principal, spec, profile.spec)
+        if spec.mounts and principal.key:
+            raise InvalidRequestError(
+                "A sandbox on a server cannot share a directory.",
+                "`crannog --cloud cp` copies files in and out.",
+            )
         spec = msgspec.structs.replace(spec, mounts=self._provider.check_mounts(spec.mounts))
         record = self.draft(principal, spec, profile)
+        record.bounded = self._grants.bound(principal, record, spec.network)
         if record.on_timeout == "delete" and not record.ttl:
             raise InvalidRequestError(
                 "on_timeout is `delete`, but there is no ttl to time out.", "Give a ttl."
@@ -79,6 +85,10 @@ class Blueprints:
         spec = msgspec.structs.replace(parent.spec, name=None, key=None, snapshot=None, mounts=mounts)
         record = self.draft(principal, spec, self._profiles.find(principal, parent.profile))
         inherited = {field: getattr(parent, field) for field in (*FROM_PROFILE, *_TERM)}
+        if not principal.has("policy.manage"):  # What was allowed to one sandbox is not theirs to multiply.
+            record.bounded = widenings(spec.network)
+        else:
+            record.bounded = parent.bounded
         return msgspec.structs.replace(record, rootfs=rootfs, **inherited)
 
     def draft(

@@ -32,6 +32,9 @@ class Control(Parts):
         self._sources = sources
         self._clock = clock
         self.in_background = self._lifecycle.in_background
+        self.serving = settings.serving
+        self.make_durable = self._store.sync
+        self.check_host = self._provider.diagnose
         self._logged_at = 0.0
         self._heartbeat = settings.home / "heartbeat"
         self._syncing: asyncio.Task[None] | None = None
@@ -55,6 +58,8 @@ class Control(Parts):
             self.keeper.tick,
             self.pools.tick,
             self.images.tick,
+            self.audit.tick,
+            self._forget_holders,
             self.ports.reopen,
             self._registry.flush,
             self._store.sync,
@@ -117,6 +122,14 @@ class Control(Parts):
         await self._setups.forget(principal.workspace, name)
         self.pools.reset_figures(principal.workspace, name)
 
+    def room(self) -> dict[str, int]:
+        return {"memory": self._admission.available_memory(), "disk": self._admission.available_disk()}
+
+    def _forget_holders(self) -> None:
+        self.holders.keep_only(
+            self.pool_settings.holders() | {entry.record.holder for entry in self._registry}
+        )
+
     def _beat(self) -> None:
         """After a crash, this says how long the sandboxes that died with it had run."""
         self._heartbeat.touch()
@@ -141,7 +154,7 @@ class Control(Parts):
 
     async def diagnose(self, principal: Principal) -> list[Check]:
         checks = await self._provider.diagnose()
-        memory, disk = self._admission.available_memory(), self._admission.available_disk()
+        memory, disk = self.room().values()
         if shortage := self._admission.shortage():
             checks.append(Check("room", "failed", shortage, "Remove sandboxes, or free some."))
         else:
@@ -156,7 +169,7 @@ class Control(Parts):
             checks.append(
                 Check("package sources", "warning", "none learnt, so installs will be blocked", fix)
             )
-        if all(check.status != "failed" for check in checks):
+        if principal.has("sandbox.use") and all(check.status != "failed" for check in checks):
             checks.append(await self._try_a_sandbox(principal))
         return checks
 

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 from collections.abc import Awaitable, Iterable
-from pathlib import Path
 
 from crannog.control.grants import Grants
 from crannog.control.registry import Entry
@@ -13,6 +12,7 @@ from crannog.gateway.client import Gateway
 from crannog.gateway.messages import Grant
 from crannog.gateway.sources import PackageSources
 from crannog.model.errors import CrannogError
+from crannog.model.settings import Settings
 from crannog.providers.base import Provider
 from crannog.providers.guest_client import GuestCall, GuestGoneError
 
@@ -23,12 +23,17 @@ logger = logging.getLogger(__name__)
 
 
 class Egress:
-    def __init__(self, provider: Provider, grants: Grants, sources: PackageSources, home: Path) -> None:
+    def __init__(
+        self, provider: Provider, grants: Grants, sources: PackageSources, settings: Settings
+    ) -> None:
         self._provider = provider
         self._grants = grants
-        own_authority = authority.load_or_create(home / "authority.pem")
+        own_authority = authority.load_or_create(settings.home / "authority.pem")
         self.trusted_in_sandboxes = sources.ca_bundle + authority.certificate_in(own_authority)
-        self._gateway = Gateway(sources.endpoints, own_authority, sources.ca_bundle, self._attach_all_again)
+        private = settings.serving.allow_private if settings.serving else None
+        self._gateway = Gateway(
+            sources.endpoints, own_authority, sources.ca_bundle, self._attach_all_again, private
+        )
         self.settings = self._gateway.settings
         self.take_events = self._gateway.take_events
         self._revising: asyncio.Task[None] | None = None

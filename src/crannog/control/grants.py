@@ -14,7 +14,9 @@ from crannog.control.profiles import Profiles
 from crannog.control.secrets import Secrets
 from crannog.gateway.credentials import Credential
 from crannog.gateway.messages import Grant
-from crannog.model.errors import CrannogError
+from crannog.gateway.policy import Policy
+from crannog.gateway.rules import Rule, parse_rule
+from crannog.model.errors import CrannogError, ForbiddenError
 from crannog.model.network import NetworkPolicy, Preset
 from crannog.model.profiles import ProfileSpec
 from crannog.model.sandbox import SandboxSpec
@@ -25,6 +27,8 @@ from crannog.store.records import SandboxRecord
 
 Layers = dict[str, NetworkPolicy]  # By origin, the widest scope first.
 
+_PRESET = " preset"  # No rule is written so.
+_WIDTHS = ("deny-all", "balanced", "allow-all")
 _POLICY = "network"
 _DEFAULT_PRESET: Preset = "balanced"
 
@@ -38,12 +42,14 @@ class Grants:
         profiles: Profiles,
         environments: Environments,
         secrets: Secrets,
+        sources: tuple[Rule, ...],
         clock: Callable[[], float],
     ) -> None:
         self._policies = Catalog(store, PolicyRecord)
         self._profiles = profiles
         self._environments = environments
         self._secrets = secrets
+        self._sources = sources
         self._clock = clock
 
     def workspace_policy(self, workspace: str) -> NetworkPolicy:
@@ -59,12 +65,25 @@ class Grants:
         environments = [self._environments.find(principal, name) for name in named]
         self._secrets.require(principal, _secret_names(spec, profile, environments))
 
+    def bound(self, principal: Principal, record: SandboxRecord, added: NetworkPolicy) -> tuple[str, ...]:
+        """The sandbox's `bounded` once `added` is part of its policy. Only policy.manage may widen that."""
+        if principal.has("policy.manage"):
+            return tuple(each for each in record.bounded if each not in widenings(added))
+        if beyond := self._beyond(self._above(record), added):
+            what = f"The preset {added.preset}" if _PRESET in beyond else f"The rule {min(beyond)!r}"
+            raise ForbiddenError(
+                f"{what} allows more than the workspace does, which needs the scope policy.manage.",
+                "`crannog --cloud policy ls` shows what is allowed.",
+            )
+        return tuple(dict.fromkeys((*record.bounded, *widenings(added))))
+
     def layers(self, record: SandboxRecord) -> Layers:
-        layers = {
-            "workspace": self.workspace_policy(record.workspace),
-            f"profile {record.profile}": self._profile_of(record).network,
-            f"sandbox {record.name}": record.spec.network,
-        }
+        layers, own = self._above(record), record.spec.network
+        # The workspace may have been narrowed since a member added these.
+        if lapsed := record.bounded and self._beyond(layers, own).intersection(record.bounded):
+            allow = tuple(text for text in own.allow if text not in lapsed)
+            own = NetworkPolicy(None if _PRESET in lapsed else own.preset, allow, own.deny)
+        layers[f"sandbox {record.name}"] = own
         sources = record.rootfs.sources if record.rootfs else ()
         if sources and preset_of(layers)[0] != "deny-all":
             layers[f"image {record.image}"] = NetworkPolicy(allow=sources)
@@ -81,7 +100,11 @@ class Grants:
                     continue
                 placeholder = secret_rules.placeholder_of(name, use)
                 credentials.append(Credential(name, use.hosts, use.header, use.format, placeholder, value))
-        return Grant(merged(self.layers(record)), tuple(credentials))
+        return Grant(
+            merged(self.layers(record)),
+            tuple(credentials),
+            tuple(each for each in record.bounded if each != _PRESET),
+        )
 
     def variables(self, record: SandboxRecord, profile: ProfileSpec | None = None) -> dict[str, str]:
         """Under its profile as that is now, unless a version of it is given."""
@@ -96,6 +119,19 @@ class Grants:
                 variables |= dict.fromkeys(secret.use.env, self._secrets.value_of(secret))
         return variables | record.spec.env
 
+    def _above(self, record: SandboxRecord) -> Layers:
+        return {
+            "workspace": self.workspace_policy(record.workspace),
+            f"profile {record.profile}": self._profile_of(record).network,
+        }
+
+    def _beyond(self, above: Layers, own: NetworkPolicy) -> set[str]:
+        ceiling = Policy(merged(above), self._sources)
+        is_wider = own.preset and _WIDTHS.index(own.preset) > _WIDTHS.index(preset_of(above)[0])
+        return {text for text in own.allow if not ceiling.includes(parse_rule(text))} | (
+            {_PRESET} if is_wider else set()
+        )
+
     def _profile_of(self, record: SandboxRecord) -> ProfileSpec:
         profile = self._profiles.get(record.workspace, record.profile)
         return profile.spec if profile else ProfileSpec()
@@ -107,6 +143,10 @@ class Grants:
     def _secrets_of(self, record: SandboxRecord, profile: ProfileSpec) -> dict[str, SecretRecord]:
         names = _secret_names(record.spec, profile, self._environments_of(record, profile))
         return self._secrets.granted(record, names)
+
+
+def widenings(policy: NetworkPolicy) -> tuple[str, ...]:
+    return (*policy.allow, *[_PRESET] * bool(policy.preset))
 
 
 def preset_of(layers: Layers) -> tuple[Preset, str]:

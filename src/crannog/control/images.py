@@ -61,6 +61,11 @@ class Images:
 
     def check(self, principal: Principal, image: str) -> None:
         """Refuses what cannot name an image."""
+        if principal.key and os.path.isabs(image):
+            raise InvalidRequestError(
+                "On a server, an image cannot be a directory.",
+                "`crannog --cloud image import` takes an archive.",
+            )
         if _is_local(image):
             self._library.check(image)
         else:

@@ -8,8 +8,9 @@ from typing import Annotated
 
 import msgspec
 
-from crannog.control import deadlines, holders
+from crannog.control import deadlines
 from crannog.control.admission import Admission
+from crannog.control.holders import Holders
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.registry import Entry, Registry
 from crannog.control.transitions import FROZEN, Event, state_of
@@ -45,12 +46,14 @@ class Keeper:
         registry: Registry,
         lifecycle: Lifecycle,
         admission: Admission,
+        holders: Holders,
         settings: Settings,
         clock: Callable[[], float],
     ) -> None:
         self._registry = registry
         self._lifecycle = lifecycle
         self._admission = admission
+        self._holders = holders
         self._settings = settings
         self._clock = clock
         self._looks: dict[str, _Look] = {}
@@ -120,7 +123,7 @@ class Keeper:
 
     def _due(self, entry: Entry) -> Event | None:
         record = entry.record
-        if record.holder and holders.has_died(record.holder):
+        if record.holder and self._holders.has_died(record.holder, record.active_at):
             return "destroy"
         return deadlines.next_step(record, self._settings, self._clock())[0]
 

@@ -17,6 +17,7 @@ from crannog.control import transitions
 from crannog.control.admission import Admission
 from crannog.control.egress import Egress
 from crannog.control.grants import Grants
+from crannog.control.quotas import Quotas
 from crannog.control.registry import Entry, Registry
 from crannog.control.services import Services
 from crannog.control.setup_failure import SetupFailure
@@ -50,6 +51,7 @@ class Lifecycle:
         grants: Grants,
         services: Services,
         admission: Admission,
+        quotas: Quotas,
         stop_grace: float,
     ) -> None:
         self._registry = registry
@@ -58,6 +60,7 @@ class Lifecycle:
         self._grants = grants
         self._services = services
         self._admission = admission
+        self._quotas = quotas
         self._stop_grace = stop_grace
         self._tasks: set[asyncio.Task[Any]] = set()
         self.on_destroyed: list[Callable[[Entry], object]] = []
@@ -83,7 +86,9 @@ class Lifecycle:
             self._registry.transition(entry, "fail", failure=INTERRUPTED)
         state = state_of(entry.record)
         if holder := entry.record.holder:
-            self._registry.note(entry, holder=holder if holder[1].startswith(boot_id()) else UNWATCHED)
+            self._registry.note(
+                entry, holder=holder if not holder[0] or holder[1].startswith(boot_id()) else UNWATCHED
+            )
         if entry.is_over:
             await self._provider.delete(entry.id)
         elif state == HIBERNATED:
@@ -129,7 +134,9 @@ class Lifecycle:
                 await self._provider.delete(entry.id)
                 if not isinstance(error, asyncio.CancelledError) or self.closing:
                     failure = str(error) if isinstance(error, CrannogError) else f"{error!r}."
-                    log = error.log if isinstance(error, SetupFailure) else ""
+                    log = ""
+                    if isinstance(error, SetupFailure):  # Whoever may only list sandboxes is shown no output.
+                        failure, log = f"{error.problem}. {error.hint}".strip(), error.log
                     self._registry.transition(entry, "fail", failure=failure, failure_log=log)
                 raise
 
@@ -140,6 +147,7 @@ class Lifecycle:
             if state_of(record) == FROZEN:
                 await self._thaw(entry)
             elif state_of(record) == HIBERNATED and record.rootfs:
+                self._quotas.admit_wake(entry)
                 await self._admission.wait_for_memory(record.spec.wait)
                 await self._finish_carrying(entry)
                 await self._start(entry, record.rootfs)

@@ -62,6 +62,9 @@ class NetworkLog:
         records = (
             self._catalog.of(principal.workspace) if reference is None else self._of(principal, reference)
         )
+        records = [
+            each for each in records if principal.has("policy.manage") or self._is_open_to(principal, each)
+        ]
         events = [(event, each.sandbox) for each in records for event in each.events]
         events.sort(key=lambda pair: pair[0].last_seen)
         return [msgspec.structs.replace(event, sandbox=name) for event, name in events[-MAX_LISTED:]]
@@ -76,9 +79,16 @@ class NetworkLog:
         for record in self._catalog:
             self._catalog.remove(record)
 
+    def _is_open_to(self, principal: Principal, record: NetworkLogRecord) -> bool:
+        entry = self._registry.get(record.name)
+        return principal.may("open", entry.record if entry else record)
+
     def _of(self, principal: Principal, reference: str) -> list[NetworkLogRecord]:
         try:
-            found = self._catalog.get(principal.workspace, self._registry.find(principal, reference).id)
+            entry = self._registry.find(
+                principal, reference, "read" if principal.has("policy.manage") else "open"
+            )
+            found = self._catalog.get(principal.workspace, entry.id)
         except SandboxNotFoundError:
             past = [
                 each

@@ -4,15 +4,21 @@ from collections.abc import Callable
 from pathlib import Path
 
 from crannog.control.admission import Admission
+from crannog.control.audit import Audit
+from crannog.control.backups import Backups
 from crannog.control.blueprints import Blueprints
 from crannog.control.egress import Egress
 from crannog.control.environments import Environments
 from crannog.control.errands import Errands
+from crannog.control.events import Events
 from crannog.control.grants import Grants
 from crannog.control.guests import Guests
+from crannog.control.holders import Holders
 from crannog.control.images import Images
 from crannog.control.keeper import Keeper
+from crannog.control.keys import Keys
 from crannog.control.lifecycle import Lifecycle
+from crannog.control.members import Members
 from crannog.control.network_log import NetworkLog
 from crannog.control.policies import Policies
 from crannog.control.pool_settings import PoolSettings
@@ -21,6 +27,7 @@ from crannog.control.ports import Ports
 from crannog.control.profiles import Profiles
 from crannog.control.provisioning import Provisioning
 from crannog.control.pruning import Pruning
+from crannog.control.quotas import Quotas
 from crannog.control.registry import Registry
 from crannog.control.renewal import Renewal
 from crannog.control.sandboxes import Sandboxes
@@ -31,11 +38,16 @@ from crannog.control.sleep import Sleep
 from crannog.control.snapshot_files import SnapshotFiles
 from crannog.control.snapshots import Snapshots
 from crannog.control.usage import Usage
+from crannog.control.workspaces import Workspaces
+from crannog.gateway.names import canonical_host, join_port
+from crannog.gateway.rules import parse_rule
 from crannog.gateway.sources import PackageSources
 from crannog.images.library import ImageLibrary
 from crannog.model.settings import Settings
 from crannog.providers.native.provider import NativeProvider
+from crannog.store.catalog import Catalog
 from crannog.store.database import Store
+from crannog.store.people import WorkspaceRecord
 from crannog.store.vault import Vault
 
 
@@ -45,11 +57,20 @@ class Parts:
     def __init__(self, settings: Settings, sources: PackageSources, clock: Callable[[], float]) -> None:
         home = settings.home
         self._store = store = Store(home / "store.db")
-        self._registry = registry = Registry(store, clock)
+        self.events = Events()
+        self._registry = registry = Registry(store, self.events, clock)
         self._provider = provider = NativeProvider(settings)
         self._admission = admission = Admission(settings, provider)
         library = ImageLibrary(home, provider)
         vault = Vault(home / Path(settings.key_file or "secrets.key").expanduser())
+
+        # Who may do how much.
+        self.members = members = Members(store, clock)
+        self.keys = keys = Keys(store, members, clock)
+        self.audit = Audit(store, settings.audit_for, clock)
+        self.holders = holders = Holders(settings.abandon_after, clock)
+        workspaces = Catalog(store, WorkspaceRecord)
+        quotas = Quotas(workspaces, registry)
 
         # What defines a sandbox.
         self.images = images = Images(store, vault, library, admission, settings, clock)
@@ -58,10 +79,13 @@ class Parts:
         self.profiles = profiles = Profiles(
             store, images, environments, (provider.name,), settings.default_profile, clock
         )
-        grants = Grants(store, profiles, environments, secrets, clock)
+        source_rules = tuple(
+            parse_rule(join_port(canonical_host(host), port)) for host, port in sources.endpoints
+        )
+        grants = Grants(store, profiles, environments, secrets, source_rules, clock)
 
         # Its network.
-        self._egress = egress = Egress(provider, grants, sources, home)
+        self._egress = egress = Egress(provider, grants, sources, settings)
         self.policies = Policies(registry, grants, profiles, egress.settings)
         self.network_log = NetworkLog(store, registry, egress, clock)
 
@@ -69,16 +93,16 @@ class Parts:
         errands = Errands(provider, grants)
         services = Services(errands)
         self._lifecycle = lifecycle = Lifecycle(
-            registry, provider, egress, grants, services, admission, settings.stop_grace
+            registry, provider, egress, grants, services, admission, quotas, settings.stop_grace
         )
         lifecycle.on_destroyed += [secrets.forget_sandbox, self.network_log.note_departure]
-        self.keeper = keeper = Keeper(registry, lifecycle, admission, settings, clock)
-        self.sleep = Sleep(registry, lifecycle, keeper, clock)
-        self.ports = Ports(registry, lifecycle, keeper, provider)
+        self.keeper = keeper = Keeper(registry, lifecycle, admission, holders, settings, clock)
+        self.sleep = Sleep(registry, lifecycle, keeper, holders, clock)
+        self.ports = Ports(registry, lifecycle, keeper, provider, settings)
         self.pruning = Pruning(registry, lifecycle, provider, "root" if library.many_ids else None)
         self.usage = Usage(store, registry, provider, settings.prices, clock)
         self.snapshots = snapshots = Snapshots(
-            store, registry, lifecycle, provider, library, admission, clock
+            store, registry, lifecycle, provider, library, admission, quotas, clock
         )
         self.snapshot_files = SnapshotFiles(snapshots, provider, library, admission, settings)
         images.users.append(snapshots.layers_in_use)
@@ -91,7 +115,7 @@ class Parts:
             registry, lifecycle, blueprints, snapshots, profiles, grants, errands, self.network_log
         )
         provisioning = Provisioning(registry, lifecycle, profiles, images, setups, services, errands)
-        self.pool_settings = PoolSettings(store, profiles, clock)
+        self.pool_settings = PoolSettings(store, profiles, holders, clock)
         self.pools = pools = Pools(
             self.pool_settings,
             lifecycle,
@@ -102,6 +126,7 @@ class Parts:
             setups,
             services,
             grants,
+            quotas,
             clock,
         )
         renewal = Renewal(registry, lifecycle, profiles, blueprints, provisioning, snapshots)
@@ -116,5 +141,10 @@ class Parts:
             provisioning,
             pools,
             renewal,
+            quotas,
         )
+        self.backups = Backups(store, registry, lifecycle, snapshots, provider, settings)
         self.guests = Guests(registry, lifecycle, provider, admission, grants, renewal)
+        self.workspaces = Workspaces(
+            store, workspaces, members, keys, quotas, secrets, registry, lifecycle, self.ports, clock
+        )

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from crannog.control.grants import Grants, Layers, merged, preset_of
+from crannog.control.grants import Grants, Layers, merged, preset_of, widenings
 from crannog.control.principal import Principal
 from crannog.control.profiles import Profiles
 from crannog.control.registry import Registry
@@ -31,6 +31,7 @@ class Policies:
         self._grants = grants
         self._profiles = profiles
         self._sources = tuple(map(parse_rule, gateway.sources))
+        self._private = None if gateway.private is None else tuple(map(parse_rule, gateway.private))
         self._upstream = Upstream(Resolver(gateway.hosts), ProxySettings(os.environ))
         self._lookup_turn = asyncio.Semaphore(4)
 
@@ -46,25 +47,26 @@ class Policies:
         return PolicyInfo(preset, origin, tuple(self._rules(layers, origin)))
 
     def change(self, principal: Principal, scope: PolicyScope, change: PolicyChange) -> None:
-        layers = self._layers(principal, scope)
-        origin = [name for name in layers if not name.startswith("image ")][-1]
-        own = {parse_rule(text) for text in (*layers[origin].allow, *layers[origin].deny)}
-        for text in change.remove:
-            if parse_rule(text) not in own:
-                raise NotFoundError(
-                    f"The {origin} has no rule {text!r} of its own.",
-                    "`crannog policy ls` shows where each rule comes from. A preset's can only be denied.",
-                )
-        policy = _changed(layers[origin], change)
-        check_policy(policy)
+        self._layers(principal, scope)
         if scope.sandbox:
-            entry = self._registry.find(principal, scope.sandbox)
-            self._registry.update(entry, spec=msgspec.structs.replace(entry.record.spec, network=policy))
-        elif scope.profile:
-            spec = self._profiles.find(principal, scope.profile).spec
-            self._profiles.save(principal, scope.profile, msgspec.structs.replace(spec, network=policy))
-        else:
-            self._grants.set_workspace_policy(principal, policy)
+            entry = self._registry.find(
+                principal, scope.sandbox, "read" if principal.has("policy.manage") else "own"
+            )
+            record = entry.record
+            policy = _changed(f"sandbox {record.name}", record.spec.network, change)
+            bounded = [
+                each for each in self._grants.bound(principal, record, change) if each in widenings(policy)
+            ]
+            spec = msgspec.structs.replace(record.spec, network=policy)
+            return self._registry.update(entry, spec=spec, bounded=tuple(bounded))
+        principal.require("policy.manage")
+        if not scope.profile:
+            policy = _changed("workspace", self._grants.workspace_policy(principal.workspace), change)
+            return self._grants.set_workspace_policy(principal, policy)
+        earlier = self._profiles.find(principal, scope.profile).spec
+        policy = _changed(f"profile {scope.profile}", earlier.network, change)
+        self._profiles.save(principal, scope.profile, msgspec.structs.replace(earlier, network=policy))
+        return None
 
     async def check(
         self, principal: Principal, scope: PolicyScope, target: str, method: str | None
@@ -72,7 +74,7 @@ class Policies:
         """As the gateway would decide. An allowed name is looked up, and no connection is made."""
         layers = self._layers(principal, scope)
         host, port, path = _parse_target(target)
-        policy = Policy(merged(layers), self._sources)
+        policy = Policy(merged(layers), self._sources, self._private)
         outcome = Refusal("allowed", rule=policy.allowing(host, port))
         addresses = []
         try:
@@ -107,7 +109,7 @@ class Policies:
         if scope.sandbox and scope.profile:
             raise InvalidRequestError("Give a sandbox or a profile, not both.")
         if scope.sandbox:
-            return self._grants.layers(self._registry.find(principal, scope.sandbox).record)
+            return self._grants.layers(self._registry.find(principal, scope.sandbox, "read").record)
         layers = {"workspace": self._grants.workspace_policy(principal.workspace)}
         if scope.profile:
             layers[f"profile {scope.profile}"] = self._profiles.find(principal, scope.profile).spec.network
@@ -127,20 +129,26 @@ class Policies:
             whose = "" if preset_origin in users else f" of {', '.join(users[:3])}{', …' * (len(users) > 3)}"
             rules += [RuleInfo("allow", rule.text, f"package source{whose}") for rule in self._sources]
             rules += [RuleInfo("allow", rule.text, f"preset balanced{whose}") for rule in BALANCED_RULES]
-        return rules
+        return rules + [
+            RuleInfo("allow", rule.text, "server, as a private address") for rule in self._private or ()
+        ]
 
 
-def _changed(policy: NetworkPolicy, change: PolicyChange) -> NetworkPolicy:
-    unwanted = set(map(parse_rule, change.remove))
+def _changed(origin: str, policy: NetworkPolicy, change: PolicyChange) -> NetworkPolicy:
+    check_policy(change)
+    own, unwanted = set(map(parse_rule, (*policy.allow, *policy.deny))), set(map(parse_rule, change.remove))
+    for rule in unwanted - own:
+        raise NotFoundError(
+            f"The {origin} has no rule {rule.text!r} of its own.",
+            "`crannog policy ls` shows where each rule comes from. A preset's can only be denied.",
+        )
 
     def combined(*texts: str) -> tuple[str, ...]:
         return tuple(rule.text for rule in dict.fromkeys(map(parse_rule, texts)) if rule not in unwanted)
 
-    return NetworkPolicy(
-        change.preset or policy.preset,
-        combined(*policy.allow, *change.allow),
-        combined(*policy.deny, *change.deny),
-    )
+    allow, deny = combined(*policy.allow, *change.allow), combined(*policy.deny, *change.deny)
+    check_policy(changed := NetworkPolicy(change.preset or policy.preset, allow, deny))
+    return changed
 
 
 def _parse_target(target: str) -> tuple[Host, int, str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from crannog.control import holders
+from crannog.control.holders import Holders, Watched
 from crannog.control.names import check_name, stamp
 from crannog.control.pool import largest
 from crannog.control.principal import Principal
@@ -14,9 +14,12 @@ from crannog.store.definitions import LeaseRecord
 
 
 class PoolSettings:
-    def __init__(self, store: Store, profiles: Profiles, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, store: Store, profiles: Profiles, holders: Holders, clock: Callable[[], float]
+    ) -> None:
         self._leases = Catalog(store, LeaseRecord)
         self._profiles = profiles
+        self._holders = holders
         self._clock = clock
 
     def config(self, workspace: str, name: str) -> PoolConfig:
@@ -24,6 +27,19 @@ class PoolSettings:
             return PoolConfig()
         leased = [lease.pools[name] for lease in self._leases.of(workspace) if name in lease.pools]
         return largest([profile.spec.pool, *leased])
+
+    def fails_when_empty(self, workspace: str, name: str, member: str) -> bool:
+        """One member's lease does not make another's create fail."""
+        profile = self._profiles.get(workspace, name)
+        own = [
+            each.pools[name]
+            for each in self._leases.of(workspace)
+            if each.owner == member and name in each.pools
+        ]
+        return largest([*([profile.spec.pool] if profile else []), *own]).on_empty == "fail"
+
+    def holders(self) -> set[Watched | None]:
+        return {lease.holder for lease in self._leases}
 
     def wanted(self) -> set[tuple[str, str]]:
         """Each as a workspace and a profile's name."""
@@ -35,16 +51,20 @@ class PoolSettings:
         for profile, config in lease.pools.items():
             self._profiles.find(principal, profile)
             check_pool(config)
-        holder = holders.watchable(lease.holder)
+        holder = self._holders.watchable(principal, lease.holder)
         self._leases.put(
-            LeaseRecord(**stamp(principal, name, self._clock()), pools=lease.pools, holder=holder)
+            LeaseRecord(
+                **stamp(principal, f"{principal.member}/{name}", self._clock()),
+                pools=lease.pools,
+                holder=holder,
+            )
         )
 
     def release(self, principal: Principal, name: str) -> None:
-        if lease := self._leases.get(principal.workspace, name):
+        if lease := self._leases.get(principal.workspace, f"{principal.member}/{name}"):
             self._leases.remove(lease)
 
     def drop_abandoned(self) -> None:
         for lease in self._leases:
-            if holders.has_died(lease.holder):
+            if self._holders.has_died(lease.holder):
                 self._leases.remove(lease)

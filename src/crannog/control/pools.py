@@ -16,6 +16,7 @@ from crannog.control.pool_settings import PoolSettings
 from crannog.control.principal import Principal, workspace_itself
 from crannog.control.profiles import Profile, Profiles
 from crannog.control.provisioning import Provisioning
+from crannog.control.quotas import Quotas
 from crannog.control.registry import Entry
 from crannog.control.services import Services
 from crannog.control.setups import Setups
@@ -42,6 +43,7 @@ class Pools:
         setups: Setups,
         services: Services,
         grants: Grants,
+        quotas: Quotas,
         clock: Callable[[], float],
     ) -> None:
         self._settings = settings
@@ -53,6 +55,7 @@ class Pools:
         self._setups = setups
         self._services = services
         self._grants = grants
+        self._quotas = quotas
         self._clock = clock
         self._pools: dict[tuple[str, str], Pool] = {}
         images.on_changed.append(self.reconsider)
@@ -85,7 +88,7 @@ class Pools:
         member = await self._take(pool)
         pool.hits, pool.misses = pool.hits + bool(member), pool.misses + (not member)
         asyncio.get_running_loop().call_later(_REFILL_DELAY_SECONDS * bool(pool.ready), self._tend, pool)
-        if not member and config.on_empty == "fail":
+        if not member and self._settings.fails_when_empty(wanted.workspace, wanted.profile, wanted.owner):
             raise CapacityError(f"The pool of {pool.profile} is empty.", pool.failure or "Try again shortly.")
         try:
             yield member
@@ -210,6 +213,7 @@ class Pools:
             return
         record = self._draft(pool.workspace, profile)
         self._grants.check(workspace_itself(pool.workspace), record.spec, profile.spec)
+        self._quotas.admit(pool.workspace, record.limits)
         edition, member = self._edition(record, base), self._provisioning.begin(record, base)
         try:
             assert member.creation

@@ -13,9 +13,11 @@ from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
 from crannog.control.transitions import FROZEN, not_usable, state_of
 from crannog.model.errors import ConflictError, CrannogError, NotFoundError, TooLargeError
-from crannog.model.sandbox import Port, PortRequest
+from crannog.model.ports import Port, PortRequest
+from crannog.model.settings import Settings
 from crannog.providers.base import Provider
 from crannog.providers.guest_client import GuestCall, GuestGoneError
+from crannog.store.records import SandboxRecord
 
 MAX_PORTS = 64
 MAX_CONNECTIONS = 1024  # For each sandbox.
@@ -31,8 +33,14 @@ def describe_port(port: int, host_port: int) -> Port:
     return Port(port, host_port, f"http://{_LOOPBACK}:{host_port}")
 
 
+def describe_ports(record: SandboxRecord) -> tuple[Port, ...]:
+    return tuple(describe_port(*pair) for pair in record.ports)
+
+
 class Ports:
-    def __init__(self, registry: Registry, lifecycle: Lifecycle, keeper: Keeper, provider: Provider) -> None:
+    def __init__(
+        self, registry: Registry, lifecycle: Lifecycle, keeper: Keeper, provider: Provider, settings: Settings
+    ) -> None:
         self._registry = registry
         self._lifecycle = lifecycle
         self._keeper = keeper
@@ -78,6 +86,18 @@ class Ports:
         if not closing:
             raise NotFoundError(f"The sandbox {entry.record.name} has not published port {port}.")
         self._registry.update(entry, ports=tuple(pair for pair in entry.record.ports if pair[0] != port))
+        self._close(entry, closing)
+
+    async def connect(self, principal: Principal, reference: str, port: int) -> socket.socket:
+        """Wakes the sandbox, and gives a non-blocking stream to a port on its loopback."""
+        entry = self._registry.find(principal, reference)
+        self._registry.note_use(entry)
+        await asyncio.shield(self._lifecycle.in_background(self._lifecycle.wake(entry)))
+        return await self._open_tunnel(entry, port)
+
+    def unpublish_all(self, entry: Entry) -> None:
+        closing = [host_port for _, host_port in entry.record.ports]
+        self._registry.update(entry, ports=())
         self._close(entry, closing)
 
     def _listen(self, entry: Entry, port: int, host_port: int) -> int:
@@ -155,7 +175,7 @@ class Ports:
                     return await call.take_stream()
             except NotFoundError:
                 record = entry.record
-                restarting = record.has_restarts and record.generation > 1
+                restarting = (record.has_restarts or record.services) and record.generation > 1
                 if not restarting or time.monotonic() - entry.started_at > _RESTART_SECONDS:
                     raise
             await asyncio.sleep(0.02)

@@ -101,6 +101,8 @@ class Profiles:
             raise ConflictError(f"The profile {name} was changed or removed meanwhile.", "Try again.")
         if earlier and earlier.spec == spec:
             return earlier
+        if spec.network != (earlier.spec.network if earlier else NetworkPolicy()):
+            principal.require("policy.manage")
         self._check(principal, spec)
         if not earlier or earlier.spec.image != spec.image:
             self._images.check(principal, spec.image)

@@ -54,13 +54,15 @@ class Pruning:
         entries = [
             entry
             for entry in self._registry
-            if entry.record.status in _INACTIVE and matches(entry.record, principal, wanted)
+            if entry.record.status in _INACTIVE
+            and matches(entry.record, principal, wanted)
+            and principal.may("manage", entry.record)
         ]
         return await asyncio.gather(*map(examine, entries))
 
     async def destroy(self, principal: Principal, reference: str, token: str) -> bool:
         """Only if it is still as inactive as when `token` was given."""
-        entry = self._registry.find(principal, reference)
+        entry = self._registry.find(principal, reference, "manage")
 
         def untouched() -> bool:
             return entry.record.status in _INACTIVE and _token(entry) == token

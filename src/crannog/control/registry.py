@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from crannog.control import deadlines, transitions
-from crannog.control.principal import Principal
+from crannog.control.events import Events
+from crannog.control.principal import Need, Principal
 from crannog.model.errors import SandboxNotFoundError
 from crannog.store.database import Store
 from crannog.store.records import Record, SandboxRecord, UsageRecord
@@ -41,8 +42,9 @@ class Entry:
 
 
 class Registry:
-    def __init__(self, store: Store, clock: Callable[[], float]) -> None:
+    def __init__(self, store: Store, events: Events, clock: Callable[[], float]) -> None:
         self._store = store
+        self._events = events
         self._clock = clock
         self._entries: dict[str, Entry] = {}
         self._index: dict[tuple[str, str, str], list[Entry]] = {}
@@ -54,28 +56,34 @@ class Registry:
         return iter(list(self._entries.values()))
 
     def of(self, principal: Principal) -> list[Entry]:
-        return [entry for entry in self._entries.values() if _is_for(entry, principal)]
+        return [
+            entry
+            for entry in self._entries.values()
+            if _is_for(entry, principal) and principal.may("read", entry.record)
+        ]
 
     def get(self, sandbox_id: str) -> Entry | None:
         return self._entries.get(sandbox_id)
 
-    def holder(self, workspace: str, field: str, value: str | None) -> Entry | None:
+    def holder(self, principal: Principal, field: str, value: str | None) -> Entry | None:
         """The sandbox with that name, key or request id. One that is over gives way to one that is not."""
-        holders = self._index.get((workspace, field, value or ""), [])
+        holders = self._index.get(_key(principal.workspace, principal.member, field, value or ""), [])
         return min(
             reversed(holders),
             key=lambda entry: (entry.is_over, entry.record.status == "destroyed"),
             default=None,
         )
 
-    def find(self, principal: Principal, reference: str) -> Entry:
-        entry = self._entries.get(reference) or self.holder(principal.workspace, "name", reference)
+    def find(self, principal: Principal, reference: str, need: Need = "open") -> Entry:
+        entry = self._entries.get(reference) or self.holder(principal, "name", reference)
         if not entry or not _is_for(entry, principal):
             raise SandboxNotFoundError(f"There is no sandbox {reference!r}.", "`crannog ls` lists them.")
+        principal.insist(need, entry.record)
         return entry
 
     def add(self, record: SandboxRecord) -> Entry:
         self._store.add(record)
+        self._events.publish(record, "create")
         return self._enter(Entry(record))
 
     def reassign(self, member: Entry, wanted: SandboxRecord, *, is_ready: bool) -> None:
@@ -88,6 +96,9 @@ class Registry:
         self._unlist(member)
         member.record = record
         self._enter(member)
+        self._events.publish(record, "create")
+        if is_ready:
+            self._events.publish(record, "start")
 
     def update(self, entry: Entry, **changes: Any) -> None:
         """Memory changes only if the store did."""
@@ -105,6 +116,7 @@ class Registry:
         if status == "running":
             changes["expires_at"] = deadlines.term_on_start(record, now)
         self.update(entry, status=status, kept=kept, changed_at=now, running_seconds=seconds, **changes)
+        self._events.publish(entry.record, event)
 
     def note(self, entry: Entry, **changes: Any) -> None:
         """For what changes with every call. The store hears of it at the next `flush`."""
@@ -166,4 +178,9 @@ def _keys(record: SandboxRecord) -> list[tuple[str, str, str]]:
     if record.role != "user":
         return []
     values = {"name": record.name, "key": record.spec.key, "request_id": record.request_id}
-    return [(record.workspace, field, value) for field, value in values.items() if value]
+    return [_key(record.workspace, record.owner, field, value) for field, value in values.items() if value]
+
+
+def _key(workspace: str, owner: str, field: str, value: str) -> tuple[str, str, str]:
+    """A name is the workspace's. A key or request id is its member's, so it finds no other's sandbox."""
+    return workspace, field if field == "name" else f"{field} of {owner}", value

@@ -8,10 +8,11 @@ from crannog.control.blueprints import Blueprints
 from crannog.control.keeper import Keeper
 from crannog.control.lifecycle import INTERRUPTED, Lifecycle
 from crannog.control.pools import Pools
-from crannog.control.ports import describe_port
-from crannog.control.principal import Principal
+from crannog.control.ports import describe_ports
+from crannog.control.principal import Need, Principal, workspace_itself
 from crannog.control.profiles import Profiles
 from crannog.control.provisioning import Provisioning
+from crannog.control.quotas import Quotas
 from crannog.control.registry import Entry, Registry
 from crannog.control.renewal import Renewal
 from crannog.control.secrets import Secrets
@@ -35,6 +36,7 @@ class Sandboxes:
         provisioning: Provisioning,
         pools: Pools,
         renewal: Renewal,
+        quotas: Quotas,
     ) -> None:
         self._registry = registry
         self._lifecycle = lifecycle
@@ -46,6 +48,7 @@ class Sandboxes:
         self._provisioning = provisioning
         self._pools = pools
         self._renewal = renewal
+        self._quotas = quotas
 
     async def create(self, principal: Principal, spec: SandboxSpec, request_id: str | None) -> SandboxInfo:
         """A repeated `request_id`, or the `key` of a sandbox that exists, gives that sandbox."""
@@ -53,21 +56,28 @@ class Sandboxes:
             await self._renewal.catch_up(entry)
             return await self._created(entry)
         record = self._blueprints.checked(principal, spec)
+        self._quotas.pace_creates(principal.workspace)
         async with self._pools.offer(record) as member:
             if entry := self._existing(principal, spec, request_id):  # It came while a member was sought.
                 return await self._created(entry)
             if record.recipe != self._profiles.find(principal, record.profile).recipe:
                 record = self._blueprints.checked(principal, spec)
             record.request_id = request_id
+            if not member:  # A member counts already.
+                self._quotas.admit(principal.workspace, record.limits)
             entry = self._provisioning.claim(member, record) if member else self._provisioning.begin(record)
             return await self._created(entry)
 
     async def fork(self, principal: Principal, reference: str, count: int) -> list[SandboxInfo]:
         """All of them, or none."""
         parent = self._registry.find(principal, reference)
+        principal.require("sandbox.use")
+        self._quotas.admit(principal.workspace, parent.record.limits, count)
+        self._quotas.pace_creates(principal.workspace, count)
         forks: list[Entry] = []
         try:
             async with self._snapshots.captured(parent, with_shared=True) as (rootfs, _):
+                self._quotas.admit(principal.workspace, parent.record.limits, count)
                 for _ in range(count):
                     record = self._blueprints.fork_of(principal, parent.record, rootfs)
                     forks.append(self._provisioning.begin(record))
@@ -78,18 +88,21 @@ class Sandboxes:
             raise
 
     async def get(self, principal: Principal, reference: str) -> SandboxInfo:
-        entry = self._registry.find(principal, reference)
+        entry = self._registry.find(principal, reference, "read")
         await self._keeper.refresh(entry)
         return describe(entry)
 
     def select(self, principal: Principal, wanted: SandboxFilter) -> list[SandboxInfo]:
         return [describe(entry) for entry in self._registry if matches(entry.record, principal, wanted)]
 
+    def record_for(self, principal: Principal, reference: str, need: Need) -> SandboxRecord:
+        return self._registry.find(principal, reference, need).record
+
     def failure_log(self, principal: Principal, reference: str) -> str:
         return self._registry.find(principal, reference).record.failure_log
 
     async def delete(self, principal: Principal, reference: str) -> None:
-        await self._lifecycle.destroy(self._registry.find(principal, reference))
+        await self._lifecycle.destroy(self._registry.find(principal, reference, "manage"))
 
     def using_profile(self, principal: Principal, name: str) -> list[str]:
         return [record.name for record in self._present(principal) if record.profile == name]
@@ -101,17 +114,21 @@ class Sandboxes:
         ]
 
     def _present(self, principal: Principal) -> list[SandboxRecord]:
-        return [entry.record for entry in self._registry.of(principal) if not entry.is_over]
+        return [
+            entry.record
+            for entry in self._registry.of(workspace_itself(principal.workspace))
+            if not entry.is_over
+        ]
 
     def _existing(self, principal: Principal, spec: SandboxSpec, request_id: str | None) -> Entry | None:
         """The one that is meant, if there is one. Raises if another has the name."""
-        entry = self._registry.holder(principal.workspace, "request_id", request_id)
+        entry = self._registry.holder(principal, "request_id", request_id)
         # Nothing of an interrupted one was ever used, so the retry starts over.
         if entry and entry.record.failure != INTERRUPTED:
             return entry
-        if (entry := self._registry.holder(principal.workspace, "key", spec.key)) and not entry.is_over:
+        if (entry := self._registry.holder(principal, "key", spec.key)) and not entry.is_over:
             return entry
-        if (entry := self._registry.holder(principal.workspace, "name", spec.name)) and not entry.is_over:
+        if (entry := self._registry.holder(principal, "name", spec.name)) and not entry.is_over:
             raise ConflictError(
                 f"There is a sandbox named {spec.name} already.", f"`crannog rm {spec.name}` removes it."
             )
@@ -154,6 +171,7 @@ def describe(entry: Entry) -> SandboxInfo:
         used_by=spec.used_by,
         workspace=record.workspace,
         owner=record.owner,
+        shared_with=record.shared_with,
         created_at=datetime.fromtimestamp(record.created_at, UTC),
         failure=record.failure,
         snapshot=spec.snapshot,
@@ -161,7 +179,7 @@ def describe(entry: Entry) -> SandboxInfo:
         last_active_at=datetime.fromtimestamp(record.active_at, UTC),
         expires_at=None if record.expires_at is None else datetime.fromtimestamp(record.expires_at, UTC),
         on_timeout=record.on_timeout,
-        ports=tuple(describe_port(*pair) for pair in record.ports),
+        ports=describe_ports(record),
         generation=record.generation,
     )
 
@@ -169,7 +187,7 @@ def describe(entry: Entry) -> SandboxInfo:
 def matches(record: SandboxRecord, principal: Principal, wanted: SandboxFilter) -> bool:
     labels = record.spec.used_by
     return (
-        record.workspace == principal.workspace
+        principal.may("read", record)
         and record.role == "user"
         and (not wanted.status or record.status in wanted.status)
         and wanted.profile in (None, record.profile)

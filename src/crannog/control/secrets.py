@@ -36,7 +36,9 @@ class Secrets:
     def scope(self, principal: Principal, member: str | None, sandbox: str | None) -> str:
         """An empty `member` is the caller."""
         if sandbox is None:
-            return WORKSPACE if member is None else f"member {member or principal.member}"
+            is_own = member is not None and member.lower() in ("", principal.member)
+            principal.require("secret.manage", *["sandbox.use"] * is_own)
+            return WORKSPACE if member is None else f"member {principal.member if is_own else member.lower()}"
         if member is not None:
             raise InvalidRequestError("A secret is for a member or for a sandbox, not for both.")
         entry = self._registry.find(principal, sandbox)
@@ -60,7 +62,11 @@ class Secrets:
         return self._describe(record)
 
     def select(self, principal: Principal) -> list[SecretInfo]:
-        return [self._describe(record) for record in self._catalog.of(principal.workspace)]
+        return [
+            self._describe(record)
+            for record in self._catalog.of(principal.workspace)
+            if self._is_listed(principal, record)
+        ]
 
     def delete(self, principal: Principal, scope: str, name: str, *, missing_ok: bool = False) -> None:
         if record := self._first(principal.workspace, name, (scope,)):
@@ -99,12 +105,23 @@ class Secrets:
             self._catalog.remove(record)
         self._names.pop((entry.record.workspace, f"sandbox {entry.id}"), None)
 
+    def forget_member(self, workspace: str, member: str) -> None:
+        for name in list(self._names.get((workspace, f"member {member}"), ())):
+            self.delete(Principal(workspace, member), f"member {member}", name)
+
     def recover(self) -> None:
         """A crash may have come between a sandbox's end and that of its secrets."""
         for record in self._catalog:
             kind, _, sandbox_id = record.name.rpartition("/")[0].partition(" ")
             if kind == "sandbox" and (not (entry := self._registry.get(sandbox_id)) or entry.is_over):
                 self._catalog.remove(record)
+
+    def _is_listed(self, principal: Principal, record: SecretRecord) -> bool:
+        scope = record.name.rpartition("/")[0]
+        if principal.has("secret.manage") or scope in (WORKSPACE, f"member {principal.member}"):
+            return True
+        entry = self._registry.get(scope.removeprefix("sandbox "))
+        return bool(entry and principal.may("open", entry.record))
 
     def _index(self, record: SecretRecord) -> None:
         scope, _, name = record.name.rpartition("/")
@@ -115,7 +132,7 @@ class Secrets:
             **stamp(principal, name, self._clock()),
             use=use,
             sealed=self._vault.seal(value, _context(principal.workspace, name)),
-            fingerprint=self._vault.fingerprint(value, principal.workspace),
+            fingerprint=self._vault.fingerprint(value, f"{principal.workspace}/{name.rpartition('/')[0]}"),
         )
 
     def _first(self, workspace: str, name: str, scopes: tuple[str, ...]) -> SecretRecord | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from crannog.control import holders
+from crannog.control.holders import Holders
 from crannog.control.keeper import Keeper
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.principal import Principal
@@ -15,23 +15,29 @@ from crannog.model.sandbox import Holder, SandboxInfo, Term
 
 class Sleep:
     def __init__(
-        self, registry: Registry, lifecycle: Lifecycle, keeper: Keeper, clock: Callable[[], float]
+        self,
+        registry: Registry,
+        lifecycle: Lifecycle,
+        keeper: Keeper,
+        holders: Holders,
+        clock: Callable[[], float],
     ) -> None:
         self._registry = registry
         self._lifecycle = lifecycle
         self._keeper = keeper
+        self._holders = holders
         self._clock = clock
 
     async def pause(self, principal: Principal, reference: str) -> SandboxInfo:
         """One that is hibernated stays so."""
-        entry = self._registry.find(principal, reference)
+        entry = self._registry.find(principal, reference, "manage")
         await self._keeper.refresh(entry)
         await self._lifecycle.apply(entry, lambda: "pause")
         return _usable(entry)
 
     async def hibernate(self, principal: Principal, reference: str) -> SandboxInfo:
         """Whoever hibernates a sandbox means to keep it, so it is no longer held."""
-        entry = self._registry.find(principal, reference)
+        entry = self._registry.find(principal, reference, "manage")
         if entry.record.holder:
             self._registry.update(entry, holder=None)
         await self._lifecycle.hibernate(entry)
@@ -44,7 +50,7 @@ class Sleep:
         return describe(entry)
 
     async def set_term(self, principal: Principal, reference: str, term: Term) -> SandboxInfo:
-        entry = self._registry.find(principal, reference)
+        entry = self._registry.find(principal, reference, "manage")
         async with entry.lock:  # So it comes wholly before an expiry, or finds what that left.
             _usable(entry)
             record, now = entry.record, self._clock()
@@ -64,11 +70,14 @@ class Sleep:
         return describe(entry)
 
     def hold(self, principal: Principal, reference: str, holder: Holder) -> None:
-        self._registry.update(self._registry.find(principal, reference), holder=holders.watchable(holder))
+        self._registry.update(
+            self._registry.find(principal, reference, "manage"),
+            holder=self._holders.watchable(principal, holder),
+        )
 
     async def release(self, principal: Principal, reference: str) -> None:
         """Its holder is done with it. It is deleted, unless someone has hibernated it meanwhile."""
-        entry = self._registry.find(principal, reference)
+        entry = self._registry.find(principal, reference, "manage")
         if entry.record.holder:
             await self._lifecycle.destroy(entry)
 

@@ -11,7 +11,8 @@ import msgspec
 from crannog.control.admission import Admission
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.names import NODE, check_name, new_id
-from crannog.control.principal import Principal
+from crannog.control.principal import Need, Principal, workspace_itself
+from crannog.control.quotas import Quotas
 from crannog.control.registry import Entry, Registry
 from crannog.guest.linux import boot_id
 from crannog.images.library import ImageLibrary
@@ -36,6 +37,7 @@ class Snapshots:
         provider: Provider,
         images: ImageLibrary,
         admission: Admission,
+        quotas: Quotas,
         clock: Callable[[], float],
     ) -> None:
         self._store = store
@@ -44,6 +46,8 @@ class Snapshots:
         self._provider = provider
         self._images = images
         self._admission = admission
+        self._quotas = quotas
+        quotas.bytes_in_snapshots = lambda name: sum(each.size for each in self.of(workspace_itself(name)))
         self._clock = clock
         self._records = {record.id: record for record in store.load(SnapshotRecord)}
         self._pinned: Counter[str] = Counter()
@@ -68,20 +72,22 @@ class Snapshots:
                 record.unsynced_in = None
                 self._store.save(record)
 
-    def find(self, principal: Principal, reference: str) -> SnapshotRecord:
+    def find(self, principal: Principal, reference: str, need: Need = "open") -> SnapshotRecord:
         for record in self.of(principal):
             if reference in (record.id, record.name):
+                if not (record.setup and need != "manage" and principal.has("sandbox.use")):
+                    principal.insist(need, record)
                 return record
         raise SnapshotNotFoundError(
             f"There is no snapshot {reference!r}.", "`crannog snapshot ls` lists them."
         )
 
     def select(self, principal: Principal) -> list[SnapshotInfo]:
-        return [describe_snapshot(record) for record in self.of(principal)]
+        return [describe_snapshot(record) for record in self.of(principal) if principal.may("read", record)]
 
     def delete(self, principal: Principal, reference: str) -> None:
         """Sandboxes that started from it keep its files."""
-        record = self.find(principal, reference)
+        record = self.find(principal, reference, "manage")
         self._store.remove(record)
         self._release(self._records.pop(record.id).rootfs)
 
@@ -168,6 +174,7 @@ class Snapshots:
         setup: Setup | None = None,
     ) -> SnapshotInfo:
         self.check_free(principal, name)
+        self._quotas.admit_snapshot(principal.workspace, size)
         snapshot_id = new_id("snap")
         record = SnapshotRecord(
             id=snapshot_id,

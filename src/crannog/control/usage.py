@@ -36,9 +36,15 @@ class Usage:
 
     async def report(self, principal: Principal, reference: str | None) -> UsageReport:
         """Measuring wakes nothing. With `reference`, it covers that sandbox alone."""
-        entries = [self._registry.find(principal, reference)] if reference else self._registry.of(principal)
+        entries = (
+            [self._registry.find(principal, reference, "read")] if reference else self._registry.of(principal)
+        )
         records = [entry.record for entry in entries]
-        rows = [] if reference else self._store.past_usage(principal.workspace)
+        rows = (
+            []
+            if reference or not principal.has("sandbox.read")
+            else self._store.past_usage(principal.workspace)
+        )
         now, present = (
             self._clock(),
             [record.id for record in records if record.status in ("running", "paused")],

@@ -8,16 +8,19 @@ import pwd
 import signal
 import socket
 from collections.abc import Iterator
+from typing import Any
 
 import uvicorn
 import uvloop
-from starlette.requests import Request
+from starlette.requests import HTTPConnection
 
 from crannog.api.app import create_app
-from crannog.api.route import Stop
+from crannog.api.open_calls import OpenCalls
+from crannog.api.route import Raw, Route, Stop
 from crannog.control.control import Control
 from crannog.control.principal import Principal
 from crannog.gateway.sources import PackageSources
+from crannog.model.errors import UnsupportedError
 from crannog.model.home import SocketPath, daemon_socket
 from crannog.model.settings import Settings
 
@@ -33,6 +36,7 @@ class _Http(uvicorn.Server):
 class Daemon:
     def __init__(self, settings: Settings, sources: PackageSources, lock: int) -> None:
         self.control = Control(settings, sources)
+        self.open_calls = OpenCalls()
         self._socket_path = daemon_socket(str(settings.home))
         self._lock = lock
         self._stopping: asyncio.Future[Stop] = asyncio.get_running_loop().create_future()
@@ -41,9 +45,15 @@ class Daemon:
             member = pwd.getpwuid(os.getuid()).pw_name
         self._principal = Principal("local", member)
 
-    def authenticate(self, _request: Request) -> Principal:
+    def authenticate(self, request: HTTPConnection) -> Principal:
         """Only the home's owner can open the socket."""
         return self._principal
+
+    def note_call(self, route: Route, principal: Principal, status: int, began: float) -> None:
+        pass
+
+    def metrics(self) -> Raw:
+        raise UnsupportedError("Only a team's server has metrics.")
 
     def stop(self, how: Stop) -> None:
         if not self._stopping.done():
@@ -54,39 +64,50 @@ class Daemon:
             asyncio.get_running_loop().add_signal_handler(number, self.stop, "keep")
         try:
             await self.control.open()
+            await self._prepare()
             await self._serve()
         finally:
             await self.control.close()
 
+    async def _prepare(self) -> None:
+        pass
+
+    def _http_options(self) -> dict[str, Any]:
+        return {
+            "http": "httptools",
+            "ws": "websockets-sansio",
+            "ws_per_message_deflate": False,
+            "ws_max_size": 1 << 20,
+            "lifespan": "off",
+            "interface": "asgi3",
+            "log_config": None,
+            "access_log": False,
+            "proxy_headers": False,
+            "server_header": False,
+            "date_header": False,
+            "timeout_keep_alive": 3600,
+            "timeout_graceful_shutdown": 1,
+        }
+
     async def _serve(self) -> None:
-        config = uvicorn.Config(
-            create_app(self),
-            http="httptools",
-            ws="none",
-            lifespan="off",
-            interface="asgi3",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            date_header=False,
-            timeout_keep_alive=3600,
-            timeout_graceful_shutdown=1,
-        )
-        http = _Http(config)
+        http = _Http(uvicorn.Config(create_app(self), **self._http_options()))
         serving = asyncio.create_task(http.serve([self._listen()]))
         gc.freeze()
         while not (await asyncio.wait([self._stopping], timeout=_TICK_SECONDS))[0]:
             if os.fstat(self._lock).st_nlink:
                 await self.control.tick()
+                self.open_calls.review()
             else:
                 self.stop("hibernate")
         if self._stopping.result() != "keep":
             await self.control.wind_down(purge=self._stopping.result() == "purge")
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self._socket_path)
+        # Streams are cut, and their clients resume with the next daemon. Other calls are let finish.
         for connection in list(http.server_state.connections) if self._stopping.result() == "keep" else ():
-            connection.transport.close()  # Their clients resume with the next daemon.
+            cycle = getattr(connection, "cycle", None)
+            if not cycle or cycle.scope.get("lasts"):
+                connection.transport.close()
         http.should_exit = True
         await serving
 
@@ -101,8 +122,8 @@ class Daemon:
         return listener
 
 
-def serve(settings: Settings, sources: PackageSources, lock: int) -> None:
+def serve(kind: type[Daemon], settings: Settings, sources: PackageSources, lock: int) -> None:
     async def run() -> None:
-        await Daemon(settings, sources, lock).run()
+        await kind(settings, sources, lock).run()
 
     uvloop.run(run())

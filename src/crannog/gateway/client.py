@@ -40,12 +40,14 @@ class Gateway:
         authority: bytes,
         roots: bytes,
         on_restart: Callable[[], None],
+        private: tuple[str, ...] | None = None,
     ) -> None:
         self.settings = Configure(
             sources=[join_port(canonical_host(host), port) for host, port in sources],
             hosts=parse_hosts(os.environ.get("CRANNOG_HOSTS", "")),
             authority=authority,
             roots=roots,
+            private=private,
         )
         self._on_restart = on_restart
         self._link: Link | None = None

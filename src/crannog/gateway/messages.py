@@ -13,11 +13,13 @@ class Configure(msgspec.Struct, tag=True):
     hosts: dict[str, list[str]]
     authority: bytes
     roots: bytes
+    private: tuple[str, ...] | None  # On a server, the only private addresses that may be reached.
 
 
 class Grant(msgspec.Struct):
     policy: NetworkPolicy
     credentials: tuple[Credential, ...] = ()
+    unvouched: tuple[str, ...] = ()  # Allow rules that no operator wrote.
 
 
 class Attach(msgspec.Struct, tag=True):

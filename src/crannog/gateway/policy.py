@@ -47,9 +47,26 @@ class Screen:
 class Policy:
     """A sandbox's rules and preset, with the host's package sources. `None` as a verdict means allowed."""
 
-    __slots__ = ("_allow", "_allows_all", "_deny", "_has_filters", "_sources", "_written")
+    __slots__ = (
+        "_allow",
+        "_allows_all",
+        "_deny",
+        "_has_filters",
+        "_private",
+        "_sources",
+        "_unvouched",
+        "_written",
+    )
 
-    def __init__(self, policy: NetworkPolicy, sources: tuple[Rule, ...] = ()) -> None:
+    def __init__(
+        self,
+        policy: NetworkPolicy,
+        sources: tuple[Rule, ...] = (),
+        private: tuple[Rule, ...] | None = None,
+        unvouched: tuple[str, ...] = (),
+    ) -> None:
+        """With `private`, those rules alone open private addresses. No operator wrote the `unvouched`."""
+        self._private, self._unvouched = private, unvouched
         preset = () if policy.preset == "deny-all" else sources + BALANCED_RULES
         self._written = tuple(map(parse_rule, policy.allow))
         self._allow = self._written + preset
@@ -89,7 +106,7 @@ class Policy:
             return Refusal(
                 "private-address",
                 f"{address} is not a public address, or is this host's own",
-                missing=() if is_link_local(form) else (join_port(form, port),),
+                missing=() if is_link_local(form) or self._private is not None else (join_port(form, port),),
             )
         return None
 
@@ -117,10 +134,17 @@ class Policy:
         deny = [rule for each in (host, *forms) for rule in _matching(self._deny, each, port)]
         return Screen(join_port(host, port), allow, deny) if allow or deny else None
 
+    def includes(self, rule: Rule) -> bool:
+        """Whether all that the rule would allow is allowed already, whatever the deny rules say."""
+        return self._allows_all or any(own.includes(rule) for own in self._allow)
+
     def lists_by_name(self, host: Host, port: int) -> bool:
         """Whether the operator chose this very name, rather than the sandbox under a wildcard."""
         rules = _matching(self._allow, host, port)
-        return any(isinstance(rule, NameRule) and not rule.wildcard for rule in rules)
+        return any(
+            isinstance(rule, NameRule) and not rule.wildcard and rule.text not in self._unvouched
+            for rule in rules
+        )
 
     def _denied(self, host: Host, port: int | None) -> Refusal | None:
         rules = [rule for rule in _matching(self._deny, host, port) if not rule.filter]
@@ -130,7 +154,7 @@ class Policy:
         # A rule wider than the block, such as 0.0.0.0/0, was not written with the block in mind.
         return [
             rule
-            for rule in _matching(self._written, address, port)
+            for rule in _matching(self._written if self._private is None else self._private, address, port)
             if isinstance(rule, AddressRule) and rule.network.prefixlen >= block.prefixlen
         ]
 

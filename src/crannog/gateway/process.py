@@ -35,6 +35,7 @@ class Switchboard:
 
     def __init__(self, settings: Configure, open_file_limit: int) -> None:
         self._sources = tuple(map(parse_rule, settings.sources))
+        self._private = None if settings.private is None else tuple(map(parse_rule, settings.private))
         self._shared = Shared(
             Upstream(Resolver(settings.hosts), ProxySettings(os.environ)),
             Opener(settings.authority, settings.roots),
@@ -61,7 +62,7 @@ class Switchboard:
                 return Reply(events)
 
     def _access(self, grant: Grant) -> Access:
-        return Access(Policy(grant.policy, self._sources), grant.credentials)
+        return Access(Policy(grant.policy, self._sources, self._private, grant.unvouched), grant.credentials)
 
     async def _attach(self, command: Attach, fds: list[int]) -> None:
         sandbox_id = command.sandbox_id

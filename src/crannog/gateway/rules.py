@@ -40,6 +40,16 @@ class Rule(abc.ABC):
     def matches(self, host: Host) -> bool:
         """Whether the rule is about this host, on whichever port."""
 
+    @abc.abstractmethod
+    def _has_hosts_of(self, other: "Rule") -> bool: ...
+
+    def includes(self, other: "Rule") -> bool:
+        return (
+            self.port in (None, other.port)
+            and self.filter in (None, other.filter)
+            and self._has_hosts_of(other)
+        )
+
     def covers(self, host: Host, port: int | None) -> bool:
         """No port stands for every port."""
         return self.port in (None, port) and self.matches(host)
@@ -57,6 +67,13 @@ class NameRule(Rule):
             return host.endswith(f".{self.name}")
         return self.name == (host.partition(".")[2] if self.wildcard else host)
 
+    def _has_hosts_of(self, other: Rule) -> bool:
+        if not isinstance(other, NameRule):
+            return False
+        if other.wildcard:
+            return self.wildcard in ("**", other.wildcard) and self.matches(f"any.{other.name}")
+        return self.matches(other.name)
+
 
 @dataclass(frozen=True, slots=True)
 class AddressRule(Rule):
@@ -64,6 +81,11 @@ class AddressRule(Rule):
 
     def matches(self, host: Host) -> bool:
         return not isinstance(host, str) and host in self.network
+
+    def _has_hosts_of(self, other: Rule) -> bool:
+        return isinstance(other, AddressRule) and all(
+            map(self.matches, (other.network[0], other.network[-1]))
+        )
 
 
 def check_policy(policy: NetworkPolicy) -> None:

@@ -1,5 +1,6 @@
 """Where the host gets its packages, so that a sandbox can get them from the same places."""
 
+import platform
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -42,22 +43,35 @@ class _Source:
         return f"{self.scheme}://{self.authority}{self.path}"
 
 
-def learn_sources() -> PackageSources:
-    """Blocks for as long as the slowest of pip, npm and apt takes to start."""
+def learn_sources(*, with_mirrors: bool = True) -> PackageSources:
+    """Blocks for as long as the slowest of pip, npm and apt takes to start.
+
+    Without mirrors, each tool has its stock source, whatever the host has configured.
+    """
     with ThreadPoolExecutor() as threads:
         pip = threads.submit(host_tools.pip_settings)
         npm = threads.submit(host_tools.npm_settings)
         stock_index = threads.submit(host_tools.pip_stock_index)
         apt = threads.submit(host_tools.apt_repositories)
-    pip_sources, pip_conf = _for_pip(pip.result(), stock_index.result())
-    npm_sources, npmrc = _for_npm(npm.result())
-    sources = (*pip_sources, *npm_sources, *_parse(*apt.result()))
+    stock_registry = npm.result().stock_registry
+    stock_npm = NpmSettings({"registry": stock_registry}, stock_registry)
+    pip_sources, pip_conf = _for_pip(pip.result() if with_mirrors else {}, stock_index.result())
+    npm_sources, npmrc = _for_npm(npm.result() if with_mirrors else stock_npm)
+    apt_sources = [
+        source for source in _parse(*apt.result()) if with_mirrors or _is_the_distributions(source)
+    ]
+    sources = (*pip_sources, *npm_sources, *apt_sources)
     return PackageSources(
         endpoints=tuple(dict.fromkeys((str(source.host), source.port) for source in sources)),
         pip_conf=pip_conf,
         npmrc=npmrc,
         ca_bundle=host_ca_bundle((pip.result().get("cert"), npm.result().values.get("cafile"))),
     )
+
+
+def _is_the_distributions(source: _Source) -> bool:
+    home = urlsplit(platform.freedesktop_os_release().get("HOME_URL", "")).hostname
+    return bool(home and str(source.host).endswith(f".{home.removeprefix('www.')}"))
 
 
 def _parse(*urls: str) -> list[_Source]:

@@ -7,7 +7,8 @@ import msgspec
 from msgspec import Meta
 
 from crannog.model.network import NetworkPolicy
-from crannog.model.sandbox import Holder, OnTimeout, PathText, PortNumber, Seconds, SecretNames, Word
+from crannog.model.ports import PortNumber
+from crannog.model.sandbox import Holder, OnTimeout, PathText, Seconds, SecretNames, Word
 from crannog.model.sizes import Size
 
 MAX_POOL = 1000

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from crannog.model.network import NetworkPolicy
+from crannog.model.ports import Port
 from crannog.model.sizes import Limits, Size
 
 Status = Literal["creating", "running", "paused", "failed", "destroyed"]
@@ -19,7 +20,6 @@ Word = Annotated[str, Meta(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f\
 PathText = Annotated[
     str, Meta(min_length=1, max_length=4096, pattern=r"^[^\x00\ud800-\udc7f\udd00-\udfff]*$")
 ]
-PortNumber = Annotated[int, Meta(ge=1, le=65535)]
 Labels = Annotated[dict[Word, Word], Meta(max_length=64)]
 SecretNames = Annotated[tuple[Word, ...], Meta(max_length=100)]
 
@@ -75,19 +75,6 @@ class Holder(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     presence: Word | None = None
 
 
-class PortRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    port: PortNumber
-    host_port: PortNumber | None = None
-
-
-class Port(msgspec.Struct, frozen=True):
-    """A port of the sandbox, reached at `host_port` on the host's loopback."""
-
-    port: int
-    host_port: int
-    url: str
-
-
 class SandboxInfo(msgspec.Struct, frozen=True):
     id: str
     name: str
@@ -106,6 +93,7 @@ class SandboxInfo(msgspec.Struct, frozen=True):
     used_by: dict[str, str]
     workspace: str
     owner: str
+    shared_with: tuple[str, ...]
     created_at: datetime
     failure: str | None
     snapshot: str | None

@@ -13,6 +13,7 @@ import msgspec
 
 from crannog.model.errors import InvalidRequestError
 from crannog.model.references import parse_registry
+from crannog.model.serving import Serving
 from crannog.model.sizes import NAMED_SIZES
 from crannog.model.units import parse_bytes, parse_duration
 
@@ -34,6 +35,9 @@ class Settings(msgspec.Struct, frozen=True):
     registry_mirror: str
     insecure_registries: tuple[str, ...]
     image_limit: int
+    audit_for: float
+    abandon_after: float
+    serving: Serving | None = None  # None for the local daemon.
 
 
 def _parse_prices(text: str) -> dict[str, float]:
@@ -72,6 +76,12 @@ DEFINITIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
         "Below this, creates queue; below twice this, paused ones hibernate",
     ),
     "disk_reserve": ("1G", parse_bytes, "Kept free for the host; by default at most a fifth of the disk"),
+    "audit_for": ("90d", parse_duration, "A server keeps its audit log this long; 0 is for ever"),
+    "abandon_after": (
+        "1m",
+        parse_duration,
+        "A server deletes what a client held this long after it has gone",
+    ),
     "prices": ("", _parse_prices, "For an hour of a size, or of a `cpu` and a `gb` of memory"),
     "default_profile": ("default", str, "The profile of sandboxes that name none"),
     "key_file": ("", str, "The key that encrypts secrets; by default secrets.key in the home"),

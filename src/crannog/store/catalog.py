@@ -12,6 +12,7 @@ class Catalog(Generic[R]):
     def __init__(self, store: Store, kind: type[R]) -> None:
         self._store = store
         self._records: dict[str, dict[str, R]] = {}
+        store.on_workspace_dropped.append(lambda workspace: self._records.pop(workspace, None))
         for record in store.load(kind):
             self._records.setdefault(record.workspace, {})[record.name] = record
 

@@ -5,9 +5,9 @@ import json
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import sqlalchemy as sa
@@ -37,11 +37,12 @@ class _Table:
         return {name: fields.pop(name) for name in self.columns} | {"details": json.dumps(fields)}
 
 
-_TABLES = {name: _Table(table) for name, table in metadata.tables.items()}
+_TABLES = {name: _Table(table) for name, table in metadata.tables.items() if "details" in table.c}
 
 
 class Store:
     def __init__(self, path: Path) -> None:
+        self.on_workspace_dropped: list[Callable[[str], object]] = []
         self._path = path
         self._ballast = path.with_suffix(".ballast")
         if not self._has_room():
@@ -61,8 +62,7 @@ class Store:
 
     def load(self, kind: type[R]) -> list[R]:
         table = _TABLES[kind.table]
-        with self._reporting():
-            rows = self._connection.execute(table.select).mappings().all()
+        rows = self.read(table.select)
         return [
             codec.convert(json.loads(row["details"]) | {name: row[name] for name in table.columns}, kind)
             for row in rows
@@ -70,14 +70,14 @@ class Store:
 
     def add(self, record: Record) -> None:
         table = _TABLES[record.table]
-        self._write(table.insert, table.row(record))
+        self.write(table.insert, table.row(record))
 
     def save(self, record: Record) -> None:
         table = _TABLES[record.table]
-        self._write(table.update, table.row(record) | {"which": record.id})
+        self.write(table.update, table.row(record) | {"which": record.id})
 
     def remove(self, record: Record) -> None:
-        self._write(_TABLES[record.table].delete, {"which": record.id})
+        self.write(_TABLES[record.table].delete, {"which": record.id})
 
     def past_usage(self, workspace: str) -> list[tuple[str, float, int, int, float]]:
         """For each size, with its CPUs and memory: how many sandboxes, and how many seconds."""
@@ -98,16 +98,31 @@ class Store:
         self._connection.close()
         self._engine.dispose()
 
-    def _write(self, statement: sa.Executable, values: dict[str, object]) -> None:
+    def has_any(self, table: str, workspace: str) -> bool:
+        columns = metadata.tables[table].c
+        return bool(self.read(sa.select(columns.id).where(columns.workspace == workspace).limit(1)))
+
+    def drop_workspace(self, workspace: str) -> None:
+        """Its own record goes last, so that a crash leaves it there to be dropped again."""
+        for table in sorted(metadata.tables.values(), key=lambda table: table.name == "workspaces"):
+            self.write(table.delete().where(table.c.workspace == workspace), {})
+        for listener in self.on_workspace_dropped:
+            listener(workspace)
+
+    def read(self, statement: sa.Executable) -> Sequence[sa.RowMapping]:
+        with self._reporting():
+            return self._connection.execute(statement).mappings().all()
+
+    def write(self, statement: sa.Executable, values: dict[str, object]) -> sa.CursorResult[Any]:
+        self._unsynced = True
         try:
             with self._reporting():
-                self._connection.execute(statement, values)
+                return self._connection.execute(statement, values)
         except DiskFullError:
             if not self._ballast.exists():
                 raise
             self._ballast.unlink()
-            self._write(statement, values)
-        self._unsynced = True
+            return self.write(statement, values)
 
     def _keep_ballast(self) -> None:
         """Space to give up on a full disk, where deleting a sandbox must still be recorded."""

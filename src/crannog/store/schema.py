@@ -28,5 +28,18 @@ for _name in (
     "logins",
     "profiles",
     "leases",
+    "workspaces",
+    "members",
+    "teams",
+    "keys",
 ):
     _table(_name)
+
+_AUDIT_TEXTS = ("workspace", "member", "key", "address", "action", "target", "sandbox", "detail", "outcome")
+audit = sa.Table(
+    "audit",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("at", sa.Double, nullable=False),
+    *(sa.Column(name, sa.String, nullable=False) for name in _AUDIT_TEXTS),
+)

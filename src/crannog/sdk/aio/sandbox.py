@@ -12,13 +12,15 @@ from typing import Any, Self
 from crannog.model import codec, errors
 from crannog.model.commands import ProcessInfo
 from crannog.model.network import NetworkEvent, NetworkPolicy, Preset
+from crannog.model.ports import Port
 from crannog.model.results import ExecResult, OutputEvent
-from crannog.model.sandbox import Holder, OnTimeout, Port, PortRequest, SandboxInfo, SandboxSpec, Term
+from crannog.model.sandbox import Holder, OnTimeout, SandboxInfo, SandboxSpec, Term
 from crannog.model.sizes import Size
 from crannog.model.snapshots import Change, ForkRequest, SnapshotRequest
 from crannog.model.units import Duration, parse_duration
 from crannog.model.usage import SandboxUsage, UsageReport
 from crannog.sdk import arguments
+from crannog.sdk.aio import ports
 from crannog.sdk.aio.api import AsyncApi, api_of
 from crannog.sdk.aio.files import AsyncFiles
 from crannog.sdk.aio.image import prepare_image
@@ -168,13 +170,12 @@ class AsyncSandbox:
         term = Term(parse_duration(ttl), extend, on_timeout)
         return await self._change("PUT", "term", codec.encode(term), repeatable=not extend)
 
-    async def expose_port(self, port: int, host_port: int | None = None) -> Port:
-        """A port on this machine's loopback, which stays the same while the sandbox sleeps."""
-        body = codec.encode(PortRequest(port, host_port))
-        return codec.convert(await self._api.call("POST", f"{self._path}/ports", body, repeatable=True), Port)
+    async def expose_port(self, port: int, host_port: int | None = None, *, public: bool = False) -> Port:
+        """Its `url` stays the same while the sandbox sleeps. On a server, only `public` lets anyone in."""
+        return await ports.publish(self._api, self.id, port, host_port, public)
 
     async def close_port(self, port: int) -> None:
-        await self._api.call("DELETE", with_query(f"{self._path}/ports", port=port))
+        await ports.unpublish(self._api, self.id, port)
 
     async def snapshot(self, name: str | None = None) -> AsyncSnapshot:
         """Its files at one instant, without its host directories. It is frozen while they are copied."""

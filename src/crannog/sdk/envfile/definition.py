@@ -6,7 +6,8 @@ import msgspec
 from msgspec import Meta
 
 from crannog.model.network import NetworkPolicy
-from crannog.model.sandbox import OnTimeout, PathText, PortNumber, Seconds, Word
+from crannog.model.ports import PortNumber
+from crannog.model.sandbox import OnTimeout, PathText, Seconds, Word
 from crannog.sdk.yaml_schema import schema_of
 from crannog.sdk.yaml_types import Refused
 

@@ -13,8 +13,9 @@ from typing import Any, Self
 from crannog.model import codec, errors
 from crannog.model.commands import ProcessInfo
 from crannog.model.network import NetworkEvent, NetworkPolicy, Preset
+from crannog.model.ports import Port
 from crannog.model.results import ExecResult, OutputEvent
-from crannog.model.sandbox import Holder, OnTimeout, Port, PortRequest, SandboxInfo, SandboxSpec, Term
+from crannog.model.sandbox import Holder, OnTimeout, SandboxInfo, SandboxSpec, Term
 from crannog.model.sizes import Size
 from crannog.model.snapshots import Change, ForkRequest, SnapshotRequest
 from crannog.model.units import Duration, parse_duration
@@ -24,6 +25,7 @@ from crannog.sdk.arguments import Data, Mounts
 from crannog.sdk.client import Client
 from crannog.sdk.command import Command, LocalPath, command_spec
 from crannog.sdk.paths import process_path, sandbox_path, with_query
+from crannog.sdk.sync import ports
 from crannog.sdk.sync.api import Api, api_of
 from crannog.sdk.sync.files import Files
 from crannog.sdk.sync.image import prepare_image
@@ -167,13 +169,12 @@ class Sandbox:
         term = Term(parse_duration(ttl), extend, on_timeout)
         return self._change("PUT", "term", codec.encode(term), repeatable=not extend)
 
-    def expose_port(self, port: int, host_port: int | None = None) -> Port:
-        """A port on this machine's loopback, which stays the same while the sandbox sleeps."""
-        body = codec.encode(PortRequest(port, host_port))
-        return codec.convert(self._api.call("POST", f"{self._path}/ports", body, repeatable=True), Port)
+    def expose_port(self, port: int, host_port: int | None = None, *, public: bool = False) -> Port:
+        """Its `url` stays the same while the sandbox sleeps. On a server, only `public` lets anyone in."""
+        return ports.publish(self._api, self.id, port, host_port, public)
 
     def close_port(self, port: int) -> None:
-        self._api.call("DELETE", with_query(f"{self._path}/ports", port=port))
+        ports.unpublish(self._api, self.id, port)
 
     def snapshot(self, name: str | None = None) -> Snapshot:
         """Its files at one instant, without its host directories. It is frozen while they are copied."""

@@ -20,6 +20,10 @@ _TABLES: dict[str, dict[str, Any]] = {
     "logins": {},
     "profiles": {},
     "leases": {},
+    "workspaces": {},
+    "members": {},
+    "teams": {},
+    "keys": {},
     "usage": {"size": sa.String, "cpus": sa.Double, "memory": sa.BigInteger, "running_seconds": sa.Double},
 }
 
@@ -32,3 +36,10 @@ def upgrade() -> None:
             *(sa.Column(name, sa.String, nullable=False) for name in ("workspace", "owner", "node", "name")),
             *(sa.Column(name, kind, nullable=False) for name, kind in (_COMMON | columns).items()),
         )
+    texts = ("workspace", "member", "key", "address", "action", "target", "sandbox", "detail", "outcome")
+    op.create_table(
+        "audit",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("at", sa.Double, nullable=False),
+        *(sa.Column(name, sa.String, nullable=False) for name in texts),
+    )

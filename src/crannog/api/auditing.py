@@ -1,0 +1,68 @@
+"""Which calls go in the audit log, and what is said of each."""
+
+import shlex
+from typing import Any
+
+from starlette.requests import HTTPConnection
+
+from crannog.api.route import Route
+from crannog.control.audit import Audit
+from crannog.control.principal import Principal
+from crannog.model.sandbox import SandboxInfo
+from crannog.store.records import SandboxRecord
+
+# No other field is quoted, so none that holds a secret or a variable can be.
+_QUOTED = """
+    command user path to port public name member role runs_server teams scopes add remove preset allow deny
+    sandbox profile image snapshot secrets environment hosts readable reference registry seconds count signal
+    sandboxes memory disk creates_per_second
+"""
+_QUOTED_FIELDS = frozenset(_QUOTED.split())
+
+
+class Audited:
+    """One call's entry. A refusal for want of a scope is entered whatever the route."""
+
+    def __init__(self, audit: Audit, route: Route, request: HTTPConnection, principal: Principal) -> None:
+        self._audit, self._route, self._principal = audit, route, principal
+        self._address = request.client.host if request.client else ""
+        self._facts = {"target": next(iter(request.path_params.values()), "")}
+        self._entry_id: int | None = None
+
+    def begin(self, sandbox: SandboxRecord | None, *given: object) -> None:
+        is_own = not sandbox or sandbox.owner == self._principal.member
+        details = [*([] if is_own or not sandbox else [f"owner={sandbox.owner}"]), *_details(given)]
+        self._facts["detail"] = " ".join(details)
+        if sandbox:
+            self._facts |= {"target": sandbox.name, "sandbox": sandbox.id}
+        if self._route.is_audited and not (self._route.routine and is_own):
+            self._entry_id = self._record()
+
+    def succeed(self, reply: object) -> None:
+        if self._entry_id and not self._facts["target"] and isinstance(reply, SandboxInfo):
+            self._audit.amend(self._entry_id, target=reply.name, sandbox=reply.id)
+
+    def fail(self, code: str) -> None:
+        if self._entry_id:
+            self._audit.amend(self._entry_id, outcome=code)
+        elif code == "forbidden":
+            self._record(outcome=code)
+
+    def _record(self, **more: str) -> int:
+        return self._audit.record(self._principal, self._route.name, self._address, **self._facts, **more)
+
+
+def _details(given: tuple[object, ...]) -> list[str]:
+    return [
+        f"{field}={_shown(value)}"
+        for each in given
+        for source in (each, getattr(each, "network", None))
+        for field in getattr(source, "__struct_fields__", ())
+        if field in _QUOTED_FIELDS and (value := getattr(source, field))
+    ]
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        value = shlex.join(value)
+    return shlex.quote(",".join(value) if isinstance(value, tuple) else str(value))

@@ -1,0 +1,5 @@
+"""Routes for backup."""
+
+from crannog.api.route import Routes
+
+routes = Routes()

@@ -1,0 +1,156 @@
+"""One call: authenticate, authorise, parse, enter it in the audit log, run the route, reply."""
+
+import contextlib
+import logging
+import re
+import time
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from crannog.api import paging, parsing
+from crannog.api.auditing import Audited
+from crannog.api.open_calls import OpenCall
+from crannog.api.responses import Responder
+from crannog.api.route import ANYONE, SOCKET, Call, Raw, Route, Server, Stream
+from crannog.control.principal import Principal
+from crannog.model import wire
+from crannog.model.errors import CrannogError, DaemonOutdatedError, UnsupportedError
+from crannog.model.version import __version__
+from crannog.store.records import SandboxRecord
+
+_NOBODY = Principal("", "", frozenset(), key="none")
+
+logger = logging.getLogger(__name__)
+
+
+class Endpoint:
+    def __init__(self, server: Server, methods: dict[str, Route], no_route: ASGIApp) -> None:
+        self._server = server
+        self._methods = methods
+        self._no_route = no_route
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        route = self._methods.get(scope.get("method", SOCKET))
+        if not route:
+            return await self._no_route(scope, receive, send)
+        responder, began = Responder(scope, send), time.perf_counter()
+        request = (
+            WebSocket(scope, receive, responder.send_on_socket)
+            if route.method == SOCKET
+            else Request(scope, receive)
+        )
+        exchange = _Exchange(self._server, route, request, responder)
+        try:
+            await exchange.carry_out()
+        except (ClientDisconnect, WebSocketDisconnect):
+            await responder.close_socket()
+        except CrannogError as error:
+            await exchange.refuse(error)
+        except Exception as error:
+            logger.exception("%s %s failed", route.method, route.path)
+            # A tenant is not shown the exception, which may be about another's data.
+            cause = "; the server's log has the cause" if exchange.principal.key else f": {error!r}"
+            hint = "" if exchange.principal.key else "`crannog daemon logs` has more."
+            await exchange.refuse(CrannogError(f"Crannog failed{cause}.", hint))
+        return self._server.note_call(route, exchange.principal, responder.status, began)
+
+
+class _Exchange:
+    def __init__(
+        self, server: Server, route: Route, request: Request | WebSocket, responder: Responder
+    ) -> None:
+        self._server, self._route, self._request = server, route, request
+        self._audited: Audited | None = None
+        self.responder = responder
+        self.principal = _NOBODY
+
+    async def carry_out(self) -> None:
+        server, route, request = self._server, self._route, self._request
+        if route.scopes is not ANYONE:
+            self.principal = server.authenticate(request)
+            if self.principal.key:
+                self._audited = Audited(server.control.audit, route, request, self.principal)
+        self._check_fits()
+        sandbox = self._authorise()
+        body = None
+        if route.body and isinstance(request, Request):
+            limit = parsing.MAX_ANONYMOUS_BODY if route.scopes is ANYONE else parsing.MAX_JSON_BODY
+            body = await parsing.read_json(request, route.body, limit)
+            if self._audited:  # A body can be sent slowly, long after its key was revoked.
+                sandbox = self._authorise_again()
+        pairs = parsing.read_pairs(request.scope["query_string"])
+        own = [pair for pair in pairs if not route.order or pair[0] not in paging.Page.__struct_fields__]
+        call = Call(server, request, self.principal, parsing.read_query(own, route.query), body)
+        if self._audited:
+            self._audited.begin(sandbox, call.query, body)
+        if sandbox and route.need == "open":
+            self.responder.was_restarted = call.take_restart_notice
+        with self._lasting():
+            reply = await route.handler(call)
+            if self._audited:
+                self._audited.succeed(reply)
+            await self._reply(call, reply, pairs, own)
+
+    async def refuse(self, error: CrannogError) -> None:
+        if self._audited:
+            with contextlib.suppress(CrannogError):
+                self._audited.fail(error.code)
+        await self.responder.error(error)
+
+    def _check_fits(self) -> None:
+        if self._server.control.serving:
+            return
+        if self._route.needs_server:
+            raise UnsupportedError("This is for a team's server, not the local daemon.", "Add --cloud.")
+        version = self._request.headers.get("crannog-version", __version__)
+        if (
+            version != __version__
+            and _numbers(version) > _numbers(__version__)
+            and self._route.name != "stop_daemon"
+        ):
+            raise DaemonOutdatedError(f"The daemon is Crannog {__version__}, older than this client.")
+
+    def _authorise(self) -> SandboxRecord | None:
+        route, parameters = self._route, self._request.path_params
+        if route.scopes:
+            self.principal.require(*route.scopes)
+        if "sandbox" not in parameters:
+            return None
+        record = self._server.control.sandboxes.record_for(self.principal, parameters["sandbox"], route.need)
+        parameters["sandbox"] = record.id  # So that the name cannot come to mean another meanwhile.
+        return record
+
+    def _authorise_again(self) -> SandboxRecord | None:
+        self.principal = self._server.authenticate(self._request)
+        return self._authorise()
+
+    def _lasting(self) -> contextlib.AbstractContextManager[None]:
+        route, request = self._route, self._request
+        if not (route.waits or route.takes or route.method == SOCKET):
+            return contextlib.nullcontext()
+        request.scope["lasts"] = not route.takes  # A daemon that stops does not wait for these.
+        receive = request.receive if route.waits and isinstance(request, Request) else None
+        return OpenCall(self._server.open_calls, self._authorise_again, receive)
+
+    async def _reply(
+        self, call: Call, reply: object, pairs: list[tuple[str, str]], own: list[tuple[str, str]]
+    ) -> None:
+        route, responder = self._route, self.responder
+        if route.method == SOCKET:
+            await responder.close_socket()
+        elif isinstance(reply, Stream):
+            await responder.stream(reply, wire.MEDIA_TYPE if call.wants_frames else route.gives or "")
+        elif isinstance(reply, Raw):
+            await responder.whole(route.status, reply.body, reply.media_type)
+        elif route.order and isinstance(reply, list):
+            page = parsing.read_query([pair for pair in pairs if pair not in own], paging.Page)
+            items, link = paging.cut(reply, route.order, page, route.path, own)
+            await responder.json(route.status, items, {"link": link} if link else {})
+        else:
+            await responder.json(route.status, reply)
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d{1,9}", version)[:3]]

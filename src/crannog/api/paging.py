@@ -1,0 +1,33 @@
+"""Lists in pages. A cursor is the last item's place in the order, so deletions between pages skip nothing."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+from urllib.parse import urlencode
+
+import msgspec
+
+Order = Callable[[Any], str]
+
+
+class Page(msgspec.Struct, kw_only=True):
+    limit: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 1000
+    cursor: str = ""
+
+
+def by_name(item: Any) -> str:
+    return str(item.name)
+
+
+def by_age(item: Any) -> str:
+    return f"{item.created_at.timestamp():017.6f}-{item.id}"
+
+
+def cut(
+    items: list[Any], order: Order, page: Page, path: str, others: list[tuple[str, str]]
+) -> tuple[list[Any], str | None]:
+    """The page's items, and the value of a Link header if there are more."""
+    places = {place: item for item in items if (place := order(item)) > page.cursor}
+    chosen = sorted(places)[: page.limit]
+    query = [*others, ("limit", page.limit), ("cursor", chosen[-1])] if len(places) > page.limit else []
+    link = f'<{path}?{urlencode(query, errors="surrogateescape")}>; rel="next"' if query else None
+    return [places[place] for place in chosen], link

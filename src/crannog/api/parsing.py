@@ -1,0 +1,41 @@
+"""Reads a request's query and body into the types that its route names."""
+
+import functools
+from typing import Any, get_origin
+from urllib.parse import parse_qsl
+
+import msgspec
+from starlette.requests import Request
+
+from crannog.model import codec
+from crannog.model.errors import TooLargeError
+
+MAX_JSON_BODY = 2 << 20
+MAX_ANONYMOUS_BODY = 4096
+
+
+async def read_json(request: Request, kind: Any, limit: int) -> object:
+    body, declared = b"", int(request.headers.get("content-length", 0))
+    if declared <= limit:
+        async for chunk in request.stream():
+            if len(body := body + chunk) > limit:
+                break
+    if max(declared, len(body)) > limit:
+        raise TooLargeError(f"The request is larger than {limit >> 10:,} KiB.")
+    return codec.decode(body or b"{}", kind)
+
+
+def read_pairs(text: bytes) -> list[tuple[str, str]]:
+    return parse_qsl(text.decode(errors="surrogateescape"), True, errors="surrogateescape") if text else []
+
+
+def read_query(pairs: list[tuple[str, str]], kind: Any) -> Any:
+    values: dict[str, Any] = {}
+    for name, value in pairs:
+        values[name] = [*values.get(name, ()), value] if name in _repeatable(kind) else value
+    return codec.convert(values, kind, strict=False)
+
+
+@functools.cache
+def _repeatable(kind: type[msgspec.Struct]) -> set[str]:
+    return {field.name for field in msgspec.structs.fields(kind) if get_origin(field.type) is tuple}

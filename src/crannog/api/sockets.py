@@ -1,0 +1,33 @@
+"""A byte stream over a WebSocket: binary messages, where an empty one ends that direction."""
+
+import asyncio
+import contextlib
+import socket
+
+from starlette.websockets import WebSocket
+
+_PIECE = 1 << 18
+
+
+async def bridge(websocket: WebSocket, stream: socket.socket) -> None:
+    """Accepts the WebSocket, and returns when the client closes it or the non-blocking stream breaks."""
+    loop = asyncio.get_running_loop()
+
+    async def downstream() -> None:
+        with contextlib.suppress(OSError):
+            while data := await loop.sock_recv(stream, _PIECE):
+                await websocket.send_bytes(data)
+        await websocket.send_bytes(b"")
+
+    await websocket.accept()
+    sending = asyncio.create_task(downstream())
+    try:
+        with contextlib.suppress(OSError):
+            while (data := (await websocket.receive()).get("bytes")) is not None:
+                if data:
+                    await loop.sock_sendall(stream, data)
+                else:
+                    stream.shutdown(socket.SHUT_WR)
+    finally:
+        sending.cancel()
+        await asyncio.gather(sending, return_exceptions=True)

@@ -1,0 +1,5 @@
+"""Routes for ssh."""
+
+from crannog.api.route import Routes
+
+routes = Routes()

@@ -1,0 +1,121 @@
+"""The daemon as a team's server: on TCP, with a key for every call."""
+
+import asyncio
+import ipaddress
+import logging
+import signal
+import socket
+import ssl
+import time
+from typing import Any
+
+from starlette.requests import HTTPConnection
+
+from crannog.api.route import Raw, Route
+from crannog.control.principal import Principal
+from crannog.daemon.metrics import Metrics
+from crannog.daemon.protocol import BoundedHttp
+from crannog.daemon.server import Daemon
+from crannog.gateway.rules import AddressRule, parse_rule
+from crannog.gateway.sources import PackageSources
+from crannog.model.errors import ConflictError, InvalidRequestError, UnauthenticatedError, UnsupportedError
+from crannog.model.serving import Serving
+from crannog.model.settings import Settings
+from crannog.model.whole_file import write_durably
+
+_LIMITS = ("isolation", "cpu limit", "memory limit", "pids limit")
+
+logger = logging.getLogger(__name__)
+
+
+class TeamServer(Daemon):
+    def __init__(self, settings: Settings, sources: PackageSources, lock: int) -> None:
+        assert settings.serving
+        self._serving = settings.serving
+        self._key_file = settings.home / "admin.key"
+        self._listener = _bind(self._serving)
+        super().__init__(settings, sources, lock)
+        self._metrics = Metrics(self.control, self.open_calls)
+
+    def authenticate(self, request: HTTPConnection) -> Principal:
+        scheme, _, key = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not key.strip():
+            raise UnauthenticatedError(
+                "This server needs a key.", "Run `crannog login URL`, or set CRANNOG_API_KEY."
+            )
+        return self.control.keys.authenticate(key.strip())
+
+    def note_call(self, route: Route, principal: Principal, status: int, began: float) -> None:
+        seconds = time.perf_counter() - began
+        self._metrics.note_call(route.name, status, seconds)
+        fields = {"status": status, "seconds": round(seconds, 6), "workspace": principal.workspace}
+        logger.info("%s", route.name, extra={"fields": fields | {"member": principal.member}})
+
+    def metrics(self) -> Raw:
+        return self._metrics.render()
+
+    async def _prepare(self) -> None:
+        for check in await self.control.check_host():
+            if check.name in _LIMITS and check.status != "ok":
+                raise UnsupportedError(
+                    f"This host cannot serve tenants. Its {check.name}: {check.detail}.", check.fix
+                )
+        self.control.workspaces.found_server(
+            lambda key: write_durably(str(self._key_file), f"{key}\n".encode()),
+            again=self._serving.new_admin_key,
+        )
+        # Whoever presses Ctrl+C expects nothing to be left running. SIGTERM is a restart.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self.stop, "hibernate")
+
+    def _http_options(self) -> dict[str, Any]:
+        serving = self._serving
+        return super()._http_options() | {
+            "http": BoundedHttp,
+            "ssl_certfile": serving.tls_cert,
+            "ssl_keyfile": serving.tls_key,
+            "proxy_headers": serving.behind_proxy,
+            "timeout_keep_alive": 75,
+            "timeout_graceful_shutdown": 10,
+        }
+
+    def _listen(self) -> socket.socket:
+        host, port = self._listener.getsockname()[:2]
+        url = (
+            f"{'https' if self._serving.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+        )
+        print(url, flush=True)
+        fields = {"url": url, "admin_key": str(self._key_file)}
+        logger.warning(
+            "Serving. To sign in: crannog login %s <%s", url, self._key_file, extra={"fields": fields}
+        )
+        return self._listener
+
+
+def check_serving(serving: Serving) -> None:
+    for rule in map(parse_rule, serving.allow_private):
+        if not isinstance(rule, AddressRule) or rule.filter:
+            raise InvalidRequestError(f"--allow-private takes an address or a range, not {rule.text!r}.")
+    if serving.tls_key and not serving.tls_cert:
+        raise InvalidRequestError("--tls-key needs --tls-cert.")
+    if serving.tls_cert:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(serving.tls_cert, serving.tls_key, "")
+        except OSError as error:
+            raise InvalidRequestError(
+                f"The TLS certificate and key cannot be used: {error.strerror}.",
+                "Give them as PEM, with no password.",
+            ) from None
+
+
+def _bind(serving: Serving) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(serving.host, serving.port, type=socket.SOCK_STREAM)[0]
+        if not (ipaddress.ip_address(address[0]).is_loopback or serving.tls_cert or serving.behind_proxy):
+            raise InvalidRequestError(
+                f"On {serving.host}, keys would cross the network in the clear.",
+                "Give --tls-cert and --tls-key, or --behind-proxy if a proxy in front does TLS.",
+            )
+        return socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        raise ConflictError(f"Cannot listen on {serving.host}:{serving.port}: {cause}.") from None

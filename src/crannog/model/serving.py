@@ -1,0 +1,16 @@
+"""How a team's server was asked to run."""
+
+import msgspec
+
+
+class Serving(msgspec.Struct, frozen=True, kw_only=True):
+    host: str = "127.0.0.1"
+    port: int = 7420
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    behind_proxy: bool = False
+    preview_domain: str | None = None
+    allow_private: tuple[str, ...] = ()
+    trust_mirrors: bool = False
+    new_admin_key: bool = False
+    log_level: str = "warning"
