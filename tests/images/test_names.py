@@ -71,11 +71,12 @@ def test_a_name_stands_for_the_reference_that_it_came_from(parts):
 
 def test_paths_are_told_from_references(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ("node", "rootfs"):
-        (tmp_path / name).mkdir()
+    for name in ("node/etc", "rootfs/etc", "redis"):
+        (tmp_path / name).mkdir(parents=True)
     for name in ("debian", "app.tar"):
         (tmp_path / name).touch()
     assert [image_reference(text) for text in ("node", "debian", "a/b:1")] == ["node", "debian", "a/b:1"]
+    assert image_reference("redis") == "redis"
     for text in ("./node", "rootfs", "absent.tar", "./absent"):
         assert image_reference(text) == str(tmp_path / text)
     assert image_reference("app.tar").startswith("archive.invalid/app-tar:")

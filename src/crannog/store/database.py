@@ -88,9 +88,10 @@ class Store:
 
     def sync(self) -> None:
         if self._unsynced:
-            # Not a checkpoint, after which the next write would wait for the log's new header to be synced.
-            with open(f"{self._path}-wal", "rb") as log:
-                os.fdatasync(log)
+            with self._reporting():
+                self._connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").close()
+                # The first write after a checkpoint waits for the disk, so it is made here and not in a call.
+                self._connection.exec_driver_sql("PRAGMA user_version = 0")
             self._unsynced = False
         self._keep_ballast()
 
