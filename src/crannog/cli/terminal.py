@@ -15,10 +15,11 @@ import tty
 from collections.abc import Iterator
 
 from crannog.cli.console import exit_code
-from crannog.cli.messages import say
-from crannog.model.errors import CrannogError
+from crannog.cli.messages import say, say_in_passing
+from crannog.model.errors import CommandInterruptedError, ConflictError, CrannogError
 from crannog.model.whole_file import write_all
 from crannog.sdk.sync.api import Api
+from crannog.sdk.sync.feed import Feed
 from crannog.sdk.sync.streams import Output
 
 RECENT_BYTES = 256 << 10
@@ -113,13 +114,28 @@ class _Session:
 
     def _send(self) -> None:
         self._started.wait()
+        path, held = self._output.path, None
+        feed = Feed(self._api, path)
         while True:
-            item = self.outgoing.get()
-            with contextlib.suppress(CrannogError):  # The output stream tells of an end.
+            item, held = held or self.outgoing.get(), None
+            # What was typed during a round trip or an outage goes in one piece.
+            while isinstance(item, bytes) and not held and not self.outgoing.empty():
+                following = self.outgoing.get()
+                item, held = (item + following, None) if isinstance(following, bytes) else (item, following)
+            try:
                 if isinstance(item, dict):
-                    self._api.call("POST", f"{self._output.path}/resize", json.dumps(item).encode())
+                    size = json.dumps(item).encode()
+                    self._api.call("POST", f"{path}/resize", size, repeatable=True, patient=True)
                 elif item:
-                    self._api.call("POST", f"{self._output.path}/input", item)
+                    feed.write(item)
+            except (ConflictError, CommandInterruptedError):
+                pass  # The output stream tells of an end.
+            except CrannogError as error:
+                if isinstance(item, bytes):
+                    say_in_passing(f"some typing may not have arrived: {error.message}")
+            else:
+                continue
+            feed = Feed(self._api, path)  # The old one no longer knows its offset.
 
 
 @contextlib.contextmanager
