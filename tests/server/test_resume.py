@@ -37,7 +37,9 @@ def env(admin, proxy):
 
 def start_run(env):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    earlier = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup, it would inherit ignoring that.
     run = subprocess.Popen([*CRANNOG, "--cloud", "run", "--", "sh", "-c", UNTIL_TOLD], env=env, **pipes)
+    signal.signal(signal.SIGHUP, earlier)
     assert run.stdout.readline() == b"before\n"
     return run
 
