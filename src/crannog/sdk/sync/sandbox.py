@@ -15,11 +15,7 @@ from crannog.model.commands import ProcessInfo
 from crannog.model.network import NetworkEvent, NetworkPolicy, Preset
 from crannog.model.ports import Port
 from crannog.model.results import ExecResult, OutputEvent
-<<<<<<< HEAD
-from crannog.model.sandbox import Holder, OnTimeout, SandboxInfo, SandboxSpec, Term
-=======
-from crannog.model.sandbox import OnTimeout, Port, PortRequest, SandboxInfo, SandboxSpec, Term
->>>>>>> client
+from crannog.model.sandbox import OnTimeout, SandboxInfo, SandboxSpec, Term
 from crannog.model.sizes import Size
 from crannog.model.snapshots import Change, ForkRequest, SnapshotRequest
 from crannog.model.units import Duration, parse_duration
