@@ -5,7 +5,6 @@ A process that is suspended or in a debugger keeps it, because the kernel does.
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import math
 import os
@@ -15,6 +14,7 @@ import time
 from crannog.model.errors import CrannogError, ForbiddenError, UnauthenticatedError
 from crannog.sdk.client import Client
 from crannog.sdk.connection import ServerConnection
+from crannog.sdk.outage import Outage
 from crannog.sdk.server import Server
 from crannog.sdk.sync.api import Api
 
@@ -28,6 +28,7 @@ class Presence:
         server.on_connection = self._note
         server.has_answered = True  # This request never gets an answer to tell by.
         self._client = Client.of_server(server, home)
+        self._client.patience = math.inf
         self._client.on_outage = lambda _: None
         self._connection: ServerConnection | None = None
         self._held: set[str] = set()
@@ -37,17 +38,14 @@ class Presence:
     def hold(self, thing: str) -> None:
         with self._lock:
             self._held.add(thing)
-            self._client.patience = math.inf
             if not self._is_kept:
                 self._is_kept = True
                 threading.Thread(target=self._keep, name="crannog-presence", daemon=True).start()
 
     def release(self, thing: str) -> None:
-        """The connection stays for the next block, but is not fought for while nothing is held."""
+        """The connection stays for the next block, but is not opened again while nothing is held."""
         with self._lock:
             self._held.discard(thing)
-            if not self._held:
-                self._client.patience = 0
 
     def disown(self) -> None:
         if self._connection:
@@ -57,21 +55,23 @@ class Presence:
         self._connection = connection
 
     def _keep(self) -> None:
-        while self._is_kept_after(self._attend()):
-            time.sleep(_REFUSED_SECONDS)
-
-    def _attend(self) -> bool:
-        """Whether the key is still good."""
-        with contextlib.suppress(CrannogError):
+        outage, pause = Outage(self._client, patient=True), 0.0
+        while self._is_needed():
+            time.sleep(pause)
             try:
-                Api(self._client).call("GET", f"/v1/presence/{self.token}", patient=True)
+                Api(self._client).call("GET", f"/v1/presence/{self.token}", once=True)
+                pause = _REFUSED_SECONDS
+            except ConnectionError as error:
+                pause = outage.pause_after(error, was_connected=True)
             except (UnauthenticatedError, ForbiddenError):
-                return False
-        return True
+                self._is_kept = False
+                return
+            except CrannogError:
+                pause = _REFUSED_SECONDS
 
-    def _is_kept_after(self, has_good_key: bool) -> bool:
+    def _is_needed(self) -> bool:
         with self._lock:
-            self._is_kept = has_good_key and bool(self._held)
+            self._is_kept = bool(self._held)
             return self._is_kept
 
 
