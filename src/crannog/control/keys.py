@@ -38,7 +38,11 @@ class Keys:
         self._clock = clock
 
     def authenticate(self, key: str) -> Principal:
-        record, member = self._valid(key, is_invitation=False)
+        return self.principal_of(*self._by_digest.get(_digest(key), ("", "")))
+
+    def principal_of(self, workspace: str, key_id: str) -> Principal:
+        """What that key may do now."""
+        record, member = self._valid(workspace, key_id, is_invitation=False)
         if self._clock() - (record.used_at or 0) > _NOTE_USE_SECONDS:
             record.used_at = self._clock()
             self._catalog.put(record)
@@ -99,13 +103,15 @@ class Keys:
         return Invitation(member.name, member.workspace, token, datetime.fromtimestamp(expires_at, UTC))
 
     def join(self, request: JoinRequest) -> NewKey:
-        invitation, member = self._valid(request.token, is_invitation=True)
+        invitation, member = self._valid(
+            *self._by_digest.get(_digest(request.token), ("", "")), is_invitation=True
+        )
         self._drop(invitation)
         return self._issue(member, request.name, None, self._clock() + _LOGIN_SECONDS)
 
-    def _valid(self, secret: str, *, is_invitation: bool) -> tuple[KeyRecord, MemberRecord]:
+    def _valid(self, workspace: str, key_id: str, *, is_invitation: bool) -> tuple[KeyRecord, MemberRecord]:
         what = "invitation" if is_invitation else "key"
-        record = self._catalog.get(*self._by_digest.get(_digest(secret), ("", "")))
+        record = self._catalog.get(workspace, key_id)
         member = record and self._members.get(record.workspace, record.owner)
         if not record or not member or record.is_invitation != is_invitation:
             fate = "was used already" if is_invitation else "was revoked"
