@@ -133,10 +133,12 @@ def test_cancelling_an_async_exec_ends_the_command(home, sandbox):
     eventually(lambda: commands_in(sandbox) == [])
 
 
-def test_a_server_is_refused_rather_than_quietly_replaced_by_this_machine(monkeypatch):
+def test_a_server_in_the_environment_is_used_unless_a_home_is_given(monkeypatch, tmp_path):
     monkeypatch.setenv("CRANNOG_URL", "https://crannog.example")
-    with pytest.raises(crannog.UnsupportedError, match=r"crannog\.example"):
-        crannog.Client()
+    assert (crannog.Client(api_key="key").url, crannog.Client(home=tmp_path).url) == (
+        "https://crannog.example",
+        None,
+    )
 
 
 def test_every_export_exists():

@@ -62,14 +62,10 @@ class AsyncApi:
         With `once`, a ConnectionError is the caller's to deal with.
         """
         client, server = self.client, self.client.server
-        head = (
-            f"{method} {server.address.prefix if server else ''}{path} HTTP/1.1\r\n"
-            + (server.headers if server else "host: crannog\r\n")
-            + f"{_VERSION}accept: {wire.MEDIA_TYPE if frames else 'application/json'}\r\n{headers}"
-        ).encode()
         repeatable |= method == "GET"
         outage, replacements = Outage(client, patient=patient), 0
         while True:
+            head = self._head(method, path, frames) + headers.encode()
             idle, response = client.take_connection(_MAX_IDLE_SECONDS[repeatable]), None
             try:
                 response = AsyncResponse(client, idle or await self._connect(deadline), deadline)
@@ -89,6 +85,11 @@ class AsyncApi:
                     raise lost(client, error) from None
                 if sent or not idle:
                     await _pause(outage, error, bool(response), deadline)
+
+    def _head(self, method: str, path: str, frames: bool) -> bytes:
+        server, accept = self.client.server, wire.MEDIA_TYPE if frames else "application/json"
+        prefix, own = (server.address.prefix, server.headers) if server else ("", "host: crannog\r\n")
+        return f"{method} {prefix}{path} HTTP/1.1\r\n{own}{_VERSION}accept: {accept}\r\n".encode()
 
     async def _exchange(
         self, response: AsyncResponse, path: str, head: bytes, body: Body, whole: bool
