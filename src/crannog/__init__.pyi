@@ -32,6 +32,15 @@ from crannog.model.network import NetworkPolicy as NetworkPolicy
 from crannog.model.network import PolicyInfo as PolicyInfo
 from crannog.model.network import RuleInfo as RuleInfo
 from crannog.model.network import Verdict as Verdict
+from crannog.model.people import AuditEntry as AuditEntry
+from crannog.model.people import Identity as Identity
+from crannog.model.people import KeyInfo as KeyInfo
+from crannog.model.people import MemberInfo as MemberInfo
+from crannog.model.people import NewKey as NewKey
+from crannog.model.people import Quota as Quota
+from crannog.model.people import SandboxEvent as SandboxEvent
+from crannog.model.people import TeamInfo as TeamInfo
+from crannog.model.people import WorkspaceInfo as WorkspaceInfo
 from crannog.model.ports import Port as Port
 from crannog.model.profiles import PoolConfig as PoolConfig
 from crannog.model.profiles import PoolInfo as PoolInfo
@@ -59,6 +68,7 @@ from crannog.sdk.aio.sandbox import AsyncSandbox as AsyncSandbox
 from crannog.sdk.aio.secret import AsyncEnvironment as AsyncEnvironment
 from crannog.sdk.aio.secret import AsyncSecret as AsyncSecret
 from crannog.sdk.aio.snapshot import AsyncSnapshot as AsyncSnapshot
+from crannog.sdk.aio.workspace import AsyncWorkspace as AsyncWorkspace
 from crannog.sdk.client import Client as Client
 from crannog.sdk.sync.image import Image as Image
 from crannog.sdk.sync.manager import SandboxManager as SandboxManager
@@ -70,3 +80,4 @@ from crannog.sdk.sync.sandbox import Sandbox as Sandbox
 from crannog.sdk.sync.secret import Environment as Environment
 from crannog.sdk.sync.secret import Secret as Secret
 from crannog.sdk.sync.snapshot import Snapshot as Snapshot
+from crannog.sdk.sync.workspace import Workspace as Workspace

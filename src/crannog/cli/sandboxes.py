@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import time
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any, get_args
 import click
 import msgspec
 
-from crannog import CrannogError, Sandbox, SandboxInfo
+from crannog import CrannogError, ForbiddenError, Sandbox, SandboxInfo, Workspace
 from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.messages import show_error
 from crannog.cli.options import combined, complete_sandbox, sandbox_argument
@@ -46,13 +47,23 @@ def ls(quiet: bool, as_json: bool, **filters: Any) -> None:
     elif quiet:
         click.echo("".join(f"{info.id}\n" for info in found), nl=False)
     else:
+        is_remote = bool(default_client().url)  # A server's sandboxes have owners, and share no directories.
         show_table(
-            ["NAME", "STATUS", "SIZE", "IMAGE", "BRANCH", "ACTIVE", "WORKSPACE", "USED BY"],
-            [_row(info) for info in found],
+            [
+                "NAME",
+                "STATUS",
+                "SIZE",
+                "IMAGE",
+                "BRANCH",
+                "ACTIVE",
+                "OWNER" if is_remote else "WORKSPACE",
+                "USED BY",
+            ],
+            [_row(info, is_remote) for info in found],
         )
 
 
-def _row(info: SandboxInfo) -> list[str]:
+def _row(info: SandboxInfo, is_remote: bool) -> list[str]:
     size = info.size
     return [
         info.name,
@@ -61,7 +72,9 @@ def _row(info: SandboxInfo) -> list[str]:
         info.snapshot or info.image,
         info.branch or "-",
         f"{format_duration(time.time() - info.last_active_at.timestamp())} ago",
-        ", ".join(mount.source + ":ro" * mount.read_only for mount in info.mounts) or "-",
+        info.owner
+        if is_remote
+        else ", ".join(mount.source + ":ro" * mount.read_only for mount in info.mounts) or "-",
         ", ".join(f"{key}={value}" for key, value in info.used_by.items()) or "-",
     ]
 
@@ -74,24 +87,29 @@ def inspect(sandbox: str) -> None:
     found = Sandbox.get(sandbox)
     details = msgspec.structs.asdict(found.last_seen)
     if found.last_seen.status == "running":
-        details |= {
-            "processes": [process.last_seen for process in found.processes()],
-            "denials": found.denials(),
-        }
+        with contextlib.suppress(ForbiddenError):  # Another member's is only described.
+            details |= {
+                "processes": [process.last_seen for process in found.processes()],
+                "denials": found.denials(),
+            }
     show_json(details)
 
 
 @click.command()
 @click.argument("names", metavar="[SANDBOX]...", nargs=-1, shell_complete=complete_sandbox)
 @filter_options
-@click.option("-a", "--all", "everything", is_flag=True, help="Every sandbox.")
+@click.option("-a", "--all", "everything", is_flag=True, help="Every sandbox of yours.")
+@click.option("--everyones", "others", is_flag=True, help="On a server, other members' too.")
 @force_option
-def rm(names: tuple[str, ...], everything: bool, force: bool, **filters: Any) -> int:
+def rm(names: tuple[str, ...], everything: bool, others: bool, force: bool, **filters: Any) -> int:
     """Delete sandboxes and their files, by name or by filter."""
     if bool(names) == (everything or any(filters.values())):
         raise click.UsageError("Give either names, or filters or --all.")
     if not names:
         matching = [each for each in Sandbox.list(**filters) if each.last_seen.status != "destroyed"]
+        if default_client().url and not others:  # An operator's --all must not take the whole team's work.
+            me = Workspace().me().member
+            matching = [each for each in matching if each.last_seen.owner == me]
         if matching and not force:
             confirm(f"Delete {', '.join(sandbox.name for sandbox in matching)}, with their files?")
         names = tuple(sandbox.id for sandbox in matching)

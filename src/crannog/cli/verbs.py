@@ -38,7 +38,8 @@ _VERBS = {
     },
     "Work with a server": {"login": "login", "logout": "login", "share": "share", "events": "events"},
     "Run a server": {"serve": "serve", "backup": "backup", "audit": "events"}
-    | dict.fromkeys(("workspace", "team", "member", "key"), "people"),
+    | {"workspace": "workspaces"}
+    | dict.fromkeys(("team", "member", "key"), "people"),
     "This machine": {
         "usage": "usage",
         "config": "config",

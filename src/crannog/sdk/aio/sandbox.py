@@ -264,6 +264,13 @@ class AsyncSandbox:
             await self._api.call("GET", f"{self._path}/denials"), builtins.list[NetworkEvent]
         )
 
+    async def share(self, *names: str) -> tuple[str, ...]:
+        """On a server, lets members, or teams as `team:NAME`, work in it. It returns all who can."""
+        return await self._change_shares({"add": names})
+
+    async def unshare(self, *names: str) -> tuple[str, ...]:
+        return await self._change_shares({"remove": names})
+
     async def failure_log(self) -> str:
         """The output of the setup or service that made it fail."""
         return str(await self._api.call("GET", f"{self._path}/failure-log"))
@@ -284,6 +291,11 @@ class AsyncSandbox:
         reply = await self._api.call(method, f"{self._path}/{action}", body, repeatable=repeatable)
         self.last_seen = codec.convert(reply, SandboxInfo)
         return self.last_seen
+
+    async def _change_shares(self, change: dict[str, tuple[str, ...]]) -> tuple[str, ...]:
+        return tuple(
+            await self._api.call("PATCH", f"{self._path}/shares", codec.encode(change), repeatable=True)
+        )
 
     def _run(self, spec: dict[str, Any], stdin: Data | None) -> AsyncOutput:
         return AsyncOutput.of_new_command(self._api, self.id, spec, None if stdin is None else body_of(stdin))

@@ -259,6 +259,13 @@ class Sandbox:
         """What the gateway has refused this sandbox, the most recent last."""
         return codec.convert(self._api.call("GET", f"{self._path}/denials"), builtins.list[NetworkEvent])
 
+    def share(self, *names: str) -> tuple[str, ...]:
+        """On a server, lets members, or teams as `team:NAME`, work in it. It returns all who can."""
+        return self._change_shares({"add": names})
+
+    def unshare(self, *names: str) -> tuple[str, ...]:
+        return self._change_shares({"remove": names})
+
     def failure_log(self) -> str:
         """The output of the setup or service that made it fail."""
         return str(self._api.call("GET", f"{self._path}/failure-log"))
@@ -277,6 +284,9 @@ class Sandbox:
         reply = self._api.call(method, f"{self._path}/{action}", body, repeatable=repeatable)
         self.last_seen = codec.convert(reply, SandboxInfo)
         return self.last_seen
+
+    def _change_shares(self, change: dict[str, tuple[str, ...]]) -> tuple[str, ...]:
+        return tuple(self._api.call("PATCH", f"{self._path}/shares", codec.encode(change), repeatable=True))
 
     def _run(self, spec: dict[str, Any], stdin: Data | None) -> Output:
         return Output.of_new_command(self._api, self.id, spec, None if stdin is None else body_of(stdin))
