@@ -39,7 +39,7 @@ class Admission:
         deadline = time.monotonic() + seconds
         while reason := self.shortage(of_disk=of_disk):
             if time.monotonic() >= deadline:
-                raise CapacityError(reason, "Remove some sandboxes, or wait longer.")
+                raise CapacityError(reason, "Remove some sandboxes, or wait longer.").retried_after(10)
             await asyncio.sleep(min(_POLL_SECONDS, deadline - time.monotonic()))
 
     async def wait_for_memory(self, seconds: float) -> None:

@@ -89,7 +89,9 @@ class Pools:
         pool.hits, pool.misses = pool.hits + bool(member), pool.misses + (not member)
         asyncio.get_running_loop().call_later(_REFILL_DELAY_SECONDS * bool(pool.ready), self._tend, pool)
         if not member and self._settings.fails_when_empty(wanted.workspace, wanted.profile, wanted.owner):
-            raise CapacityError(f"The pool of {pool.profile} is empty.", pool.failure or "Try again shortly.")
+            raise CapacityError(
+                f"The pool of {pool.profile} is empty.", pool.failure or "Try again shortly."
+            ).retried_after(1)
         try:
             yield member
             pool.latencies.append(asyncio.get_running_loop().time() - began)

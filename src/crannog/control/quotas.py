@@ -45,11 +45,8 @@ class Quotas:
             now = time.monotonic()
             full_at = max(self._full_at.get(workspace, 0), now)
             if (wait := full_at - now - max(1 - 1 / rate, 0)) > 1e-6:
-                error = QuotaError(
-                    f"The workspace may create {rate:g} sandboxes a second.", "Try again shortly."
-                )
-                error.retry_after = wait
-                raise error
+                message = f"The workspace may create {rate:g} sandboxes a second."
+                raise QuotaError(message, "Try again shortly.").retried_after(wait)
             self._full_at[workspace] = full_at + count / rate
 
     def admit(self, workspace: str, limits: Limits, count: int = 1) -> None:

@@ -49,6 +49,10 @@ class CrannogError(Exception):
     def __str__(self) -> str:
         return f"{self.message} {self.hint}".rstrip()
 
+    def retried_after(self, seconds: float) -> CrannogError:
+        self.retry_after = seconds
+        return self
+
     def to_wire(self) -> dict[str, str]:
         return {"code": self.code, "message": self.message, "hint": self.hint}
 
@@ -151,12 +155,11 @@ class CommandInterruptedError(CommandError):
 
 class CapacityError(CrannogError):
     code = "no_capacity"
-    http_status = 503
+    http_status = 429
 
 
 class QuotaError(CapacityError):
     code = "quota_exceeded"
-    http_status = 429
 
 
 class UnsupportedError(CrannogError):
@@ -168,14 +171,14 @@ class UnsupportedError(CrannogError):
 
 class SandboxFailedError(CrannogError):
     code = "sandbox_failed"
-    http_status = 502
+    http_status = 424
 
 
 class UnreachableError(CrannogError):
-    """The daemon or server did not answer."""
+    """The daemon or server did not answer, or a registry that it asked."""
 
     code = "unreachable"
-    http_status = 503
+    http_status = 424
 
 
 _BY_CODE = {

@@ -14,7 +14,7 @@ from crannog.model.commands import ProcessInfo
 from crannog.model.network import NetworkEvent, NetworkPolicy, Preset
 from crannog.model.ports import Port
 from crannog.model.results import ExecResult, OutputEvent
-from crannog.model.sandbox import OnTimeout, Port, SandboxInfo, SandboxSpec, Term
+from crannog.model.sandbox import OnTimeout, SandboxInfo, SandboxSpec, Term
 from crannog.model.sizes import Size
 from crannog.model.snapshots import Change, ForkRequest, SnapshotRequest
 from crannog.model.units import Duration, parse_duration
@@ -46,12 +46,15 @@ class AsyncSandbox:
         self.name = described.name
         self.last_seen = described
         self.files = AsyncFiles(api, described.id)
-        self.policy = AsyncPolicy(sandbox=described.id, client=api.client)
         self._api = api
         self._path = sandbox_path(described.id)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
+
+    @property
+    def policy(self) -> AsyncPolicy:
+        return AsyncPolicy(sandbox=self.id, client=self._api.client)
 
     @classmethod
     async def create(
@@ -132,6 +135,7 @@ class AsyncSandbox:
             status=arguments.strings(status),
             profile=profile,
             label=arguments.strings(labels),
+            limit=10_000,
         )
         return [
             cls(api, item) for item in codec.convert(await api.call("GET", url), builtins.list[SandboxInfo])
