@@ -49,7 +49,7 @@ def main():
             compare("Exec", lambda: far.exec(ECHO), lambda: near.exec(ECHO))
         took = [seconds(lambda: asyncio.run(fan_out(remote, 500))) for _ in range(4)]
         print(
-            f"| 500 at once from one async client all answer | {statistics.median(took):.1f} s | | | No error |"
+            f"| 500 at once from one async client answer | {statistics.median(took):.1f} s | | | No error |"
         )
         expect(len(Sandbox.list(client=remote, status="running")), 2000)
         time.sleep(10)

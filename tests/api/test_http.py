@@ -48,6 +48,7 @@ def test_a_sandbox_can_be_used_with_curl_alone(curl):
     archive = curl("GET", "/v1/sandboxes/plain/files/archive?path=.")[1]
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         assert tar.getnames() == [".", "./a b"]
+    assert curl("GET", "/v1/sandboxes/plain/files/archive?path=absent")[0] == 404
     assert curl("PUT", "/v1/sandboxes/plain/files/archive?path=/tmp/copy", archive)[0] == 204
     assert curl("DELETE", "/v1/sandboxes/plain")[0] == 204
 

@@ -14,13 +14,14 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
 CORE = ["tests/sdk", "tests/cli", "tests/providers", "tests/images", "tests/daemon", "tests/control"]
+# With one id, only the ownership of files and processes differs from the run with many.
+OWNERSHIP = ["tests/sdk/test_files.py", "tests/providers", "tests/images", "tests/control/test_snapshots.py"]
+CARRYING = "tests/profiles/test_profiles.py::test_a_piece_of_work_follows_its_profile_and_keeps_its_files"
 # Emulation is some twenty times slower, so the machine runs what depends on its kernel and cgroups.
+LIMITS = ["tests/hosts/on_cgroup_v2.py", "tests/providers/native/test_limits.py"]
 KERNEL_BOUND = [
-    "tests/hosts/on_cgroup_v2.py",
+    *LIMITS,
     "tests/providers/native/test_isolation.py",
-    "tests/providers/native/test_limits.py",
-    "tests/providers/native/test_host_directory.py",
-    "tests/sdk/test_commands.py",
     "tests/control/test_sleep.py",
     "tests/control/test_snapshots.py",
 ]
@@ -36,7 +37,7 @@ def test_as_an_ordinary_user(subordinate_ids):
             os.spawnlp(os.P_WAIT, "chown", "chown", "-Rh", f"{run.uid}:{run.uid}", image)
             wanted = "not slow or apt_install or pip_and_npm"
         done = run(
-            [sys.executable, *PYTEST, *CORE, "-k", wanted],
+            [sys.executable, *PYTEST, *(CORE if subordinate_ids else OWNERSHIP), CARRYING, "-k", wanted],
             env={"DEBIAN_IMAGE": str(image)},
             capture_output=True,
             text=True,

@@ -23,6 +23,9 @@ def aimed_at_a_sandbox(document):
     """Half the generated names are those of a sandbox and a process that exist."""
     known = {"sandbox": "target", "process": "done"}
     for operation in (each for methods in document["paths"].values() for each in methods.values()):
+        if "application/x-tar" in operation.get("requestBody", {}).get("content", {}):
+            bytes_of_any_kind = {"schema": {"type": "string", "format": "binary"}}
+            operation["requestBody"]["content"] = {"application/octet-stream": bytes_of_any_kind}
         for parameter in operation["parameters"]:
             if parameter["name"] in known and operation["operationId"] not in NOT_ON_THE_TARGET:
                 parameter["schema"] = {"anyOf": [{"enum": [known[parameter["name"]]]}, parameter["schema"]]}

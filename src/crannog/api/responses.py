@@ -15,6 +15,7 @@ from crannog.providers.guest_client import validated
 _POLICY_VIOLATION = 1008
 # The second keeps nginx from gathering a stream.
 _STREAM_HEADERS = {"x-content-type-options": "nosniff", "x-accel-buffering": "no"}
+_ARCHIVE = "application/x-tar"
 _LINES = "application/x-ndjson"
 
 
@@ -66,6 +67,8 @@ class Responder:
             async for frames in batches:
                 body = _render(frames, stream, media_type)
                 if not self._streaming:
+                    if not body and media_type == _ARCHIVE:  # Its size comes before its first file is opened.
+                        continue
                     self._streaming = media_type
                     await self._start(200, {"content-type": media_type} | _STREAM_HEADERS)
                 has_ended = bool(frames) and frames[-1][0] == wire.END
