@@ -165,7 +165,7 @@ class Control(Parts):
         if count:
             checks.append(Check("package sources", "ok", f"{count} learnt from the host's pip, npm and apt"))
         else:
-            fix = "Install pip or npm on the host and run `crannog daemon stop`, or use --allow-network."
+            fix = "Install pip or npm on the host and restart Crannog, or use --allow-network."
             checks.append(
                 Check("package sources", "warning", "none learnt, so installs will be blocked", fix)
             )
