@@ -82,6 +82,16 @@ def test_quotas_of_sandboxes_memory_and_disk(server, admin):
     assert Workspace(admin.client).workspaces()[0].used == Quota(2, 2 << 30, 10 << 30)
 
 
+def test_files_count_toward_the_quota_after_their_snapshot_has_gone(admin):
+    first = admin.create(size=Size(disk="32M"))
+    out(first, "head -c 8M /dev/urandom >file")
+    snapshot = first.snapshot()
+    admin.create(snapshot=snapshot, size=Size(disk="32M"))
+    snapshot.delete()
+    first.delete()
+    assert 40 << 20 <= Workspace(admin.client).workspaces()[0].used.disk < 41 << 20
+
+
 def test_a_pool_stays_within_the_quota_and_is_claimed_at_the_limit(server):
     admin = server.new_workspace(sandboxes=2)
     Pool.set("default", PoolConfig(3), client=admin.client)
@@ -106,6 +116,8 @@ def test_creates_past_the_rate_are_told_when_to_return(server):
 
 def test_oversized_requests_are_refused(server, admin):
     assert admin.request("POST", "/v1/sandboxes", b" " * (3 << 20)).status == 413
+    assert admin.request("GET", "/v1/sandboxes?" + "label=a&" * 200).status == 413
+    assert admin.request("PUT", "/v1/leases/a", {"pools": {}, "holder": {}}).status == 400
     assert server.http.request("POST", f"{server.url}/v1/join", body=b" " * 5000).status == 413
 
 

@@ -104,9 +104,12 @@ def test_the_audit_log_says_who_did_what(admin):
         ("ada", "read_file", "path_not_found", "path=absent"),
         ("ada", "delete_sandbox", "ok", ""),
     ]
+    for mistyped in (f"/v1/keys/{bob.key}", "/v1/secrets/NAME=hidden-value"):
+        admin.request("DELETE", mistyped)
     table = admin.cli("audit").stdout
     assert re.search(r"bob +read_file +web +forbidden", table) and re.search(r"ada +set_secret +pw", table)
     assert "a b" in entries[1]["detail"] and "hidden-value" not in table and "\x1b" not in table
+    assert bob.key[-24:] not in table
     workspace = Workspace(admin.client)
     newest = workspace.audit(limit=2)
     assert workspace.audit(limit=1, before=newest[0].id) == newest[1:]

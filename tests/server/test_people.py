@@ -55,7 +55,16 @@ def test_nobody_grants_more_than_they_have(server, admin):
         assert clerk.request("POST", "/v1/invitations", body).status == 403
     assert admin.request("POST", "/v1/invitations", {"member": "z", "runs_server": True}).status == 403
     assert admin.request("DELETE", "/v1/members/admin").status == 409
+    assert admin.request("POST", "/v1/invitations", {"member": "admin"}).status == 409
     deputy = server.admin.invite("deputy", "admin")
+    server.admin.invite("rising", "viewer")
+    kept = Caller(server, deputy.call("POST", "/v1/keys", {"member": "rising"})["key"])
+    server.admin.call("PATCH", "/v1/members/rising", {"runs_server": True})
+    assert "server.manage" not in kept.call("GET", "/v1/me")["scopes"]
+    assert (
+        server.admin.with_scopes("server.manage").request("POST", "/v1/workspaces/default/admins").status
+        == 403
+    )
     assert deputy.request("POST", "/v1/keys", {"member": "admin"}).status == 403
     assert deputy.request("DELETE", "/v1/members/admin").status == 403
 
@@ -77,6 +86,8 @@ def test_a_sandbox_is_its_owners_until_it_is_shared(admin):
     admin.cli("team", "create", "web", "bob")
     assert ada.cli("share", "web", "--team", "web").stdout == "team:web\n"
     assert seen.files.read_text("file") == "private\n"
+    Secret.set("pw", "hunter2", readable=True, sandbox="web", client=ada.client)
+    assert (out(seen, "echo $PW"), out(seen.fork()[0], "echo $PW")) == ("hunter2", "")
     for use in (seen.delete, lambda: seen.share("admin"), lambda: seen.policy.deny("a.test")):
         with pytest.raises(crannog.ForbiddenError):
             use()

@@ -15,7 +15,7 @@ from crannog.store.records import SandboxRecord
 _QUOTED = """
     command user path to port public name member role runs_server teams scopes add remove preset allow deny
     sandbox profile image snapshot secrets environment hosts readable reference registry seconds count signal
-    sandboxes memory disk creates_per_second
+    sandboxes memory disk creates_per_second since on_timeout
 """
 _QUOTED_FIELDS = frozenset(_QUOTED.split())
 
@@ -26,7 +26,7 @@ class Audited:
     def __init__(self, audit: Audit, route: Route, request: HTTPConnection, principal: Principal) -> None:
         self._audit, self._route, self._principal = audit, route, principal
         self._address = request.client.host if request.client else ""
-        self._facts = {"target": next(iter(request.path_params.values()), "")}
+        self._facts = {"target": next(iter(request.path_params.values()), "").partition("=")[0]}
         self._entry_id: int | None = None
 
     def begin(self, sandbox: SandboxRecord | None, *given: object) -> None:
@@ -58,7 +58,7 @@ def _details(given: tuple[object, ...]) -> list[str]:
         for each in given
         for source in (each, getattr(each, "network", None))
         for field in getattr(source, "__struct_fields__", ())
-        if field in _QUOTED_FIELDS and (value := getattr(source, field))
+        if field in _QUOTED_FIELDS and (value := getattr(source, field)) not in (None, ())
     ]
 
 

@@ -116,6 +116,8 @@ class _Exchange:
         route, parameters = self._route, self._request.path_params
         if route.scopes:
             self.principal.require(*route.scopes)
+        if "snapshot" in parameters:
+            self._server.control.snapshots.find(self.principal, parameters["snapshot"], route.need)
         if "sandbox" not in parameters:
             return None
         record = self._server.control.sandboxes.record_for(self.principal, parameters["sandbox"], route.need)

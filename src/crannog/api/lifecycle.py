@@ -69,6 +69,7 @@ async def stay_present(call: Call) -> None:
     query=SandboxFilter,
     returns=list[Inactive],
     order=lambda item: by_age(item.sandbox),
+    reveals=True,
 )
 async def list_inactive(call: Call) -> list[Inactive]:
     """List paused, failed and destroyed sandboxes, with the Git work that only they hold."""

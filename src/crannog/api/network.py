@@ -42,7 +42,9 @@ async def check_destination(call: Call) -> Verdict:
     return await call.control.policies.check(call.principal, call.query, call.query.target, call.query.method)
 
 
-@routes.add("GET", "/v1/policy/log", (*OPEN, POLICY), query=LogQuery, returns=list[NetworkEvent])
+@routes.add(
+    "GET", "/v1/policy/log", (*OPEN, POLICY), query=LogQuery, reveals=True, returns=list[NetworkEvent]
+)
 async def read_network_log(call: Call) -> list[NetworkEvent]:
     """List what sandboxes reached and were refused, the most recent last."""
     return await call.control.network_log.events(call.principal, call.query.sandbox)

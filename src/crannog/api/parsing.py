@@ -12,6 +12,7 @@ from crannog.model.errors import TooLargeError
 
 MAX_JSON_BODY = 2 << 20
 MAX_ANONYMOUS_BODY = 4096
+MAX_PARAMETERS = 100
 
 
 async def read_json(request: Request, kind: Any, limit: int) -> object:
@@ -26,6 +27,8 @@ async def read_json(request: Request, kind: Any, limit: int) -> object:
 
 
 def read_pairs(text: bytes) -> list[tuple[str, str]]:
+    if text.count(b"&") >= MAX_PARAMETERS:
+        raise TooLargeError(f"The query has more than {MAX_PARAMETERS} parameters.")
     return parse_qsl(text.decode(errors="surrogateescape"), True, errors="surrogateescape") if text else []
 
 

@@ -53,13 +53,13 @@ async def identify(call: Call) -> Identity:
 @routes.add("POST", "/v1/join", ANYONE, body=JoinRequest, returns=NewKey, status=201)
 async def join(call: Call) -> NewKey:
     """Trade an invitation's token for a key. It works once."""
-    with _changing_access(call):
-        key = call.control.keys.join(call.body)
-        address = call.request.client.host if call.request.client else ""
-        call.control.audit.record(
-            Principal(key.workspace, key.member, key=key.id), "join", address, target=key.member
-        )
-        return key
+    key = call.control.keys.join(call.body)
+    address = call.request.client.host if call.request.client else ""
+    call.control.audit.record(
+        Principal(key.workspace, key.member, key=key.id), "join", address, target=key.member
+    )
+    call.control.make_durable()
+    return key
 
 
 @routes.add("GET", "/v1/workspaces", (*READ, *SERVER), returns=list[WorkspaceInfo], order=by_name)
@@ -77,7 +77,7 @@ async def create_workspace(call: Call) -> Invitation:
 @routes.add("POST", "/v1/workspaces/{name}/admins", SERVER, query=AdminQuery, returns=Invitation, status=201)
 async def invite_admin(call: Call) -> Invitation:
     """Invite an admin to a workspace, such as one that has locked itself out."""
-    invitation = call.control.workspaces.invite_admin(call.name, call.query.member)
+    invitation = call.control.workspaces.invite_admin(call.principal, call.name, call.query.member)
     outsider = Principal(
         call.name, f"{call.principal.member} of {call.principal.workspace}", key=call.principal.key
     )

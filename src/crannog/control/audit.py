@@ -1,5 +1,6 @@
 """Who did what on a server. An entry is written before its action is carried out."""
 
+import re
 from collections.abc import Callable
 
 from crannog.control.principal import Principal
@@ -7,7 +8,8 @@ from crannog.model.people import AuditEntry
 from crannog.store.audit import AuditTable
 from crannog.store.database import Store
 
-_MAX_TEXT = 500
+_MAX_TEXT = 16 * 1024
+_KEY = re.compile(r"(crn(?:inv)?_[0-9a-f]{12}_)[0-9a-f]+")  # One that was typed where it does not belong.
 _SWEEP_SECONDS = 60
 
 
@@ -39,4 +41,8 @@ class Audit:
 
 
 def _storable(facts: dict[str, str]) -> dict[str, str]:
-    return {name: text[:_MAX_TEXT].encode(errors="backslashreplace").decode() for name, text in facts.items()}
+    def shown(text: str) -> str:
+        cut = f" [{len(text) - _MAX_TEXT:,} more characters]" if len(text) > _MAX_TEXT else ""
+        return _KEY.sub(r"\1…", text[:_MAX_TEXT]).encode(errors="backslashreplace").decode() + cut
+
+    return {name: shown(text) for name, text in facts.items()}

@@ -47,7 +47,7 @@ class Environments:
             if unwanted not in variables and not {unwanted, f"{name}.{unwanted}"} & set(secrets):
                 raise NotFoundError(f"The environment {name} has no variable or secret {unwanted!r}.")
         given = change.imported | change.variables
-        check_environment(given)
+        check_environment(variables | given)
         self._secrets.require(principal, change.secrets)
         imported = {key: value for key, value in change.imported.items() if key not in change.variables}
         sealed = self._sort_out(principal, name, imported)

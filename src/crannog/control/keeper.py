@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable
 from typing import Annotated
 
@@ -18,6 +19,7 @@ from crannog.model.errors import CrannogError
 from crannog.model.settings import Settings
 
 LINGER_SECONDS = 60
+MAX_FAILED = 200  # In each workspace.
 
 _BUSY_SHARE = 0.02  # Of one CPU. An idle server's timers stay well below it.
 _LOOKS_PER_TIMEOUT = 10
@@ -64,6 +66,7 @@ class Keeper:
         """Each sandbox is seen to in a task of its own, so that a stuck one holds up no other."""
         now = self._clock()
         crowded_out = self._crowded_out()
+        self._drop_old_failures()
         for entry in self._registry:
             if entry.record.status == "destroyed":
                 if now - entry.record.changed_at > LINGER_SECONDS and not entry.lock.locked():
@@ -89,6 +92,14 @@ class Keeper:
         now = self._clock()
         if deadlines.work_counts(entry.record, self._settings, now):
             self._registry.note(entry, active_at=now)
+
+    def _drop_old_failures(self) -> None:
+        """A failed sandbox has no files, and no quota counts it."""
+        counts: Counter[str] = Counter()
+        for entry in reversed([each for each in self._registry if each.record.status == "failed"]):
+            counts[entry.record.workspace] += 1
+            if counts[entry.record.workspace] > MAX_FAILED and not entry.lock.locked():
+                self._lifecycle.in_background(self._lifecycle.destroy(entry))
 
     def _crowded_out(self) -> Entry | None:
         """One at a time, oldest first, since each may free enough."""

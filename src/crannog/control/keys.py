@@ -11,6 +11,7 @@ from crannog.control.members import Members, require_rank_of
 from crannog.control.names import stamp
 from crannog.control.principal import Principal
 from crannog.model.errors import (
+    ConflictError,
     ForbiddenError,
     InvalidRequestError,
     NotFoundError,
@@ -63,7 +64,7 @@ class Keys:
         if beyond := set(spec.scopes) - (principal.scopes & scopes_of(member.role, member.runs_server)):
             raise ForbiddenError(f"A key cannot have {min(beyond)}, which its member or its maker lacks.")
         maker = self._key_of(principal)
-        inherited = maker.scopes if maker and member.name == principal.member else None
+        inherited = maker.scopes if maker and member.name == principal.member else _ceiling(principal)
         ends = [
             self._clock() + spec.expires_in if spec.expires_in else None,
             maker.expires_at if maker else None,
@@ -96,10 +97,17 @@ class Keys:
 
     def invite(self, principal: Principal, spec: InvitationSpec) -> Invitation:
         """It takes the place of the member's earlier invitation."""
+        earlier = self._members.get(principal.workspace, spec.member)
+        if earlier and earlier.name == principal.member:  # Or a key could outlive itself.
+            raise ConflictError(
+                "You cannot invite yourself.", "`crannog --cloud key create` makes another key."
+            )
         member = self._members.admit(principal, spec)
         self.revoke_all(member, invitations_only=True)
         expires_at = self._clock() + spec.expires_in
-        token, _ = self._mint("crninv", member, "invitation", None, expires_at)
+        token, _ = self._mint(
+            "crninv", member, "invitation", _ceiling(principal) if earlier else None, expires_at
+        )
         return Invitation(member.name, member.workspace, token, datetime.fromtimestamp(expires_at, UTC))
 
     def join(self, request: JoinRequest) -> NewKey:
@@ -107,7 +115,7 @@ class Keys:
             *self._by_digest.get(_digest(request.token), ("", "")), is_invitation=True
         )
         self._drop(invitation)
-        return self._issue(member, request.name, None, self._clock() + _LOGIN_SECONDS)
+        return self._issue(member, request.name, invitation.scopes, self._clock() + _LOGIN_SECONDS)
 
     def _valid(self, workspace: str, key_id: str, *, is_invitation: bool) -> tuple[KeyRecord, MemberRecord]:
         what = "invitation" if is_invitation else "key"
@@ -171,6 +179,11 @@ class Keys:
 
     def _key_of(self, principal: Principal) -> KeyRecord | None:
         return self._catalog.get(principal.workspace, principal.key or "")
+
+
+def _ceiling(maker: Principal) -> tuple[str, ...] | None:
+    """Whoever makes a key for another could keep it, so it must not grow with that member's role."""
+    return None if maker.scopes == ALL_SCOPES else _in_order(maker.scopes)
 
 
 def _in_force(record: KeyRecord, member: MemberRecord) -> frozenset[str]:

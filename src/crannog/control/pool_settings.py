@@ -7,10 +7,15 @@ from crannog.control.names import check_name, stamp
 from crannog.control.pool import largest
 from crannog.control.principal import Principal
 from crannog.control.profiles import Profiles, check_pool
+from crannog.model.errors import InvalidRequestError, TooLargeError
 from crannog.model.profiles import Lease, PoolConfig
 from crannog.store.catalog import Catalog
 from crannog.store.database import Store
 from crannog.store.definitions import LeaseRecord
+
+MAX_LEASES = 100
+
+_SHORTEST_AGE = 60
 
 
 class PoolSettings:
@@ -48,6 +53,8 @@ class PoolSettings:
 
     def lease(self, principal: Principal, name: str, lease: Lease) -> None:
         check_name(name)
+        if principal.key:
+            self._check_tenants_lease(principal, name, lease)
         for profile, config in lease.pools.items():
             self._profiles.find(principal, profile)
             check_pool(config)
@@ -59,6 +66,17 @@ class PoolSettings:
                 holder=holder,
             )
         )
+
+    def _check_tenants_lease(self, principal: Principal, name: str, lease: Lease) -> None:
+        if not lease.holder.presence:
+            raise InvalidRequestError(
+                "On a server, a lease needs a presence, by which it is known to have ended."
+            )
+        if any(0 < config.max_age < _SHORTEST_AGE for config in lease.pools.values()):
+            raise InvalidRequestError(f"On a server, a lease's max_age is at least {_SHORTEST_AGE} seconds.")
+        own = {each.name for each in self._leases.of(principal.workspace) if each.owner == principal.member}
+        if len(own - {f"{principal.member}/{name}"}) >= MAX_LEASES:
+            raise TooLargeError(f"A member can have {MAX_LEASES} managers open.")
 
     def release(self, principal: Principal, name: str) -> None:
         if lease := self._leases.get(principal.workspace, f"{principal.member}/{name}"):

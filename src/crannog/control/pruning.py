@@ -49,7 +49,10 @@ class Pruning:
     async def candidates(self, principal: Principal, wanted: SandboxFilter) -> list[Inactive]:
         async def examine(entry: Entry) -> Inactive:
             info, token = describe(entry), _token(entry)
-            return Inactive(info, await self._unsaved_work(entry) if info.status == "paused" else (), token)
+            unsaved = await self._unsaved_work(entry) if info.status == "paused" else ()
+            if unsaved and not principal.may("open", entry.record):  # Its paths are its owner's to see.
+                unsaved = (_UNKNOWN,) if unsaved == (_UNKNOWN,) else ("has unsaved work",)
+            return Inactive(info, unsaved, token)
 
         entries = [
             entry

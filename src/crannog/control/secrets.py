@@ -52,11 +52,12 @@ class Secrets:
         earlier = self._first(principal.workspace, name, (scope, f"member {principal.member}", WORKSPACE))
         use = earlier.use if earlier and given == SecretUse() else secret_rules.complete(name, given)
         value = secret_rules.checked_value(use, spec.value)
-        if len(self._catalog.of(principal.workspace)) >= MAX_SECRETS and not earlier:
-            raise TooLargeError(f"A workspace can have {MAX_SECRETS:,} secrets.")
         return self._sealed(principal, f"{scope}/{name}", use, value)
 
     def keep(self, record: SecretRecord) -> SecretInfo:
+        is_new = not self._catalog.get(record.workspace, record.name)
+        if is_new and len(self._catalog.of(record.workspace)) >= MAX_SECRETS:
+            raise TooLargeError(f"A workspace can have {MAX_SECRETS:,} secrets.")
         self._catalog.put(record)
         self._index(record)
         return self._describe(record)
@@ -96,6 +97,9 @@ class Secrets:
         return self._vault.unseal(record.sealed, _context(record.workspace, record.name))
 
     def hand_down(self, parent: Entry, child: Entry) -> None:
+        """Not to another member's fork, where their owner could not take them back."""
+        if child.record.owner != parent.record.owner:
+            return
         for name, record in self.granted(parent.record, ()).items():
             owner = Principal(record.workspace, record.owner)
             self.keep(self._sealed(owner, f"sandbox {child.id}/{name}", record.use, self.value_of(record)))
@@ -107,7 +111,7 @@ class Secrets:
 
     def forget_member(self, workspace: str, member: str) -> None:
         for name in list(self._names.get((workspace, f"member {member}"), ())):
-            self.delete(Principal(workspace, member), f"member {member}", name)
+            self.delete(Principal(workspace, member), f"member {member}", name, missing_ok=True)
 
     def recover(self) -> None:
         """A crash may have come between a sandbox's end and that of its secrets."""

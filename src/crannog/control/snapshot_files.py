@@ -105,6 +105,7 @@ class SnapshotFiles:
         try:
             with tempfile.TemporaryFile(dir=self._settings.home, buffering=0) as file:
                 async for chunk in chunks:
+                    self._snapshots.check_room(principal, file.tell())
                     await self._admission.wait_for_room(0)
                     await asyncio.to_thread(file.write, chunk)
                 size = file.tell()

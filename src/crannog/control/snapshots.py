@@ -47,7 +47,7 @@ class Snapshots:
         self._images = images
         self._admission = admission
         self._quotas = quotas
-        quotas.bytes_in_snapshots = lambda name: sum(each.size for each in self.of(workspace_itself(name)))
+        quotas.bytes_in_snapshots = self._bytes_held
         self._clock = clock
         self._records = {record.id: record for record in store.load(SnapshotRecord)}
         self._pinned: Counter[str] = Counter()
@@ -128,7 +128,7 @@ class Snapshots:
                 merged = pins.enter_context(self.new_layer())
                 size, layers = await self._provider.layers.merge(layers, merged), (merged,)
             self._has_new_layers = True
-            yield msgspec.structs.replace(base, layers=layers), size
+            yield _stacked(base, layers, size), size
 
     @contextlib.asynccontextmanager
     async def captured_at_rest(self, entry: Entry) -> AsyncIterator[tuple[RootFileSystem, int]]:
@@ -138,7 +138,7 @@ class Snapshots:
         await self._admission.wait_for_room(0)
         with self.new_layer() as layer, self.pinning(*base.layers):
             size = await self._provider.layers.capture(entry.id, layer)
-            yield msgspec.structs.replace(base, layers=(layer, *base.layers)), size
+            yield _stacked(base, (layer, *base.layers), size), size
 
     @contextlib.contextmanager
     def new_layer(self) -> Iterator[str]:
@@ -153,6 +153,9 @@ class Snapshots:
         finally:
             self._pinned -= Counter(layers)
             self._release(RootFileSystem(layers))
+
+    def check_room(self, principal: Principal, size: int) -> None:
+        self._quotas.admit_snapshot(principal.workspace, size)
 
     def check_free(self, principal: Principal, name: str | None) -> None:
         if name is None:
@@ -174,7 +177,7 @@ class Snapshots:
         setup: Setup | None = None,
     ) -> SnapshotInfo:
         self.check_free(principal, name)
-        self._quotas.admit_snapshot(principal.workspace, size)
+        self.check_room(principal, size)
         snapshot_id = new_id("snap")
         record = SnapshotRecord(
             id=snapshot_id,
@@ -185,7 +188,7 @@ class Snapshots:
             created_at=self._clock(),
             sandbox=sandbox,
             image=image,
-            rootfs=rootfs,
+            rootfs=_stacked(rootfs, rootfs.layers, size),
             size=size,
             unsynced_in=boot_id(),
             setup=setup,
@@ -207,11 +210,25 @@ class Snapshots:
         users += [record.rootfs for record in self._records.values()]
         return {layer for rootfs in users if rootfs for layer in rootfs.layers} | set(self._pinned)
 
+    def _bytes_held(self, workspace: str) -> int:
+        """A layer counts for as long as anything lies on it, even when its snapshot has been deleted."""
+        owner = workspace_itself(workspace)
+        users = [entry.record.rootfs for entry in self._registry.of(owner) if not entry.is_over]
+        users += [record.rootfs for record in self.of(owner)]
+        return sum(
+            {layer: size for rootfs in users if rootfs for layer, size in rootfs.sizes.items()}.values()
+        )
+
     def _release(self, rootfs: RootFileSystem | None) -> None:
         """Images' layers stay, since the next create will want them."""
         if own := {layer for layer in (rootfs.layers if rootfs else ()) if layer.startswith(_OWN_LAYER)}:
             for layer in own - self.layers_in_use():
                 self._images.discard(layer)
+
+
+def _stacked(base: RootFileSystem, layers: tuple[str, ...], size_of_top: int) -> RootFileSystem:
+    sizes = {layer: size for layer, size in base.sizes.items() if layer in layers} | {layers[0]: size_of_top}
+    return msgspec.structs.replace(base, layers=layers, sizes=sizes)
 
 
 def describe_snapshot(record: SnapshotRecord) -> SnapshotInfo:

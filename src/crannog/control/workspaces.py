@@ -25,6 +25,7 @@ from crannog.model.people import (
     WorkspaceInfo,
     WorkspaceSpec,
 )
+from crannog.model.scopes import scopes_of
 from crannog.store.catalog import Catalog
 from crannog.store.database import Store
 from crannog.store.people import WorkspaceRecord
@@ -88,12 +89,15 @@ class Workspaces:
         if self._catalog.get(spec.name, spec.name):
             raise ConflictError(f"There is a workspace named {spec.name} already.")
         self._put(spec.name, spec.quota)
-        return self.invite_admin(spec.name, spec.admin)
+        return self._keys.invite(_an_admin_of(spec.name), InvitationSpec(spec.admin, "admin"))
 
-    def invite_admin(self, workspace: str, member: str) -> Invitation:
-        return self._keys.invite(
-            workspace_itself(self._find(workspace).name), InvitationSpec(member, "admin")
-        )
+    def invite_admin(self, principal: Principal, workspace: str, member: str) -> Invitation:
+        """Elsewhere the caller acts as an admin would, and so cannot pass for one who runs the server."""
+        self._find(workspace)
+        for scope in scopes_of("admin"):
+            principal.require(scope)
+        acting = principal if workspace == principal.workspace else _an_admin_of(workspace)
+        return self._keys.invite(acting, InvitationSpec(member, "admin"))
 
     def set_quota(self, name: str, quota: Quota) -> None:
         """What is over a new quota goes on, and nothing more is let in."""
@@ -156,3 +160,7 @@ class Workspaces:
         if record := self._catalog.get(name, name):
             return record
         raise NotFoundError(f"There is no workspace {name!r}.", "`crannog --cloud workspace ls` lists them.")
+
+
+def _an_admin_of(workspace: str) -> Principal:
+    return Principal(workspace, "", scopes_of("admin"))

@@ -15,6 +15,7 @@ Cells = Annotated[int, Meta(ge=1, le=10_000)]
 # Why a process ended, where that was not its own doing.
 Reason = Literal["timeout", "killed", "stopped", "out_of_memory", "out_of_disk", "out_of_pids"]
 
+_MAX_ENVIRONMENT = 512 * 1024
 _MAX_ARGUMENT = 128 * 1024 - 1  # The kernel's MAX_ARG_STRLEN.
 
 
@@ -67,6 +68,10 @@ class Signal(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def check_environment(env: dict[str, str]) -> None:
+    if sum(len(name) + len(value) + 2 for name, value in env.items()) > _MAX_ENVIRONMENT:
+        raise TooLargeError(
+            f"The variables come to more than {_MAX_ENVIRONMENT >> 10} KiB.", "Put some in a file."
+        )
     for name, value in env.items():
         if not name or "=" in name or "\0" in name:
             raise InvalidRequestError(f"{name!r} cannot be the name of a variable.")

@@ -32,7 +32,7 @@ class NetworkPolicy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class PolicyChange(NetworkPolicy, frozen=True, forbid_unknown_fields=True):
     """A preset to take, rules to add, and rules of either kind to `remove`."""
 
-    remove: tuple[str, ...] = ()
+    remove: Annotated[tuple[str, ...], msgspec.Meta(max_length=1000)] = ()
 
 
 class PolicyScope(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -35,3 +35,4 @@ class RootFileSystem(msgspec.Struct, frozen=True):
     workdir: str = WORKSPACE_DIRECTORY
     sources: tuple[str, ...] = ()
     sharer: Sharer = DEFAULT_SHARER
+    sizes: dict[str, int] = {}  # Of the layers that snapshots and forks added, in bytes.

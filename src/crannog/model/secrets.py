@@ -78,7 +78,7 @@ class EnvironmentChange(msgspec.Struct, frozen=True, forbid_unknown_fields=True)
     variables: dict[str, str] = {}
     secrets: SecretNames = ()
     imported: Annotated[dict[str, str], Meta(max_length=1000)] = {}
-    remove: tuple[str, ...] = ()
+    remove: Annotated[tuple[str, ...], Meta(max_length=1000)] = ()
 
 
 class EnvironmentInfo(msgspec.Struct, frozen=True):
