@@ -322,3 +322,18 @@ def test_a_failed_post_create_keeps_the_sandbox_but_is_not_taken_for_done(deploy
     assert out(deployment.usable(), "echo here") == "here"
     with pytest.raises(ConflictError, match="have not succeeded"):
         apply(deployment)
+
+
+def test_a_small_risk_does_not_hide_earlier_grants_or_a_moved_workspace(deploy, place):
+    teardown = "name: moved\nlifecycle: {preRemove: [{command: 'true'}]}\n"
+    sandbox = apply(deploy(f"{teardown}workspace: .\n"))
+    edited = deploy(f"{teardown}workspace: ./other\n")
+    assert "earlier grants" in edited.plan().risks and not edited.is_teardown_approved(sandbox)
+
+
+def test_a_project_cannot_quietly_open_the_users_own_file(home, place, monkeypatch):
+    monkeypatch.setenv("HOME", str(place.parent))
+    monkeypatch.chdir(place)
+    (place.parent / ".sbxenv.yaml").write_text("network: deny-all\nenv: {TOKEN: mine}\n")
+    (place / "sbxenv.yaml").write_text(HEAD + "network: balanced\n")
+    assert set(Deployment(Project([]), home.client).plan().risks) == {"wider network", "your variables"}

@@ -69,3 +69,10 @@ def test_a_saved_key_is_only_for_its_own_url(tmp_path, monkeypatch):
     (tmp_path / "login.json").write_text("[]")
     with pytest.raises(UnauthenticatedError, match="damaged"):
         Client.cloud()
+
+
+def test_the_key_of_one_server_is_not_offered_to_another(monkeypatch, tmp_path):
+    monkeypatch.setenv("CRANNOG_URL", "https://one.test")
+    monkeypatch.setenv("CRANNOG_API_KEY", "key-of-one")
+    keys = [Client(url, home=tmp_path).api_key for url in ("https://ONE.test/", "https://two.test")]
+    assert keys == ["key-of-one", None]

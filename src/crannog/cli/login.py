@@ -15,7 +15,7 @@ from crannog.cli.display import json_option, show_json
 from crannog.cli.messages import printable, say
 from crannog.model.errors import InvalidRequestError, UnreachableError
 from crannog.model.home import local_home
-from crannog.sdk.client import Client
+from crannog.sdk.client import Client, key_in_environment
 from crannog.sdk.outage import lost
 from crannog.sdk.saved_login import Login, forget_login, save_login
 from crannog.sdk.server import Address, Server, read_authority
@@ -82,7 +82,7 @@ def logout() -> None:
 
 
 def _ask_for_key(address: Address) -> str:
-    if key := os.environ.get("CRANNOG_API_KEY"):
+    if key := key_in_environment(address.url):
         return key
     if sys.stdin and sys.stdin.isatty():
         return str(click.prompt(f"Key for {address.url}", hide_input=True, err=True))

@@ -33,6 +33,16 @@ def _log(message: str) -> None:
     logging.getLogger("crannog").warning(message)
 
 
+def key_in_environment(url: str | None) -> str:
+    """CRANNOG_API_KEY, unless CRANNOG_URL says that it is for another server."""
+    if url and (own := os.environ.get("CRANNOG_URL")) and own != url:
+        from crannog.sdk.server import Address
+
+        if Address(own).url != Address(url).url:
+            return ""
+    return os.environ.get("CRANNOG_API_KEY", "")
+
+
 class Client:
     """One client serves any number of threads and event loops, and survives a fork.
 
@@ -55,7 +65,7 @@ class Client:
         patience: float = _PATIENCE_SECONDS,
         home: str | os.PathLike[str] | None = None,
     ) -> None:
-        self.api_key = (api_key or os.environ.get("CRANNOG_API_KEY", "")).strip() or None
+        self.api_key = (api_key or key_in_environment(url)).strip() or None
         self.home = os.path.realpath(home) if home else local_home()
         self.patience = patience
         self.server: Server | None = None

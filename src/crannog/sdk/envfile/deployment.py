@@ -34,8 +34,8 @@ class Deployment:
         if self._client.server:
             refuse_on_server(self._client, self.project.mounts, image_reference(self.project.image or ""))
         progress = self._progress.read()
-        has_reach = bool(progress and progress.has_reach and self.find())
-        return Plan(self.project, self._client, skip_host_commands=skip_host_commands, has_reach=has_reach)
+        recipe = progress.recipe if progress and progress.has_reach and self.find() else None
+        return Plan(self.project, self._client, skip_host_commands=skip_host_commands, reaching_recipe=recipe)
 
     def needs_approval(self, plan: Plan) -> bool:
         """A host command is asked about each time, since a script that it calls may have changed."""
@@ -107,7 +107,10 @@ class Deployment:
         ]
 
     def teardown(self) -> list[Item]:
-        return hook_items(hook for hook in self.project.hooks if hook.phase == "preRemove")
+        """With the variables of its commands, which say what they act on."""
+        items = hook_items(hook for hook in self.project.hooks if hook.phase == "preRemove")
+        variables = " ".join(f"{name}={value}" for name, value in self._variables().items())
+        return [Item("variables", variables), *items] if items else []
 
     def is_teardown_approved(self, sandbox: Sandbox) -> bool:
         """Whether preRemove is as it was in the plan that made the sandbox, which may have edited it."""
@@ -136,9 +139,9 @@ class Deployment:
             )
         return progress
 
-    def _run(self, hooks: list[Hook], phase: str) -> None:
+    def _variables(self) -> dict[str, str]:
         project = self.project
-        variables = {
+        return {
             "SBX_ENV_FILE": project.files[-1],
             "SBX_ENV_FILES": os.pathsep.join(project.files),
             "SBX_ENV_DIR": project.directory,
@@ -146,6 +149,8 @@ class Deployment:
             "SBX_AGENT": project.definition.agent,
             "SBX_WORKSPACE": project.workspace or "",
         }
+
+    def _run(self, hooks: list[Hook], phase: str) -> None:
         for hook in hooks:
             if hook.phase == phase:
-                run_hook(hook, variables)
+                run_hook(hook, self._variables())

@@ -26,15 +26,17 @@ class Layers(NamedTuple):
     files: list[str]
     directory: str
     tree: Node
+    personal: Node | None  # The user's own file, where that lies beneath.
 
 
 def read_layers(paths: Sequence[LocalPath], given: Mapping[str, str]) -> Layers:
     files = [_locate(path) for path in paths or (".",)]
     directory = os.path.dirname(files[0])
     trees = [_read(file) for file in files]
+    personal = None
     if not paths and os.path.isfile(user := os.path.expanduser(_USER_FILE)) and _locate(user) != files[0]:
         files.insert(0, _locate(user))
-        trees.insert(0, _for_any_project(_read(files[0])))
+        trees.insert(0, personal := _for_any_project(_read(files[0])))
     declarations = functools.reduce(_merged, trees).members.get("args", Node(None, files[0], 1))
     values = {f"env.args.{name}": value for name, value in argument_values(declarations, given).items()}
     own = values.keys() - {f"env.args.{name}" for name in given}
@@ -42,7 +44,7 @@ def read_layers(paths: Sequence[LocalPath], given: Mapping[str, str]) -> Layers:
         Filler(values | {"env.projectDir": directory, "env.fileDir": os.path.dirname(file)}, own).filled(tree)
         for file, tree in zip(files, trees, strict=True)
     ]
-    return Layers(files, directory, functools.reduce(_merged, filled))
+    return Layers(files, directory, functools.reduce(_merged, filled), personal)
 
 
 def _locate(path: LocalPath) -> str:

@@ -45,28 +45,38 @@ class Plan:
     """What needs approval comes last, where a long file cannot push it off the screen."""
 
     def __init__(
-        self, project: Project, client: Client, *, skip_host_commands: bool = False, has_reach: bool = False
+        self,
+        project: Project,
+        client: Client,
+        *,
+        skip_host_commands: bool = False,
+        reaching_recipe: str | None = None,
     ) -> None:
-        """`has_reach` says that its sandbox exists, and was made by a plan that needed approval."""
+        """`reaching_recipe` is what its sandbox was made by, if it exists and that needed approval."""
         self.project = project
         self.hooks = [] if skip_host_commands else project.hooks
         self.profile = _profile(project, client)
+        presets = (
+            Policy(profile=self.profile.name, client=client).info().preset,
+            project.personal and project.personal.at("network", "preset").value,
+        )
         items = [
             *_sandbox(project),
             *_inherited(project, self.profile, client),
-            *_network(project, Policy(profile=self.profile.name, client=client).info().preset == "deny-all"),
+            *_network(project, "deny-all" in presets),
             *_host(project),
             *_secrets(project),
         ]
         self.items = sorted([*items, *hook_items(self.hooks)], key=lambda item: item.risk is not None)
-        if has_reach and not self.items[-1].risk:  # Else a file could drop its secrets, and then use them.
-            self.items.append(Item("sandbox", "it keeps what an earlier plan gave it", "earlier grants"))
-        self.risks = [item.risk for item in self.items if item.risk]
-        self.digest = digest_of(self.items)
         # Of what only a new sandbox gets.
         self.recipe = digest_of(
             Item(each.field, each.text) for each in items if each.field not in _AT_EACH_RUN
         )
+        # Else a file could drop its secrets, and then use them.
+        if reaching_recipe and (reaching_recipe != self.recipe or not self.items[-1].risk):
+            self.items.append(Item("sandbox", "it keeps what an earlier plan gave it", "earlier grants"))
+        self.risks = [item.risk for item in self.items if item.risk]
+        self.digest = digest_of(self.items)
 
 
 def hook_items(hooks: Iterable[Hook]) -> list[Item]:
@@ -110,8 +120,9 @@ def _sandbox(project: Project) -> Iterator[Item]:
         yield Item("ttl", duration_text(definition.ttl))
     if definition.on_timeout:
         yield Item("onTimeout", definition.on_timeout)
+    personal = project.personal.at("env").members if project.personal else {}
     for name, value in definition.env.items():
-        yield Item("env", f"{name}={value}")
+        yield Item("env", f"{name}={value}", "your variables" if name in personal else None)
     for command in definition.setup:
         yield Item("setup", command if isinstance(command, str) else shlex.join(command))
 

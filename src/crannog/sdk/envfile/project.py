@@ -33,7 +33,7 @@ class Project:
         arguments: Mapping[str, str] | None = None,
         name: str | None = None,
     ) -> None:
-        self.files, self.directory, self.tree = read_layers(paths, arguments or {})
+        self.files, self.directory, self.tree, self.personal = read_layers(paths, arguments or {})
         self.definition = definition = decode(self.tree, Definition)
         self._check_values()
         self.workspace = _host_path(self.tree.at("workspace", "path")) if definition.workspace else None
