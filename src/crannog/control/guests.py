@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ from crannog.control.lifecycle import Lifecycle
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
 from crannog.control.renewal import Renewal
+from crannog.control.transitions import FROZEN, state_of
 from crannog.model import wire
 from crannog.model.errors import (
     CommandInterruptedError,
@@ -26,10 +28,12 @@ from crannog.providers.guest_client import GuestCall, GuestGoneError, read_error
 T = TypeVar("T")
 
 _ABOUT_A_PROCESS = {"output", "input", "describe", "signal", "resize"}
-_WATCHING = {"processes", "describe", "output", "watch"}  # They wake a sandbox, but do not keep it awake.
-_MAY_WAIT = {"start", "input", "describe", "output", "watch"}
+_STARTING = {"start", "login"}
+# They wake a sandbox, but do not keep it awake.
+_WATCHING = {"processes", "describe", "output", "watch", "listen", "accept"}
+_MAY_WAIT = {*_STARTING, "input", "describe", "output", "watch", "listen", "accept"}
 _ABANDONED_SECONDS = 2
-_MAY_WRITE = {"start", "write", "upload"}
+_MAY_WRITE = {*_STARTING, "write", "upload", "sftp"}
 _EXIT_NOTICE_SECONDS = 0.2
 
 
@@ -92,6 +96,43 @@ class Guests:
         except GuestGoneError:
             raise await self._explain(entry, generation, operation) from None
 
+    async def open(
+        self, principal: Principal, reference: str, operation: str, arguments: dict[str, Any]
+    ) -> socket.socket:
+        """For an operation that turns into a stream of bare bytes. The caller closes it."""
+        entry = await self._ready(principal, reference, operation, arguments)
+        generation = entry.record.generation
+        try:
+            with self._connect(entry, operation) as call:
+                await call.begin(operation, arguments)
+                return await call.take_stream()
+        except GuestGoneError:
+            raise await self._explain(entry, generation, operation) from None
+
+    async def wake(self, principal: Principal, reference: str) -> None:
+        await self._ready(principal, reference, "wake", {})
+
+    def note_input(self, sandbox_id: str) -> None:
+        """On a stream that is open already. It counts as a use, and thaws the sandbox."""
+        entry = self._registry.get(sandbox_id)
+        if not entry or entry.is_over:
+            return
+        self._registry.note_use(entry)
+        if state_of(entry.record) == FROZEN or entry.lock.locked():
+            self._lifecycle.in_background(self._thaw(entry))
+
+    def find_running(self, sandbox_id: str) -> Entry | None:
+        entry = self._registry.get(sandbox_id)
+        return entry if entry and entry.record.status == "running" else None
+
+    async def _thaw(self, entry: Entry) -> None:
+        """A hibernated sandbox has lost the stream, so it is left asleep."""
+        async with entry.lock:  # A pause may be under way.
+            is_frozen = state_of(entry.record) == FROZEN
+        if is_frozen:
+            with contextlib.suppress(CrannogError):  # The next input tries again.
+                await self._lifecycle.wake(entry)
+
     def take_restart_notice(self, principal: Principal, reference: str) -> bool:
         """True once after each wake from disk."""
         entry = self._registry.find(principal, reference)
@@ -130,7 +171,7 @@ class Guests:
         while entry.record.status != "running" or entry.lock.locked():
             # Shielded, since a transition must not be cut short by a client that leaves.
             await asyncio.shield(self._lifecycle.in_background(self._lifecycle.wake(entry)))
-        if operation == "start":
+        if operation in _STARTING:
             arguments["variables"] = self._grants.variables(entry.record)
         return entry
 
@@ -158,7 +199,7 @@ class Guests:
 
         if unchanged():  # A guest's sockets close a moment before its end is known.
             await asyncio.sleep(_EXIT_NOTICE_SECONDS)
-        if operation == "start" or operation in _ABOUT_A_PROCESS:
+        if operation in _STARTING or operation in _ABOUT_A_PROCESS:
             return _interruption(entry)
         if unchanged():
             return FileError(

@@ -98,7 +98,7 @@ def remove(_channel: Channel, path: str, request: wire.Json) -> None:
 
 
 def download(channel: Channel, path: str, request: wire.Json) -> None:
-    _refuse_own_memory(os.path.realpath(path))
+    refuse_own_memory(os.path.realpath(path))
     sizes = (status.st_size for *_, status in walk(path) if stat.S_ISREG(status.st_mode))
     channel.event({"size": sum(sizes) if request["measure"] else 0})
     for chunk in pack(path):
@@ -113,7 +113,7 @@ def open_regular(path: str) -> int:
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     try:
         _require_regular(path, os.fstat(descriptor))
-        _refuse_own_memory(os.readlink(f"/proc/self/fd/{descriptor}"))
+        refuse_own_memory(os.readlink(f"/proc/self/fd/{descriptor}"))
     except BaseException:
         os.close(descriptor)
         raise
@@ -126,7 +126,7 @@ def _require_regular(path: str, status: os.stat_result) -> None:
         raise FileError(f"{path} is {kind}.")
 
 
-def _refuse_own_memory(real: str) -> None:
+def refuse_own_memory(real: str) -> None:
     """A worker is a copy of the guest, and the kernel lets any process look into itself."""
     if f"{real}/".startswith(f"/proc/{os.getpid()}/"):
         raise FileError("/proc/self cannot be read as a file.", "Read it with a command.")

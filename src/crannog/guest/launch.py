@@ -37,7 +37,7 @@ def launch(request: wire.Json, base_env: dict[str, str], children: Children, tag
     if request.get("cwd") and not os.path.isdir(cwd):
         raise PathNotFoundError(f"The working directory {cwd} does not exist.")
     command, terminal = request["command"], request.get("terminal")
-    argv = [_shell(), "-c", command] if isinstance(command, str) else command
+    argv = [default_shell(), "-c", command] if isinstance(command, str) else command
     env = _environment(account, base_env, bool(terminal)) | request.get("env", {})
     ours: list[int] = []
     theirs: list[int] = []
@@ -62,7 +62,7 @@ def resize(master: int, size: wire.Json) -> None:
     fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("4H", size["rows"], size["cols"], 0, 0))
 
 
-def _shell() -> str:
+def default_shell() -> str:
     for path in _SHELLS:
         if os.access(path, os.X_OK):
             return path

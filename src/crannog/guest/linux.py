@@ -84,8 +84,10 @@ def clone3(flags: int, cgroup: int | None = None, cookie: int = 0) -> int:
     return syscall("clone3", arguments, len(arguments), cookie=cookie)
 
 
-def openat2(directory: int, path: str | bytes, flags: int, resolve: int, cookie: int = 0) -> int:
-    how = struct.pack("3Q", flags | os.O_CLOEXEC, 0, resolve)
+def openat2(
+    directory: int, path: str | bytes, flags: int, resolve: int, cookie: int = 0, mode: int = 0
+) -> int:
+    how = struct.pack("3Q", flags | os.O_CLOEXEC, mode, resolve)
     return syscall("openat2", directory, os.fsencode(path), how, len(how), cookie=cookie)
 
 

@@ -52,6 +52,9 @@ class Output:
         self.size += size
         self.end += len(data)
 
+    def lower_limit(self, limit: int) -> None:
+        self._limit = min(self._limit, limit)
+
     def make_room(self) -> bool:
         """Drops what is over the limit. False if a reader is in the way."""
         while (self.size > self._limit or self._in_memory > _MEMORY_LIMIT) and self.first.next:

@@ -14,6 +14,8 @@ from crannog.guest.children import Children
 from crannog.guest.commands import Commands
 from crannog.guest.connection import Connection
 from crannog.guest.jobs import FILE_OPERATIONS
+from crannog.guest.listeners import Listeners
+from crannog.guest.logins import Logins
 from crannog.guest.loop import READ, Loop
 from crannog.guest.rest import Rest
 from crannog.guest.tunnel import open_tunnel
@@ -45,13 +47,17 @@ class Guest:
         self._commands = commands
         self._children = children
         self._network = network
-        rest = Rest(commands, children)
+        rest, listeners = Rest(commands, children), Listeners()
         self._handlers: dict[str, Callable[[Connection, wire.Json], None]] = {
             **{name: getattr(commands, name) for name in _COMMAND_OPERATIONS.split()},
             **{name: getattr(rest, name) for name in _REST_OPERATIONS.split()},
             **dict.fromkeys(FILE_OPERATIONS, self._work_on_files),
             "network": self._hand_over_network,
             "tunnel": open_tunnel,
+            "listen": listeners.listen,
+            "accept": listeners.accept,
+            "login": Logins(commands, children).login,
+            "sftp": self._serve_sftp,
         }
         # A handler that does nothing: the byte on the pipe is what wakes the loop.
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -99,6 +105,11 @@ class Guest:
         self._children.run(
             account, "files", (request, account.home, self._children.workdir), [connection.descriptor]
         )
+        connection.close()
+
+    def _serve_sftp(self, connection: Connection, request: wire.Json) -> None:
+        account = self._children.account(request["user"])
+        self._children.run(account, "sftp", self._children.workdir, [connection.descriptor])
         connection.close()
 
     def _hand_over_network(self, connection: Connection, _request: wire.Json) -> None:

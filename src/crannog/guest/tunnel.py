@@ -29,15 +29,19 @@ def open_tunnel(connection: Connection, request: wire.Json, attempt: int = 0) ->
         connection.loop.forget(server.fileno())
         try:
             server.getpeername()
-            os.write(connection.descriptor, wire.message(wire.END, {}))
+            return join(connection, server)
         except OSError:
             server.close()
             return open_tunnel(connection, request, attempt + 1)
-        server.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
-        return _Tunnel(connection, server).advance()
 
     server.connect_ex((address, request["port"]))
     return connection.loop.watch(server.fileno(), WRITE, on_answer)
+
+
+def join(connection: Connection, peer: _socket.socket) -> None:
+    peer.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+    os.write(connection.descriptor, wire.message(wire.END, {}))
+    _Tunnel(connection, peer).advance()
 
 
 class _Tunnel:

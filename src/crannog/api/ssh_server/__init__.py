@@ -1,0 +1,1 @@
+"""An SSH server for one sandbox at a time. It turns each channel into operations of the guest."""
