@@ -46,7 +46,11 @@ def _parse_address(_ctx: click.Context, _param: click.Parameter, text: str) -> t
 @click.option("--tls-cert", type=_FILE, help="The certificate chain, as PEM.")
 @click.option("--tls-key", type=_FILE, help="Its key.")
 @click.option("--behind-proxy", is_flag=True, help="A proxy in front does TLS.")
-@click.option("--preview-domain", metavar="DOMAIN", help="Published ports get hosts under this.")
+@click.option(
+    "--preview-domain",
+    metavar="DOMAIN[:PORT]",
+    help="Published ports get hosts under this; or none. Default on loopback: preview.localhost.",
+)
 @click.option(
     "--allow-private", multiple=True, metavar="CIDR[:PORT]", help="Let rules reach this private range."
 )

@@ -1,40 +1,35 @@
-"""Ports of sandboxes, published on the host's loopback. They stay while it sleeps, and traffic wakes it."""
+"""Published ports: on the host's loopback, or a server's previews. They stay while a sandbox sleeps."""
 
 import asyncio
 import contextlib
-import logging
 import socket
-import time
 from collections.abc import Callable
 
 from crannog.control.keeper import Keeper
 from crannog.control.lifecycle import Lifecycle
+from crannog.control.preview_domain import preview_domain_of
+from crannog.control.previews import MAX_PORTS, Previews, describe_preview
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
-from crannog.control.transitions import FROZEN, not_usable, state_of
+from crannog.control.transitions import not_usable
+from crannog.control.tunnels import Tunnel, Tunnels
 from crannog.model.errors import ConflictError, CrannogError, NotFoundError, TooLargeError
 from crannog.model.ports import Port, PortRequest
 from crannog.model.settings import Settings
 from crannog.providers.base import Provider
-from crannog.providers.guest_client import GuestCall, GuestGoneError
 from crannog.store.records import SandboxRecord
 
-MAX_PORTS = 64
-MAX_CONNECTIONS = 1024  # For each sandbox.
-
 _LOOPBACK = "127.0.0.1"
-_RESTART_SECONDS = 30  # How long a server that was just restarted may take to listen.
 _PIECE = 1 << 18
-
-logger = logging.getLogger(__name__)
 
 
 def describe_port(port: int, host_port: int) -> Port:
     return Port(port, host_port, f"http://{_LOOPBACK}:{host_port}")
 
 
-def describe_ports(record: SandboxRecord) -> tuple[Port, ...]:
-    return tuple(describe_port(*pair) for pair in record.ports)
+def describe_ports(record: SandboxRecord, opener: Principal | None = None) -> tuple[Port, ...]:
+    previews = (describe_preview(each, opener) for each in record.previews if each.origin)
+    return (*(describe_port(*pair) for pair in record.ports), *previews)
 
 
 class Ports:
@@ -42,18 +37,19 @@ class Ports:
         self, registry: Registry, lifecycle: Lifecycle, keeper: Keeper, provider: Provider, settings: Settings
     ) -> None:
         self._registry = registry
-        self._lifecycle = lifecycle
-        self._keeper = keeper
-        self._provider = provider
+        self._is_server = bool(settings.serving)
+        self.tunnels = Tunnels(registry, lifecycle, keeper, provider)
+        self.previews = Previews(registry, preview_domain_of(settings.serving))
         self._listeners: dict[int, socket.socket] = {}
         self._connections: dict[str, dict[asyncio.Task[None], int]] = {}
+        lifecycle.on_destroyed.append(self.previews.forget)
         lifecycle.on_destroyed.append(
             lambda entry: self._close(entry, [host for _, host in entry.record.ports])
         )
 
     def reopen(self) -> None:
         """Listens on every recorded port. One that another program has taken is tried again next time."""
-        for entry in self._registry:
+        for entry in () if self._is_server else self._registry:
             for port, host_port in () if entry.is_over else entry.record.ports:
                 if host_port not in self._listeners:
                     with contextlib.suppress(ConflictError):
@@ -63,10 +59,15 @@ class Ports:
         for entry in self._registry:
             self._close(entry, [host_port for _, host_port in entry.record.ports])
 
+    def select(self, principal: Principal, reference: str) -> tuple[Port, ...]:
+        return describe_ports(self._registry.find(principal, reference).record, principal)
+
     def publish(self, principal: Principal, reference: str, request: PortRequest) -> Port:
         entry = self._registry.find(principal, reference)
         if entry.is_over:
             raise not_usable(entry.record)
+        if self._is_server:
+            return self.previews.publish(principal, entry, request)
         for port, host_port in entry.record.ports:
             if port == request.port and request.host_port in (None, host_port):
                 return describe_port(port, host_port)
@@ -82,20 +83,26 @@ class Ports:
 
     def unpublish(self, principal: Principal, reference: str, port: int) -> None:
         entry = self._registry.find(principal, reference)
+        if any(preview.port == port for preview in entry.record.previews):
+            return self.previews.unpublish(entry, port)
         closing = [host_port for own, host_port in entry.record.ports if own == port]
         if not closing:
             raise NotFoundError(f"The sandbox {entry.record.name} has not published port {port}.")
         self._registry.update(entry, ports=tuple(pair for pair in entry.record.ports if pair[0] != port))
-        self._close(entry, closing)
+        return self._close(entry, closing)
 
     async def connect(self, principal: Principal, reference: str, port: int) -> socket.socket:
         """Wakes the sandbox, and gives a non-blocking stream to a port on its loopback."""
-        entry = self._registry.find(principal, reference)
-        self._registry.note_use(entry)
-        await asyncio.shield(self._lifecycle.in_background(self._lifecycle.wake(entry)))
-        return await self._open_tunnel(entry, port)
+        return await self.tunnels.connect(self._registry.find(principal, reference), port)
+
+    def open_tunnel(
+        self, principal: Principal, reference: str, port: int
+    ) -> contextlib.AbstractAsyncContextManager[Tunnel]:
+        """As `connect`, within the sandbox's limit on connections, and with its traffic as activity."""
+        return self.tunnels.open(self._registry.find(principal, reference), port)
 
     def unpublish_all(self, entry: Entry) -> None:
+        self.previews.unpublish(entry)
         closing = [host_port for _, host_port in entry.record.ports]
         self._registry.update(entry, ports=())
         self._close(entry, closing)
@@ -129,8 +136,6 @@ class Ports:
         except OSError:
             return None
         connections = self._connections.setdefault(entry.id, {})
-        if len(connections) >= MAX_CONNECTIONS:
-            return client.close()
 
         def forget(task: asyncio.Task[None]) -> None:
             client.close()
@@ -146,39 +151,12 @@ class Ports:
         client.setblocking(False)
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
-        def on_request() -> None:
-            self._registry.note_use(entry)
-            if state_of(entry.record) == FROZEN:
-                self._lifecycle.in_background(self._wake_quietly(entry))
-
         try:
-            self._registry.note_use(entry)
-            await asyncio.shield(self._lifecycle.in_background(self._wake_quietly(entry)))
-            with await self._open_tunnel(entry, port) as tunnel:
-                async with asyncio.TaskGroup() as directions:
-                    directions.create_task(_carry(client, tunnel, on_request))
-                    directions.create_task(_carry(tunnel, client, lambda: self._keeper.note_work(entry)))
-        except* (OSError, CrannogError, GuestGoneError):
+            async with self.tunnels.open(entry, port) as tunnel, asyncio.TaskGroup() as directions:
+                directions.create_task(_carry(client, tunnel.stream, tunnel.note_inward))
+                directions.create_task(_carry(tunnel.stream, client, tunnel.note_outward))
+        except* (OSError, CrannogError):
             pass  # The client sees its connection close.
-
-    async def _wake_quietly(self, entry: Entry) -> None:
-        try:
-            await self._lifecycle.wake(entry)
-        except CrannogError as error:
-            logger.warning("Traffic could not wake %s: %s", entry.id, error)
-
-    async def _open_tunnel(self, entry: Entry, port: int) -> socket.socket:
-        while True:
-            try:
-                with GuestCall(self._provider.connect(entry.id)) as call:
-                    await call.begin("tunnel", {"port": port})
-                    return await call.take_stream()
-            except NotFoundError:
-                record = entry.record
-                restarting = (record.has_restarts or record.services) and record.generation > 1
-                if not restarting or time.monotonic() - entry.started_at > _RESTART_SECONDS:
-                    raise
-            await asyncio.sleep(0.02)
 
 
 async def _carry(source: socket.socket, target: socket.socket, on_traffic: Callable[[], None]) -> None:

@@ -1,8 +1,16 @@
-"""uvicorn's HTTP, with bounds on what a client that has not yet shown a key can make it hold."""
+"""uvicorn's HTTP, with bounds on what a client that has not yet shown a key can make it hold.
+
+It also gives previews what ASGI lacks: a way to cut a connection, and the bare bytes of a WebSocket.
+"""
 
 import asyncio
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from crannog.api.previews.front import Peer, host_of
+from crannog.control.preview_domain import PreviewDomain
+from crannog.daemon.upgraded import Upgraded
 
 MAX_HEAD_BYTES = 64 * 1024
 HEAD_SECONDS = 30
@@ -14,12 +22,18 @@ class BoundedHttp(HttpToolsProtocol):
     _head_bytes: int | None = 0  # None while a body is being read.
     _head_deadline: asyncio.TimerHandle | None = None
 
+    def __init__(self, previews: PreviewDomain | None, **options: Any) -> None:
+        super().__init__(**options)
+        self._previews = previews
+        self._lost: asyncio.Future[None] = self.loop.create_future()
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._head_deadline = self.loop.call_later(HEAD_SECONDS, transport.close)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_waiting()
+        self._lost.set_result(None)
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -37,11 +51,24 @@ class BoundedHttp(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._head_bytes = None
         self._stop_waiting()
+        cast(dict[str, Any], self.scope)["peer"] = Peer(self._lost, self._cut)
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
         self._head_bytes = None if self.parser.should_upgrade() else 0
         super().on_message_complete()
+
+    def handle_websocket_upgrade(self) -> None:
+        if not self._previews or self._previews.label_in(host_of(self.headers)) is None:
+            super().handle_websocket_upgrade()
+        elif self.cycle and not self.cycle.response_complete:  # The two answers would be mixed.
+            self.transport.abort()
+        else:
+            Upgraded(self).begin()
+
+    def _cut(self) -> None:
+        self.cycle.disconnected = True  # Or uvicorn logs the unfinished response as the server's fault.
+        self.transport.abort()
 
     def _stop_waiting(self) -> None:
         if self._head_deadline:

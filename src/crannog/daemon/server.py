@@ -13,6 +13,7 @@ from typing import Any
 import uvicorn
 import uvloop
 from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp
 
 from crannog.api.app import create_app
 from crannog.api.open_calls import OpenCalls
@@ -72,12 +73,16 @@ class Daemon:
     async def _prepare(self) -> None:
         pass
 
+    def _app(self) -> ASGIApp:
+        return create_app(self)
+
     def _http_options(self) -> dict[str, Any]:
         return {
             "http": "httptools",
             "ws": "websockets-sansio",
             "ws_per_message_deflate": False,
             "ws_max_size": 1 << 20,
+            "ws_ping_timeout": None,  # An answer waits behind bytes that a slow reader has not taken.
             "lifespan": "off",
             "interface": "asgi3",
             "log_config": None,
@@ -90,7 +95,7 @@ class Daemon:
         }
 
     async def _serve(self) -> None:
-        http = _Http(uvicorn.Config(create_app(self), **self._http_options()))
+        http = _Http(uvicorn.Config(self._app(), **self._http_options()))
         serving = asyncio.create_task(http.serve([self._listen()]))
         gc.freeze()
         while not (await asyncio.wait([self._stopping], timeout=_TICK_SECONDS))[0]:

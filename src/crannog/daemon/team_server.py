@@ -1,6 +1,7 @@
 """The daemon as a team's server: on TCP, with a key for every call."""
 
 import asyncio
+import functools
 import ipaddress
 import logging
 import signal
@@ -9,9 +10,13 @@ import ssl
 import time
 from typing import Any
 
+import msgspec
 from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp
 
+from crannog.api.previews.front import Front
 from crannog.api.route import Raw, Route
+from crannog.control.preview_domain import preview_domain_of
 from crannog.control.principal import Principal
 from crannog.daemon.metrics import Metrics
 from crannog.daemon.protocol import BoundedHttp
@@ -19,11 +24,12 @@ from crannog.daemon.server import Daemon
 from crannog.gateway.rules import AddressRule, parse_rule
 from crannog.gateway.sources import PackageSources
 from crannog.model.errors import ConflictError, InvalidRequestError, UnauthenticatedError, UnsupportedError
-from crannog.model.serving import Serving
+from crannog.model.serving import NO_PREVIEWS, Serving
 from crannog.model.settings import Settings
 from crannog.model.whole_file import write_durably
 
 _LIMITS = ("isolation", "cpu limit", "memory limit", "pids limit")
+_LOOPBACK_PREVIEWS = "preview.localhost"
 
 logger = logging.getLogger(__name__)
 
@@ -31,10 +37,10 @@ logger = logging.getLogger(__name__)
 class TeamServer(Daemon):
     def __init__(self, settings: Settings, sources: PackageSources, lock: int) -> None:
         assert settings.serving
-        self._serving = settings.serving
         self._key_file = settings.home / "admin.key"
-        self._listener = _bind(self._serving)
-        super().__init__(settings, sources, lock)
+        self._listener = _bind(settings.serving)
+        self._serving = _completed(settings.serving, *self._listener.getsockname()[:2])
+        super().__init__(msgspec.structs.replace(settings, serving=self._serving), sources, lock)
         self._metrics = Metrics(self.control, self.open_calls)
 
     def authenticate(self, request: HTTPConnection) -> Principal:
@@ -67,10 +73,14 @@ class TeamServer(Daemon):
         # Whoever presses Ctrl+C expects nothing to be left running. SIGTERM is a restart.
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self.stop, "hibernate")
 
+    def _app(self) -> ASGIApp:
+        domain = self.control.ports.previews.domain
+        return Front(self, domain, super()._app()) if domain else super()._app()
+
     def _http_options(self) -> dict[str, Any]:
         serving = self._serving
         return super()._http_options() | {
-            "http": BoundedHttp,
+            "http": functools.partial(BoundedHttp, self.control.ports.previews.domain),
             "ssl_certfile": serving.tls_cert,
             "ssl_keyfile": serving.tls_key,
             "proxy_headers": serving.behind_proxy,
@@ -95,6 +105,8 @@ def check_serving(serving: Serving) -> None:
     for rule in map(parse_rule, serving.allow_private):
         if not isinstance(rule, AddressRule) or rule.filter:
             raise InvalidRequestError(f"--allow-private takes an address or a range, not {rule.text!r}.")
+    if serving.preview_domain != NO_PREVIEWS:
+        preview_domain_of(serving)
     if serving.tls_key and not serving.tls_cert:
         raise InvalidRequestError("--tls-key needs --tls-cert.")
     if serving.tls_cert:
@@ -105,6 +117,18 @@ def check_serving(serving: Serving) -> None:
                 f"The TLS certificate and key cannot be used: {error.strerror}.",
                 "Give them as PEM, with no password.",
             ) from None
+
+
+def _completed(serving: Serving, address: str, port: int) -> Serving:
+    """With the port that it got, and a preview domain that is a name or None."""
+    domain = serving.preview_domain
+    # A certificate would hardly cover the default, and behind a proxy the browser is on another machine.
+    is_direct = not (serving.behind_proxy or serving.tls_cert)
+    if domain is None and is_direct and address in ("127.0.0.1", "::1"):
+        domain = _LOOPBACK_PREVIEWS
+    return msgspec.structs.replace(
+        serving, port=port, preview_domain=None if domain == NO_PREVIEWS else domain
+    )
 
 
 def _bind(serving: Serving) -> socket.socket:

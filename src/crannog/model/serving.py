@@ -2,6 +2,8 @@
 
 import msgspec
 
+NO_PREVIEWS = "none"
+
 
 class Serving(msgspec.Struct, frozen=True, kw_only=True):
     host: str = "127.0.0.1"
@@ -9,7 +11,7 @@ class Serving(msgspec.Struct, frozen=True, kw_only=True):
     tls_cert: str | None = None
     tls_key: str | None = None
     behind_proxy: bool = False
-    preview_domain: str | None = None
+    preview_domain: str | None = None  # DOMAIN[:PORT], or NO_PREVIEWS. The server fills in its default.
     allow_private: tuple[str, ...] = ()
     trust_mirrors: bool = False
     new_admin_key: bool = False

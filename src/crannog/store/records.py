@@ -30,6 +30,16 @@ class Record(msgspec.Struct, kw_only=True):
     generation: int = 0
 
 
+class Preview(msgspec.Struct, frozen=True):
+    """A port that a server has published. Its tokens are signed with `secret`."""
+
+    port: int
+    label: str
+    origin: str  # Empty while the server has no preview domain.
+    secret: str
+    public: bool = False
+
+
 class SandboxRecord(Record, kw_only=True):
     table = "sandboxes"
 
@@ -61,6 +71,7 @@ class SandboxRecord(Record, kw_only=True):
     shared_with: tuple[str, ...] = ()
     bounded: tuple[str, ...] = ()  # Its allow rules and preset that hold only within the workspace's policy.
     ports: tuple[tuple[int, int], ...] = ()  # Its own, and the host's.
+    previews: tuple[Preview, ...] = ()
     has_restarts: bool = False
     branch: str | None = None
     running_seconds: float = 0  # Up to `changed_at`.

@@ -1,0 +1,152 @@
+"""Stands before the API, and takes every request whose Host is a preview's."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from crannog.api.open_calls import OpenCall
+from crannog.api.previews import heads
+from crannog.api.previews.admission import Visit
+from crannog.api.previews.relay import Relay
+from crannog.api.responses import Responder
+from crannog.api.route import Server
+from crannog.control.preview_domain import PreviewDomain
+from crannog.control.principal import Principal
+from crannog.model.errors import (
+    CrannogError,
+    ForbiddenError,
+    InvalidRequestError,
+    NotFoundError,
+    SandboxFailedError,
+)
+from crannog.store.records import Preview, SandboxRecord
+
+_AUDIT_SECONDS = 3600  # A page is hundreds of requests, so a visitor is entered once in this time.
+_OWN_HEADERS = [
+    (b"content-type", b"text/plain; charset=utf-8"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"cache-control", b"no-store"),
+    (b"referrer-policy", b"no-referrer"),
+]
+
+
+class Peer(NamedTuple):
+    """The visitor's connection, as `scope["peer"]`. If it `can_switch`, it carries bare bytes after a 101."""
+
+    lost: asyncio.Future[None]
+    cut: Callable[[], None]
+    can_switch: bool = False
+
+
+def host_of(headers: heads.Headers) -> str:
+    """In lower case, without port or final dot."""
+    host = next((value for name, value in headers if name == b"host"), b"")
+    return host.decode("latin-1").lower().partition(":")[0].rstrip(".")
+
+
+class Front:
+    def __init__(self, server: Server, domain: PreviewDomain, api: ASGIApp) -> None:
+        self._server, self._control = server, server.control
+        self._domain = domain
+        self._api = api
+        self._audited: set[tuple[str | None, str]] = set()
+        self._audited_since = time.monotonic()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        host = host_of(scope["headers"])
+        if (label := self._domain.label_in(host)) is not None:
+            await self._serve(label, scope, receive, send)
+        elif self._domain.shares_cookies_with(host):
+            refusal = ForbiddenError(
+                f"The API does not answer at {host}, which shares cookies with the previews.",
+                f"Reach the server by a name in another registered domain than {self._domain.name}.",
+            )
+            await Responder(scope, send).error(refusal)
+        else:
+            await self._api(scope, receive, send)
+
+    async def _serve(self, label: str, scope: Scope, receive: Receive, send: Send) -> None:
+        peer: Peer = scope["peer"]
+        visit, has_begun = Visit(scope, is_tls=self._domain.is_tls), False
+
+        async def pass_on(message: Message) -> None:
+            nonlocal has_begun
+            has_begun = True
+            if peer.lost.done():
+                raise ClientDisconnect
+            await send(message)
+
+        def on_lost(_: object) -> None:
+            if call in self._server.open_calls.calls:
+                call.end(ClientDisconnect())
+
+        scope["lasts"] = True  # A server that stops does not wait for it.
+        call = OpenCall(self._server.open_calls, lambda: self._admit_again(label, visit))
+        peer.lost.add_done_callback(on_lost)
+        try:
+            with call:
+                await self._answer(label, visit, scope, receive, pass_on)
+        except ClientDisconnect:
+            pass
+        except CrannogError as error:
+            if has_begun:
+                peer.cut()
+            elif not peer.lost.done():
+                await _reply(send, error.http_status, f"Crannog: {error}\n".encode(), [])
+        finally:
+            peer.lost.remove_done_callback(on_lost)
+
+    async def _answer(self, label: str, visit: Visit, scope: Scope, receive: Receive, send: Send) -> None:
+        peer: Peer = scope["peer"]
+        entry, preview = self._control.ports.previews.find(label)
+        has_body = "transfer-encoding" in visit.headers or visit.headers.get("content-length", "0") != "0"
+        if (
+            len(visit.headers.getlist("host")) > 1
+            or visit.target[:1] != b"/"
+            or (peer.can_switch and has_body)
+        ):
+            raise InvalidRequestError("The request's host, path or framing is ambiguous.")
+        principal = visit.admit(self._control.keys, entry.record, preview)
+        if principal and principal.member != entry.record.owner:
+            self._audit(principal, entry.record, preview, scope)
+        target, cookie = heads.without_credentials(visit.target), visit.cookie(preview)
+        if visit.token and visit.opens_a_page:
+            return await _reply(send, 307, b"", [(b"location", preview.origin.encode() + target), *cookie])
+        headers = heads.for_sandbox(scope["headers"], preview, wants_switch=peer.can_switch)
+        try:
+            async with self._control.ports.tunnels.open(entry, preview.port) as tunnel:
+                return await Relay(tunnel, receive, send).carry(
+                    scope["method"],
+                    target,
+                    headers,
+                    lambda status, given: heads.for_visitor(status, given, preview) + cookie,
+                )
+        except NotFoundError:
+            raise SandboxFailedError(f"Nothing listens on port {preview.port} in the sandbox.") from None
+
+    def _admit_again(self, label: str, visit: Visit) -> None:
+        try:
+            entry, preview = self._control.ports.previews.find(label)
+        except NotFoundError:
+            raise ForbiddenError("The port was closed.") from None
+        visit.admit(self._control.keys, entry.record, preview)
+
+    def _audit(self, principal: Principal, record: SandboxRecord, preview: Preview, scope: Scope) -> None:
+        if time.monotonic() - self._audited_since > _AUDIT_SECONDS:
+            self._audited, self._audited_since = set(), time.monotonic()
+        if (principal.key, preview.label) not in self._audited:
+            address, detail = (scope["client"] or ("",))[0], f"owner={record.owner} port={preview.port}"
+            self._control.audit.record(
+                principal, "visit_preview", address, target=record.name, sandbox=record.id, detail=detail
+            )
+            self._audited.add((principal.key, preview.label))
+
+
+async def _reply(send: Send, status: int, text: bytes, headers: heads.Headers) -> None:
+    headers = [*_OWN_HEADERS, (b"content-length", b"%d" % len(text)), *headers]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": text})

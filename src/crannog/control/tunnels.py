@@ -1,0 +1,87 @@
+"""Streams to the ports on a sandbox's loopback. Their traffic wakes it and keeps it awake."""
+
+import asyncio
+import collections
+import contextlib
+import logging
+import socket
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import NamedTuple
+
+from crannog.control.keeper import Keeper
+from crannog.control.lifecycle import Lifecycle
+from crannog.control.registry import Entry, Registry
+from crannog.control.transitions import FROZEN, RUNNING, state_of
+from crannog.model.errors import CapacityError, CrannogError, NotFoundError, SandboxNotRunningError
+from crannog.providers.base import Provider
+from crannog.providers.guest_client import GuestCall, GuestGoneError
+
+MAX_CONNECTIONS = 1024  # For each sandbox.
+
+_RESTART_SECONDS = 30  # How long a server that was just restarted may take to listen.
+
+logger = logging.getLogger(__name__)
+
+
+class Tunnel(NamedTuple):
+    """Whoever carries the non-blocking `stream` tells of the bytes that go each way."""
+
+    stream: socket.socket
+    note_inward: Callable[[], None]
+    note_outward: Callable[[], None]
+
+
+class Tunnels:
+    def __init__(self, registry: Registry, lifecycle: Lifecycle, keeper: Keeper, provider: Provider) -> None:
+        self._registry = registry
+        self._lifecycle = lifecycle
+        self._keeper = keeper
+        self._provider = provider
+        self._counts: collections.Counter[str] = collections.Counter()
+
+    @contextlib.asynccontextmanager
+    async def open(self, entry: Entry, port: int) -> AsyncIterator[Tunnel]:
+        if self._counts[entry.id] >= MAX_CONNECTIONS:
+            raise CapacityError(f"The sandbox's ports have {MAX_CONNECTIONS} connections, and take no more.")
+        self._counts[entry.id] += 1
+        try:
+            with await self.connect(entry, port) as stream:
+                yield Tunnel(stream, lambda: self._note_use(entry), lambda: self._keeper.note_work(entry))
+        finally:
+            self._counts[entry.id] -= 1
+            if not self._counts[entry.id]:
+                del self._counts[entry.id]
+
+    async def connect(self, entry: Entry, port: int) -> socket.socket:
+        self._registry.note_use(entry)
+        if state_of(entry.record) != RUNNING or entry.lock.locked():
+            if error := await asyncio.shield(self._lifecycle.in_background(self._wake(entry))):
+                raise error
+        while True:
+            try:
+                with GuestCall(self._provider.connect(entry.id)) as call:
+                    await call.begin("tunnel", {"port": port})
+                    return await call.take_stream()
+            except GuestGoneError:
+                raise SandboxNotRunningError("The sandbox stopped before it took the connection.") from None
+            except NotFoundError:
+                record = entry.record
+                restarting = (record.has_restarts or record.services) and record.generation > 1
+                if not restarting or time.monotonic() - entry.started_at > _RESTART_SECONDS:
+                    raise
+            await asyncio.sleep(0.02)
+
+    def _note_use(self, entry: Entry) -> None:
+        self._registry.note_use(entry)
+        if state_of(entry.record) == FROZEN:
+            self._lifecycle.in_background(self._wake(entry))
+
+    async def _wake(self, entry: Entry) -> CrannogError | None:
+        """It gives its error back, since whoever caused it may have left."""
+        try:
+            await self._lifecycle.wake(entry)
+        except CrannogError as error:
+            logger.warning("Traffic could not wake %s: %s", entry.id, error)
+            return error
+        return None
