@@ -52,7 +52,7 @@ def for_sandbox(headers: Headers, preview: Preview, *, wants_switch: bool) -> He
 
 
 def for_visitor(status: int, headers: Headers, preview: Preview) -> Headers:
-    # The first keeps pages of two previews from joining by `document.domain`, the second nginx from gathering.
+    # The first keeps two previews' pages from joining by `document.domain`, the second nginx from gathering.
     passed = [(b"origin-agent-cluster", b"?1"), (b"x-accel-buffering", b"no")]
     has_length = status not in (101, 204, 304) and all(name != b"transfer-encoding" for name, _ in headers)
     for name, value in _except(headers, _NOT_OUTWARD):
