@@ -55,9 +55,9 @@ class Tunnels:
 
     async def connect(self, entry: Entry, port: int) -> socket.socket:
         self._registry.note_use(entry)
-        if state_of(entry.record) != RUNNING or entry.lock.locked():
-            if error := await asyncio.shield(self._lifecycle.in_background(self._wake(entry))):
-                raise error
+        is_awake = state_of(entry.record) == RUNNING and not entry.lock.locked()
+        if not is_awake and (error := await asyncio.shield(self._lifecycle.in_background(self._wake(entry)))):
+            raise error
         while True:
             try:
                 with GuestCall(self._provider.connect(entry.id)) as call:

@@ -14,11 +14,7 @@ from crannog.model.commands import ProcessInfo
 from crannog.model.network import NetworkEvent, NetworkPolicy, Preset
 from crannog.model.ports import Port
 from crannog.model.results import ExecResult, OutputEvent
-<<<<<<< HEAD
-from crannog.model.sandbox import Holder, OnTimeout, SandboxInfo, SandboxSpec, Term
-=======
-from crannog.model.sandbox import OnTimeout, Port, PortRequest, SandboxInfo, SandboxSpec, Term
->>>>>>> client
+from crannog.model.sandbox import OnTimeout, SandboxInfo, SandboxSpec, Term
 from crannog.model.sizes import Size
 from crannog.model.snapshots import Change, ForkRequest, SnapshotRequest
 from crannog.model.units import Duration, parse_duration
@@ -50,12 +46,15 @@ class AsyncSandbox:
         self.name = described.name
         self.last_seen = described
         self.files = AsyncFiles(api, described.id)
-        self.policy = AsyncPolicy(sandbox=described.id, client=api.client)
         self._api = api
         self._path = sandbox_path(described.id)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
+
+    @property
+    def policy(self) -> AsyncPolicy:
+        return AsyncPolicy(sandbox=self.id, client=self._api.client)
 
     @classmethod
     async def create(
@@ -136,6 +135,7 @@ class AsyncSandbox:
             status=arguments.strings(status),
             profile=profile,
             label=arguments.strings(labels),
+            limit=10_000,
         )
         return [
             cls(api, item) for item in codec.convert(await api.call("GET", url), builtins.list[SandboxInfo])
@@ -268,6 +268,13 @@ class AsyncSandbox:
             await self._api.call("GET", f"{self._path}/denials"), builtins.list[NetworkEvent]
         )
 
+    async def share(self, *names: str) -> tuple[str, ...]:
+        """On a server, lets members, or teams as `team:NAME`, work in it. It returns all who can."""
+        return await self._change_shares({"add": names})
+
+    async def unshare(self, *names: str) -> tuple[str, ...]:
+        return await self._change_shares({"remove": names})
+
     async def failure_log(self) -> str:
         """The output of the setup or service that made it fail."""
         return str(await self._api.call("GET", f"{self._path}/failure-log"))
@@ -288,6 +295,11 @@ class AsyncSandbox:
         reply = await self._api.call(method, f"{self._path}/{action}", body, repeatable=repeatable)
         self.last_seen = codec.convert(reply, SandboxInfo)
         return self.last_seen
+
+    async def _change_shares(self, change: dict[str, tuple[str, ...]]) -> tuple[str, ...]:
+        return tuple(
+            await self._api.call("PATCH", f"{self._path}/shares", codec.encode(change), repeatable=True)
+        )
 
     def _run(self, spec: dict[str, Any], stdin: Data | None) -> AsyncOutput:
         return AsyncOutput.of_new_command(self._api, self.id, spec, None if stdin is None else body_of(stdin))

@@ -15,11 +15,7 @@ from crannog.model.commands import ProcessInfo
 from crannog.model.network import NetworkEvent, NetworkPolicy, Preset
 from crannog.model.ports import Port
 from crannog.model.results import ExecResult, OutputEvent
-<<<<<<< HEAD
-from crannog.model.sandbox import Holder, OnTimeout, SandboxInfo, SandboxSpec, Term
-=======
-from crannog.model.sandbox import OnTimeout, Port, PortRequest, SandboxInfo, SandboxSpec, Term
->>>>>>> client
+from crannog.model.sandbox import OnTimeout, SandboxInfo, SandboxSpec, Term
 from crannog.model.sizes import Size
 from crannog.model.snapshots import Change, ForkRequest, SnapshotRequest
 from crannog.model.units import Duration, parse_duration
@@ -51,12 +47,15 @@ class Sandbox:
         self.name = described.name
         self.last_seen = described
         self.files = Files(api, described.id)
-        self.policy = Policy(sandbox=described.id, client=api.client)
         self._api = api
         self._path = sandbox_path(described.id)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(sandbox=self.id, client=self._api.client)
 
     @classmethod
     def create(
@@ -137,6 +136,7 @@ class Sandbox:
             status=arguments.strings(status),
             profile=profile,
             label=arguments.strings(labels),
+            limit=10_000,
         )
         return [cls(api, item) for item in codec.convert(api.call("GET", url), builtins.list[SandboxInfo])]
 
@@ -263,6 +263,13 @@ class Sandbox:
         """What the gateway has refused this sandbox, the most recent last."""
         return codec.convert(self._api.call("GET", f"{self._path}/denials"), builtins.list[NetworkEvent])
 
+    def share(self, *names: str) -> tuple[str, ...]:
+        """On a server, lets members, or teams as `team:NAME`, work in it. It returns all who can."""
+        return self._change_shares({"add": names})
+
+    def unshare(self, *names: str) -> tuple[str, ...]:
+        return self._change_shares({"remove": names})
+
     def failure_log(self) -> str:
         """The output of the setup or service that made it fail."""
         return str(self._api.call("GET", f"{self._path}/failure-log"))
@@ -281,6 +288,9 @@ class Sandbox:
         reply = self._api.call(method, f"{self._path}/{action}", body, repeatable=repeatable)
         self.last_seen = codec.convert(reply, SandboxInfo)
         return self.last_seen
+
+    def _change_shares(self, change: dict[str, tuple[str, ...]]) -> tuple[str, ...]:
+        return tuple(self._api.call("PATCH", f"{self._path}/shares", codec.encode(change), repeatable=True))
 
     def _run(self, spec: dict[str, Any], stdin: Data | None) -> Output:
         return Output.of_new_command(self._api, self.id, spec, None if stdin is None else body_of(stdin))
