@@ -29,9 +29,6 @@ from crannog.sdk.client import default_client
 @click.option(
     "--config", type=click.Path(dir_okay=False), help="The file for that block. Default: ~/.ssh/config."
 )
-@click.option("--stdio", metavar="HOST", hidden=True)
-@click.option("--home", hidden=True)
-@click.option("--side", type=click.Choice(ssh_proxy.SIDES), hidden=True)
 def ssh(
     sandbox: str | None,
     command: tuple[str, ...],
@@ -40,10 +37,7 @@ def ssh(
     setup: bool,
     remove: bool,
     config: str | None,
-    stdio: str | None,
-    home: str | None,
-    side: str | None,
-) -> int | None:
+) -> int:
     """Log in to a sandbox with SSH, or set up ssh, scp and editors.
 
     \b
@@ -51,14 +45,16 @@ def ssh(
       crannog ssh web -- ls -l
       crannog ssh --setup && scp notes.txt web.crannog:
     """
-    home, side = home or local_home(), side or ("cloud" if default_client().server else "local")
-    if stdio is not None:
-        return ssh_proxy.carry(stdio, home, side)
+    home, side = local_home(), "cloud" if default_client().server else "local"
     if setup or remove:
         if sandbox:
             raise click.UsageError("--setup and --remove are for all sandboxes, and take no name.")
         file = Path(config or "~/.ssh/config").expanduser()
-        return _remove(file) if remove else _set_up(file, home, side)
+        if remove:
+            _remove(file)
+        else:
+            _set_up(file, home, side)
+        return 0
     if config:
         raise click.UsageError("--config goes with --setup or --remove.")
     if not sandbox:

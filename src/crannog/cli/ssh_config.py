@@ -11,11 +11,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from crannog.cli.ssh_proxy import HOST_KEY_ALIAS, SUFFIX, known_hosts_file
 from crannog.model.errors import InvalidRequestError
 from crannog.model.ssh import CIPHER, DEFAULT_LOGIN, KEY_EXCHANGE
-
-SUFFIX = ".crannog"
-HOST_KEY_ALIAS = "crannog"
 
 _BEGIN = "# BEGIN crannog"
 _END = "# END crannog"
@@ -25,18 +23,14 @@ _MARKER = re.compile(rf"^(?:{_BEGIN}|{_END})\b".encode(), re.MULTILINE)
 _HOSTS = f"""*{SUFFIX} "!*'*" '!*"*'"""
 
 
-def known_hosts_file(home: str) -> Path:
-    return Path(home, "ssh_known_hosts")
-
-
 def options(home: str, side: str) -> list[str]:
     """`side` is `local` or `cloud`: where a host name that says neither leads."""
     if any(re.search(r"[\x00-\x1f]|\$\{", path) for path in (home, sys.executable)):
         raise InvalidRequestError("SSH cannot be given a path that holds a control character or `${`.")
     # Without -P, Python would import from whatever directory ssh is run in.
-    proxy = [sys.executable, "-P", "-m", "crannog", "ssh", "--home", home, "--side", side, "--stdio"]
+    proxy = [sys.executable, "-P", "-m", "crannog.cli.ssh_proxy", home, side]
     line, host = (subprocess.list2cmdline(proxy), '"%n"') if os.name == "nt" else (shlex.join(proxy), "'%n'")
-    known_hosts = re.sub(r'(["\\])', r"\\\1", known_hosts_file(home).as_posix())
+    known_hosts = re.sub(r'(["\\])', r"\\\1", Path(known_hosts_file(home)).as_posix())
     return [
         f"ProxyCommand {line.replace('%', '%%')} {host}",
         f"User {DEFAULT_LOGIN}",

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import AsyncGenerator
-from typing import cast
+from typing import Any, cast
 
 import asyncssh
 import msgspec
@@ -94,9 +94,7 @@ class Forwarding:
                 if port not in self._audited_ports:
                     visit.audit("ssh_forward", port=port)
                     self._audited_ports.add(port)
-                stream = await visit.control.guests.open(
-                    visit.principal, visit.sandbox, "tunnel", {"port": port}
-                )
+                stream = await visit.control.ports.connect(visit.principal, visit.sandbox, port)
             except CrannogError as error:
                 raise asyncssh.ChannelOpenError(asyncssh.OPEN_CONNECT_FAILED, error.message) from None
             undo.pop_all()
@@ -111,7 +109,8 @@ class Forwarding:
         task = visit.run(self._keep_listening(host, port, bound))
         self._listeners.add(task)
         task.add_done_callback(self._listeners.discard)
-        await asyncio.wait([bound, task], return_when=asyncio.FIRST_COMPLETED)
+        outcomes: list[asyncio.Future[Any]] = [bound, task]
+        await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
         return _Listener(bound.result(), task) if bound.done() else False
 
     async def _keep_listening(self, host: str, port: int, bound: asyncio.Future[int]) -> None:
@@ -133,8 +132,10 @@ class Forwarding:
             forward = self._forward(stream.dup())
         try:
             await self._connection.create_connection(lambda: forward, host, port, "127.0.0.1", window=_WINDOW)
-        except asyncssh.ChannelOpenError:
+        except BaseException as error:
             forward.task.cancel()
+            if not isinstance(error, asyncssh.ChannelOpenError):  # Nothing listens at the client's end.
+                raise
 
     def _forward(self, stream: socket.socket) -> _Forward:
         """The caller has taken room for it."""
