@@ -14,6 +14,7 @@ import termios
 import asyncssh
 import pytest
 
+from crannog import Sandbox
 from tests.server.ssh_support import (
     ECHO_SERVER,
     OpenSsh,
@@ -238,7 +239,7 @@ def test_sftp_needs_nothing_of_the_image(home, local_config, tmp_path):
     assert "no shell" in client.ssh("true", check=False).stderr
     image = client.sandbox.info().image
     client.sandbox.delete()
-    home.cli("image", "rm", image, check=False)
+    home.cli("image", "rm", image)
 
 
 def test_rsync_and_git_work_both_ways(either, tmp_path):
@@ -336,7 +337,7 @@ def test_the_audit_log_has_each_action_and_revoking_the_key_ends_the_connection(
         admin.call("DELETE", f"/v1/keys/{key['id']}")
         assert process.wait(PATIENCE) == 255
     assert "key" in client.ssh("true", check=False).stderr
-    sandbox = type(client.sandbox).get("web", client=admin.client)
+    sandbox = Sandbox.get("web", client=admin.client)
     eventually(lambda: "sleep 1000" not in commands_in(sandbox))
     entries = admin.call("GET", "/v1/audit?member=mia&target=web")
     assert [(entry["action"], entry["detail"]) for entry in entries if "ssh" in entry["action"]] == [

@@ -80,7 +80,7 @@ async def _speak(visit: Visit, stream: socket.socket) -> None:
             config=None,
             server_factory=lambda: _Server(visit),
             server_host_keys=[_host_key()],
-            server_version="Crannog",
+            server_version="Crannog like OpenSSH",  # Clients choose the order of a link's paths by it.
             kex_algs=[KEY_EXCHANGE, f"{KEY_EXCHANGE}@libssh.org"],
             encryption_algs=[CIPHER, "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr"],
             compression_algs=["none"],
