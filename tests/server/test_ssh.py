@@ -237,9 +237,6 @@ def test_sftp_needs_nothing_of_the_image(home, local_config, tmp_path):
     client.sftp("get /only\nput only /workspace/copy", cwd=tmp_path)
     assert client.sandbox.files.read_text("copy") == "this"
     assert "no shell" in client.ssh("true", check=False).stderr
-    image = client.sandbox.info().image
-    client.sandbox.delete()
-    home.cli("image", "rm", image)
 
 
 def test_rsync_and_git_work_both_ways(either, tmp_path):
