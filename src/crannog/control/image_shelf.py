@@ -58,8 +58,8 @@ class ImageShelf:
 
     def recover(self) -> None:
         for record in self.records:
-            if all(layer in self._layers.holders for layer in _layers(record)):
-                for layer in _layers(record):
+            if all(layer in self._layers.holders for layer in layers_needed(record)):
+                for layer in layers_needed(record):
                     self._layers.holders[layer].add(record.workspace)
             else:
                 self.records.remove(record)
@@ -133,7 +133,7 @@ class ImageShelf:
                 name=record.name,
                 id=record.image_id,
                 digest=record.digest,
-                size=self._layers.size_of(_layers(record)),
+                size=self._layers.size_of(layers_needed(record)),
                 layers=len(record.diff_ids),
                 user=record.user or None,
                 workdir=record.workdir,
@@ -205,7 +205,7 @@ class ImageShelf:
         return self._used_elsewhere() | lent | set(self._pinned)
 
     def _sweep(self) -> None:
-        self._unnamed = set(self._layers.holders).difference(*map(_layers, self.records))
+        self._unnamed = set(self._layers.holders).difference(*map(layers_needed, self.records))
         self._drop_unused()
 
     def _drop_unused(self) -> None:
@@ -214,6 +214,6 @@ class ImageShelf:
             self._unnamed.remove(layer)
 
 
-def _layers(record: ImageRecord) -> list[str]:
+def layers_needed(record: ImageRecord) -> list[str]:
     """With any that a higher one hides, which a new top layer is also made from."""
     return [record.rootfs.layers[0], *layers_of(record.image_id, record.diff_ids)[1:]]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from crannog.control.image_shelf import ImageShelf
 from crannog.control.logins import Logins
 from crannog.control.principal import Principal
+from crannog.control.pull_guard import PullGuard
 from crannog.gateway.trust import host_ca_bundle
 from crannog.images.oci.streams import in_thread
 from crannog.model.errors import ConflictError, CrannogError, NotFoundError
@@ -39,6 +40,7 @@ class Pulls:
         self._shelf = shelf
         self._logins = logins
         self._settings = settings
+        self._guard = PullGuard(settings, settings.serving.allow_private) if settings.serving else None
         self._running: dict[tuple[str, Reference], Pull] = {}
         self._is_closed = False
 
@@ -85,7 +87,7 @@ class Pulls:
         # Imported here, and off the loop, since the HTTP library takes as long to load as several creates.
         from crannog.images.oci.registry import RemoteRepository
 
-        return RemoteRepository(reference, login, self._settings, lambda: host_ca_bundle(()))
+        return RemoteRepository(reference, login, self._settings, lambda: host_ca_bundle(()), self._guard)
 
 
 def _stopping() -> ConflictError:

@@ -9,18 +9,18 @@ import tarfile
 
 _PREFIX = "SCHILY.xattr."
 _CAPABILITY = "security.capability"
-_KEPT = ("user.", "system.posix_acl_", _CAPABILITY)
+KEPT_ATTRIBUTES = ("user.", "system.posix_acl_", _CAPABILITY)
 _CAPABILITY_WITH_ROOT = 0x03000000
 
 
-def read_attributes(path: str) -> dict[str, bytes]:
+def read_attributes(path: str, kept: tuple[str, ...] = KEPT_ATTRIBUTES) -> dict[str, bytes]:
     try:
         names = os.listxattr(path, follow_symlinks=False)
     except OSError as error:
         if error.errno != errno.EOPNOTSUPP:
             raise
         return {}
-    return {name: os.getxattr(path, name, follow_symlinks=False) for name in names if name.startswith(_KEPT)}
+    return {name: os.getxattr(path, name, follow_symlinks=False) for name in names if name.startswith(kept)}
 
 
 def record_attributes(entry: tarfile.TarInfo, status: os.stat_result) -> None:
@@ -32,7 +32,11 @@ def restore_attributes(descriptor: int, entry: tarfile.TarInfo, root_id: int) ->
     """The file may come from anyone, so it cannot set what the overlay or the host would act on."""
     for key, text in entry.pax_headers.items():
         name, value = key.removeprefix(_PREFIX), os.fsencode(text)
-        if not key.startswith(_PREFIX) or not name.startswith(_KEPT) or name.startswith("user.overlay."):
+        if (
+            not key.startswith(_PREFIX)
+            or not name.startswith(KEPT_ATTRIBUTES)
+            or name.startswith("user.overlay.")
+        ):
             continue
         if name == _CAPABILITY:  # Bound to the sandboxes' root, they mean nothing on the host.
             flags, *sets = struct.unpack("<5I", value[:20].ljust(20, b"\0"))

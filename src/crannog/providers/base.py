@@ -45,11 +45,32 @@ class Layers(Protocol):
     ) -> list[Change]: ...
 
 
+class Trees(Protocol):
+    """Exact copies as streams, which only the same `keeper`, a kind of user, can unpack."""
+
+    keeper: str
+
+    async def pack_layer(self, layer: str, sink: IO[bytes]) -> None: ...
+
+    async def pack_sandbox(self, sandbox_id: str, sink: IO[bytes]) -> None:
+        """All that it keeps when it is stopped. It must be frozen or stopped meanwhile."""
+
+    async def unpack_layer(self, layer: str, source: IO[bytes]) -> None: ...
+
+    async def unpack_sandbox(self, sandbox_id: str, source: IO[bytes]) -> None: ...
+
+
 class Provider(Protocol):
     name: str
 
     @property
     def layers(self) -> Layers: ...
+
+    @property
+    def trees(self) -> Trees: ...
+
+    def adopt(self) -> None:
+        """In place of `open`, for a visit: running sandboxes can be frozen, and nothing is started."""
 
     async def open(self, on_exit: Callable[[str], None]) -> set[str]:
         """Adopts the sandboxes that outlived the last daemon, and returns their ids.

@@ -1,10 +1,12 @@
 """The store: SQLite, brought up to date when it is opened."""
 
+import asyncio
 import contextlib
 import json
 import os
 import shutil
 import sqlite3
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +22,8 @@ from crannog.store.schema import REVISION, metadata, usage
 R = TypeVar("R", bound=Record)
 
 _BALLAST_BYTES = 4 << 20
+_PAGES_AT_ONCE = 256
+_YIELD_SECONDS = 0.001
 
 
 class _Table:
@@ -94,6 +98,30 @@ class Store:
                 self._connection.exec_driver_sql("PRAGMA user_version = 0")
             self._unsynced = False
         self._keep_ballast()
+
+    async def copy_to(self, path: Path) -> None:
+        """As the store is when the copy ends. Other calls go on between its steps."""
+        # No other connection can read it, and SQLite passes this one's writes on to the copy.
+        source = self._connection.connection.driver_connection
+        assert source
+
+        def copy() -> None:
+            with contextlib.closing(sqlite3.connect(path)) as target:
+                target.execute("PRAGMA synchronous=OFF")
+                source.backup(
+                    target,
+                    pages=_PAGES_AT_ONCE,
+                    progress=lambda *_: time.sleep(_YIELD_SECONDS),
+                    sleep=_YIELD_SECONDS,
+                )
+
+        copying = asyncio.ensure_future(asyncio.to_thread(copy))
+        try:
+            await asyncio.shield(copying)
+        except sqlite3.Error as error:
+            raise CrannogError(f"The store {self._path} could not be copied: {error}.") from None
+        finally:
+            await asyncio.wait([copying])  # A caller that gives up may close the store next.
 
     def close(self) -> None:
         self._connection.close()

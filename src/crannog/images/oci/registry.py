@@ -10,7 +10,7 @@ from crannog.images.oci.authorization import Authorization
 from crannog.images.oci.documents import MANIFEST_TYPES, Blueprint, Manifest, gather, parse, read_image
 from crannog.images.oci.replies import body_of, host_of, raise_if_transient
 from crannog.images.oci.streams import digest_of, drain, verified
-from crannog.images.oci.transport import TransientError, Transport
+from crannog.images.oci.transport import Guard, TransientError, Transport
 from crannog.model.errors import CrannogError, InvalidRequestError, NotFoundError, UnreachableError
 from crannog.model.images import Login
 from crannog.model.references import DIGEST, DOCKER_HUB, Reference
@@ -29,13 +29,18 @@ def api_host(registry: str) -> str:
 
 class RemoteRepository:
     def __init__(
-        self, reference: Reference, login: Login | None, settings: Settings, ca_bundle: Callable[[], bytes]
+        self,
+        reference: Reference,
+        login: Login | None,
+        settings: Settings,
+        ca_bundle: Callable[[], bytes],
+        guard: Guard | None = None,
     ) -> None:
         self._reference = reference
         self._has_login = login is not None
         self._is_mirror = reference.registry == settings.registry_mirror
         host = api_host(reference.registry)
-        self._transport = Transport(host, settings.insecure_registries, ca_bundle)
+        self._transport = Transport(host, settings.insecure_registries, ca_bundle, guard)
         self._origins = [f"{scheme}://{host}" for scheme in self._transport.schemes]
         self._authorization = Authorization(self._transport, reference.repository, login)
         self._closed = threading.Event()

@@ -1,10 +1,12 @@
 """Single HTTP requests to registries and their helpers: TLS, proxies, redirects, and what may be plain."""
 
+import contextlib
 import functools
 import ipaddress
 import ssl
 import urllib.request
 from collections.abc import Callable
+from typing import Protocol
 from urllib.parse import unquote, urljoin
 
 import urllib3
@@ -20,6 +22,13 @@ _MAX_REDIRECTS = 8
 _CONNECTIONS = 8
 _FAILURES = (OSError, exceptions.HTTPError)
 _HEADERS = {"User-Agent": f"crannog/{__version__}", "Accept-Encoding": "identity"}
+
+_Route = Callable[[dict[str, str], bytes | None], BaseHTTPResponse]
+
+
+class Guard(Protocol):
+    def addresses(self, scheme: str, host: str, port: int | None, by_proxy: bool) -> list[str] | None:
+        """Those that may be connected to, or None if the name may be used as it is. It raises a refusal."""
 
 
 class TransientError(UnreachableError):
@@ -38,7 +47,10 @@ def is_loopback(host: str | None) -> bool:
 class Transport:
     """For one registry. No message has more of a URL than its host, since the rest may be a signature."""
 
-    def __init__(self, registry: str, insecure: tuple[str, ...], ca_bundle: Callable[[], bytes]) -> None:
+    def __init__(
+        self, registry: str, insecure: tuple[str, ...], ca_bundle: Callable[[], bytes], guard: Guard | None
+    ) -> None:
+        self._guard = guard
         self._insecure = insecure
         self._ca_bundle = ca_bundle
         self._is_local = is_loopback(_parse(f"//{registry}").host)
@@ -76,24 +88,35 @@ class Transport:
                 f"The registry points to {url.netloc}, without HTTPS.",
                 "The setting insecure_registries lists the hosts that may do without.",
             )
+        proxy = _proxy_for(url)
         try:
-            return self._pool(url).urlopen(
-                "POST" if form else "GET",
-                url.url,
-                body=form,
-                headers=_HEADERS | headers,
-                redirect=False,
-                retries=False,
-                timeout=_TIMEOUT,
-                preload_content=False,
-                decode_content=False,
-            )
-        except exceptions.HTTPError as error:
+            *others, last = self._routes(url, proxy)
+            for route in others:
+                with contextlib.suppress(exceptions.ConnectTimeoutError, exceptions.ProxyError):
+                    return route(headers, form)
+            return last(headers, form)
+        except _FAILURES as error:
             raise explain(error, url.netloc or "") from None
 
-    def _pool(self, url: Url) -> urllib3.PoolManager:
-        direct = is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc or "")
-        proxy = None if direct else urllib.request.getproxies().get(url.scheme or "")
+    def _routes(self, url: Url, proxy: str | None) -> list[_Route]:
+        """With a guard, the name is not looked up again: the very address that passed is connected to."""
+        scheme, host = url.scheme or "", url.host or ""
+        addresses = self._guard.addresses(scheme, host, url.port, bool(proxy)) if self._guard else None
+        if addresses is None:
+            return [functools.partial(_request, self._pool(url, proxy), url.url, {})]
+        named = {"server_hostname": host.strip("[]")} if scheme == "https" else {}
+        pools = [
+            # The proxy's loopback is not this host's.
+            self._pool(url, None if is_loopback(address) else proxy).connection_from_host(
+                address, url.port, scheme, named
+            )
+            for address in addresses
+        ]
+        return [
+            functools.partial(_request, pool, url.request_uri, {"Host": url.netloc or ""}) for pool in pools
+        ]
+
+    def _pool(self, url: Url, proxy: str | None) -> urllib3.PoolManager:
         if (url.scheme, proxy) not in self._pools:
             context = _trust(self._ca_bundle()) if url.scheme == "https" else None
             self._pools[url.scheme, proxy] = (
@@ -102,6 +125,32 @@ class Transport:
                 else urllib3.PoolManager(maxsize=_CONNECTIONS, ssl_context=context)
             )
         return self._pools[url.scheme, proxy]
+
+
+def _proxy_for(url: Url) -> str | None:
+    direct = is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc or "")
+    return None if direct else urllib.request.getproxies().get(url.scheme or "")
+
+
+def _request(
+    pool: urllib3.PoolManager | urllib3.HTTPConnectionPool,
+    target: str,
+    naming: dict[str, str],
+    headers: dict[str, str],
+    form: bytes | None,
+) -> BaseHTTPResponse:
+    return pool.urlopen(
+        "POST" if form else "GET",
+        target,
+        body=form,
+        headers=_HEADERS | headers | naming,
+        redirect=False,
+        retries=False,
+        timeout=_TIMEOUT,
+        preload_content=False,
+        decode_content=False,
+        assert_same_host=False,
+    )
 
 
 def explain(error: BaseException, host: str) -> UnreachableError:

@@ -143,14 +143,14 @@ def _differs(path: str, old: os.stat_result, new: os.stat_result) -> bool:
     with open(first, "rb") as one, open(second, "rb") as other:
         position = 0
         # Holes are skipped, or one sparse file would take hours.
-        while (position := min(_next_data(file.fileno(), position) for file in (one, other))) < new.st_size:
+        while (position := min(next_data(file.fileno(), position) for file in (one, other))) < new.st_size:
             if os.pread(one.fileno(), CHUNK, position) != os.pread(other.fileno(), CHUNK, position):
                 return True
             position += CHUNK
     return False
 
 
-def _next_data(descriptor: int, position: int) -> int:
+def next_data(descriptor: int, position: int) -> int:
     try:
         return os.lseek(descriptor, position, os.SEEK_DATA)
     except OSError as error:

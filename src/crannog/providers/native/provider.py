@@ -32,6 +32,7 @@ from crannog.providers.native.layers import NativeLayers
 from crannog.providers.native.sharing import Sharing
 from crannog.providers.native.startup import Startup
 from crannog.providers.native.trash import Trash
+from crannog.providers.native.trees import NativeTrees
 
 
 class _Running:
@@ -54,6 +55,7 @@ class NativeProvider:
         self._jobs = Jobs(self._ids, home, settings.disk_reserve)
         self._trash = Trash(home, self._jobs.run)
         self.layers = NativeLayers(home, self._jobs, self._trash)
+        self.trees = NativeTrees(home, self._jobs, self._ids)
         self._startup = Startup(settings, self._ids)
         self._sharing = Sharing(home)
         # Sockets are reached through this, because their own paths may be too long for an address.
@@ -66,9 +68,13 @@ class NativeProvider:
         self._launching = asyncio.Lock()
         self._on_exit: Callable[[str], None] = lambda _: None
 
+    def adopt(self) -> None:
+        for sandbox_id in self._noted():
+            self._track(sandbox_id, self._note(sandbox_id))
+
     async def open(self, on_exit: Callable[[str], None]) -> set[str]:
         self._on_exit = on_exit
-        found = {name.lstrip(".") for name in os.listdir(self._home / RUN_DIRECTORY)}
+        found = self._noted()
         for sandbox_id in found:
             self._sharing.adopt(sandbox_id)
         for sandbox_id in found:
@@ -219,6 +225,9 @@ class NativeProvider:
     async def _tell_guest(self, sandbox_id: str, operation: str) -> None:
         if sandbox_id in self._running:
             await GuestCall.ask_briefly(lambda: self.connect(sandbox_id), operation, {}, object)
+
+    def _noted(self) -> set[str]:
+        return {name.lstrip(".") for name in os.listdir(self._home / RUN_DIRECTORY)}
 
     def _note(self, sandbox_id: str) -> dict[str, Any] | None:
         """The draft is all that a start which failed or was cut short leaves."""
