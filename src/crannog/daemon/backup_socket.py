@@ -17,7 +17,7 @@ from crannog.model.home import SocketPath
 _NAME = "backup.sock"
 
 
-async def offer_backups(control: Control, state: Path) -> None:
+def offer_backups(control: Control, state: Path) -> None:
     """For as long as the loop runs."""
 
     async def give(client: socket.socket) -> None:
