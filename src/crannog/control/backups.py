@@ -100,6 +100,7 @@ class Backups:
                     if rootfs := await self._capture(entry, spool, held):
                         layers.update(rootfs.layers)
                         yield SandboxFiles(entry.id, rootfs), spool
+                        await asyncio.to_thread(spool.close)  # Freeing a large file takes a while.
             for path in self._plain_files(layers):
                 with open(self._home / path, "rb") as file:
                     yield File(path), file

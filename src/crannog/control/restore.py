@@ -1,24 +1,22 @@
 """Makes a state directory from a backup. It is put together aside, and moved into place once it is whole."""
 
-import asyncio
 import contextlib
+import functools
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
 from crannog.control import transitions
 from crannog.control.backup_format import STORE, File, Layer, Manifest, Reader
 from crannog.control.backups import DEFAULT_KEY_FILE, has_own_files
 from crannog.control.events import Events
 from crannog.control.registry import Registry
-from crannog.images.oci.streams import start_thread
+from crannog.images.oci.streams import piped
 from crannog.model.errors import ConflictError, CrannogError, UnsupportedError
 from crannog.model.home import daemon_lock
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.settings import read_settings, write_setting
-from crannog.model.whole_file import write_all
 from crannog.providers.native.ids import available_ids
 from crannog.providers.native.jobs import Jobs
 from crannog.providers.native.provider import NativeProvider
@@ -69,9 +67,9 @@ async def _fill(backup: Reader, home: Path) -> None:
         if isinstance(heading, File):
             _write(home / heading.path, backup.content())
         elif isinstance(heading, Layer):
-            await _feed(provider.trees.unpack_layer, heading.name, backup.content())
+            await piped(backup.content(), functools.partial(provider.trees.unpack_layer, heading.name))
         else:
-            await _feed(provider.trees.unpack_sandbox, heading.id, backup.content())
+            await piped(backup.content(), functools.partial(provider.trees.unpack_sandbox, heading.id))
             captured[heading.id] = heading.rootfs
     with contextlib.closing(Store(home / STORE)) as store:
         _settle_records(store, captured, backup.manifest)
@@ -87,26 +85,6 @@ def _write(path: Path, pieces: Iterator[bytes]) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
         file.writelines(pieces)
-
-
-async def _feed(
-    unpack: Callable[[str, IO[bytes]], Awaitable[None]], name: str, pieces: Iterator[bytes]
-) -> None:
-    def feed() -> None:
-        for piece in pieces:
-            write_all(writing, piece)
-
-    reading, writing = os.pipe()
-    # The job sees the end of its input only after the outcome is known here.
-    fed = start_thread(feed, afterwards=lambda: os.close(writing))
-    with open(reading, "rb") as pipe:
-        try:
-            await unpack(name, pipe)
-        except CrannogError as error:
-            if fed.done():
-                fed.result()
-            raise type(error)(f"Cannot restore {name}: {error.message}", error.hint) from None
-    await asyncio.wrap_future(fed)
 
 
 def _settle_records(store: Store, captured: dict[str, RootFileSystem], manifest: Manifest) -> None:

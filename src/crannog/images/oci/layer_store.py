@@ -6,7 +6,6 @@ supplied every byte of it too.
 
 import asyncio
 import contextlib
-import fcntl
 import hashlib
 import os
 import weakref
@@ -17,7 +16,7 @@ import msgspec
 
 from crannog.images.library import OCI_PREFIX, ImageLibrary
 from crannog.images.oci.documents import Blob, Blueprint
-from crannog.images.oci.streams import decompressed, drain, in_thread, start_thread, verified
+from crannog.images.oci.streams import decompressed, drain, in_thread, piped, verified
 from crannog.images.runtime import RUNTIME_BIND, runtime_env
 from crannog.model import codec
 from crannog.model.errors import CrannogError, FileError, TooLargeError
@@ -26,10 +25,8 @@ from crannog.model.rootfs import DEFAULT_SHARER, RootFileSystem, Sharer
 from crannog.model.settings import Settings
 from crannog.model.units import format_bytes
 from crannog.model.version import __version__
-from crannog.model.whole_file import write_all
 
 _AT_ONCE = 4
-_PIPE_BYTES = 1 << 20
 
 
 class _Note(msgspec.Struct):
@@ -188,24 +185,9 @@ class LayerStore:
             intake.count_layer(self._note(layer).size)
 
     async def _extract(self, layer: str, chunks: Iterator[bytes]) -> None:
-        def feed() -> None:
-            for chunk in chunks:
-                write_all(writing, chunk)
-
         with self._library.draft() as draft:
-            reading, writing = os.pipe()
-            with contextlib.suppress(PermissionError):
-                fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-            # The job sees the end of its input only after the outcome is known here.
-            fed = start_thread(feed, afterwards=lambda: os.close(writing))
-            with open(reading, "rb") as pipe:
-                try:
-                    note = await self._library.run_job("changeset_job", draft, {"limit": self._limit}, pipe)
-                except CrannogError:
-                    if fed.done():
-                        fed.result()
-                    raise
-            fed.result(timeout=0)
+            job = {"limit": self._limit}
+            note = await piped(chunks, lambda pipe: self._library.run_job("changeset_job", draft, job, pipe))
             self._keep(draft, layer, note)
 
     def _keep(self, draft: Path, layer: str, note: bytes) -> None:

@@ -1,23 +1,28 @@
 """Byte streams that are checked and decompressed as they pass. All of it blocks, so it runs in threads."""
 
 import asyncio
+import contextlib
+import fcntl
 import hashlib
 import importlib
 import io
 import itertools
+import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from typing import IO, Any, TypeVar
 
 from crannog.model.errors import CrannogError, FileError
+from crannog.model.whole_file import write_all
 
 T = TypeVar("T")
 
 PIECE = 1 << 19
 
+_PIPE_BYTES = 1 << 20
 _MAGIC_BYTES = 10
 _FORMATS = {
     rb"\x1f\x8b\x08": "isal.igzip",
@@ -48,6 +53,29 @@ def start_thread(work: Callable[[], T], afterwards: Callable[[], object] = lambd
 
 async def in_thread(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(start_thread(work))
+
+
+async def piped(chunks: Iterator[bytes], job: Callable[[IO[bytes]], Awaitable[T]]) -> T:
+    """Gives a job the chunks as its input. If they fail, that is the cause, whatever the job made of it."""
+
+    def feed() -> None:
+        for chunk in chunks:
+            write_all(writing, chunk)
+
+    reading, writing = os.pipe()
+    with contextlib.suppress(PermissionError):
+        fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    # The job sees the end of its input only after the outcome is known here.
+    fed = start_thread(feed, afterwards=lambda: os.close(writing))
+    with open(reading, "rb") as pipe:
+        try:
+            outcome = await job(pipe)
+        except CrannogError:
+            if fed.done():
+                fed.result()
+            raise
+    await asyncio.wrap_future(fed)
+    return outcome
 
 
 def digest_of(content: bytes) -> str:
