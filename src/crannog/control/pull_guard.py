@@ -31,7 +31,7 @@ class PullGuard:
     def addresses(self, scheme: str, host: str, port: int | None, by_proxy: bool) -> list[str] | None:
         """Those that may be connected to, or None if the name may be used as it is. It blocks."""
         usual = _USUAL_PORTS[scheme]
-        port = usual if port is None else port
+        port = port or usual
         if f"{host}:{port}" in self._trusted or (port == usual and host in self._trusted):
             return None
         if by_proxy and self._policy.lists_by_name(host, port):
