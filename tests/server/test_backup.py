@@ -68,9 +68,16 @@ def secret_in(caller, name):
     return out(Sandbox.get(name, client=caller.client), "echo $TOKEN")
 
 
-def with_a_secret(admin, name):
+def small_image(admin, scratch):
+    """Much quicker to back up than the host's toolchains."""
+    layout = image(busybox(), layer(entry("from-image", "kept"))).layout(scratch / "app")
+    Image.load(shutil.make_archive(layout, "tar", layout), "app:1", client=admin.client)
+    return "app:1"
+
+
+def with_a_secret(admin, name, image=None):
     admin.call("PUT", "/v1/secrets/TOKEN", {"value": "a-value", "readable": True})
-    return admin.create(name=name, secrets=["TOKEN"])
+    return admin.create(image, name=name, secrets=["TOKEN"])
 
 
 @pytest.fixture(scope="module")
@@ -82,13 +89,7 @@ def original(tmp_path_factory):
         member = admin.invite("ada")
         admin.call("PATCH", "/v1/policy", {"allow": ["site.test"]})
         admin.call("PUT", "/v1/profiles/ours", {})
-        made = image(busybox(), layer(entry("from-image", "kept")))
-        Image.load(
-            shutil.make_archive(scratch / "app", "tar", made.layout(scratch / "app")),
-            "app:1",
-            client=admin.client,
-        )
-        saved = admin.create("app:1", name="saved")
+        saved = admin.create(small_image(admin, scratch), name="saved")
         saved.exec("echo saved >note && rm /from-image", user="root")
         saved.snapshot("base")
         saved.hibernate()
@@ -148,7 +149,7 @@ def test_a_running_server_is_backed_up_on_its_machine_with_no_key(original, tmp_
 def test_a_damaged_backup_restores_nothing(original, tmp_path, damage):
     shutil.copy(original.file, file := tmp_path / "file")
     with file.open("r+b") as content:
-        byte = os.pread(content.fileno(), 1, position := file.stat().st_size - 1000)[0]
+        byte = os.pread(content.fileno(), 1, position := file.stat().st_size // 8)[0]
         if damage == "altered":
             os.pwrite(content.fileno(), bytes([byte ^ 1]), position)
         else:
@@ -181,9 +182,10 @@ def test_a_newer_format_and_a_path_that_leads_out_are_refused(tmp_path, version,
 
 def test_what_is_deleted_or_made_during_a_backup_leaves_no_record_without_files(own_server, tmp_path):
     admin = own_server().admin
-    big, doomed = admin.create(name="big"), admin.create(name="doomed")
+    app = small_image(admin, tmp_path)
+    big, doomed = admin.create(app), admin.create(app)
     # More than all the buffers on the way hold, so the backup stands still here until it is read.
-    out(big, "head -c 96M /dev/zero >filler")
+    out(big, "dd if=/dev/zero of=filler bs=1M count=96")
     out(doomed, "echo saved >note")
     snapshot = doomed.snapshot("base")
     with admin.request("GET", "/v1/backup", preload_content=False) as response:
@@ -191,7 +193,7 @@ def test_what_is_deleted_or_made_during_a_backup_leaves_no_record_without_files(
         assert out(big, "echo thawed") == "thawed"
         doomed.delete()
         snapshot.delete()
-        admin.create(name="late")
+        admin.create(app)
         (tmp_path / "file").write_bytes(start + response.read())
     with restored(tmp_path / "file") as server:
         assert [each.id for each in Sandbox.list(client=server.admin.client, status=("paused",))] == [big.id]
@@ -201,7 +203,7 @@ def test_what_is_deleted_or_made_during_a_backup_leaves_no_record_without_files(
 def test_a_stopped_server_is_restored_once_it_is_gone_and_a_key_elsewhere_is_left_out(tmp_path):
     key = tmp_path / "elsewhere.key"
     with running_server(CRANNOG_KEY_FILE=str(key)) as server:
-        sandbox = with_a_secret(server.admin, "kept")
+        sandbox = with_a_secret(server.admin, "kept", small_image(server.admin, tmp_path))
         out(sandbox, "echo work >note")
         guest = server.state.note(sandbox)
         server.stop()

@@ -51,13 +51,11 @@ def look_up(tmp_path):
     return run
 
 
-def test_a_server_refuses_a_pull_from_loopback_until_its_operator_opens_that(own_server, front):
-    server = own_server()
-    with pytest.raises(ForbiddenError, match="not a public address"):
-        Image.pull(f"{front.host}/team/app", client=server.admin.client)
-    assert not front.requests
-    server.stop()
-    server.start("--allow-private", front.host)
+def test_a_server_pulls_from_loopback_only_where_its_operator_opened_that(own_server, front):
+    server = own_server("--allow-private", front.host)
+    with Server(lambda _: Reply(200)) as inner, pytest.raises(ForbiddenError, match="not a public address"):
+        Image.pull(f"{inner.host}/team/app", client=server.admin.client)
+    assert not inner.requests
     assert Image.pull(f"{front.host}/team/app", client=server.admin.client)
     assert {request.headers["host"] for request in front.requests} == {front.host}
 
