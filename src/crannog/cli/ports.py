@@ -10,7 +10,8 @@ import time
 import click
 
 from crannog import Sandbox
-from crannog.cli.display import json_option, say, show_json, show_table
+from crannog.cli.display import json_option, show_json, show_table
+from crannog.cli.messages import say
 from crannog.cli.options import sandbox_argument
 from crannog.model.errors import ForbiddenError
 from crannog.model.ports import Port

@@ -15,6 +15,7 @@ from crannog.daemon.upgraded import Upgraded
 MAX_HEAD_BYTES = 64 * 1024
 HEAD_SECONDS = 30
 
+_FAREWELL_SECONDS = 1
 _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
 
 
@@ -65,6 +66,11 @@ class BoundedHttp(HttpToolsProtocol):
             self.transport.abort()
         else:
             Upgraded(self).begin()
+
+    def shutdown(self) -> None:
+        super().shutdown()
+        if self.transport.is_closing():  # TLS waits for a farewell that an idle client never sends.
+            self.loop.call_later(_FAREWELL_SECONDS, self.transport.abort)
 
     def _cut(self) -> None:
         self.cycle.disconnected = True  # Or uvicorn logs the unfinished response as the server's fault.

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from crannog.model.errors import UnreachableError
 from crannog.model.home import SocketPath, daemon_socket
+from crannog.model.whole_file import write_all
 from crannog.sdk.client import Client, default_client
 from crannog.sdk.local_daemon import ensure_running
 from crannog.sdk.outage import lost
@@ -42,7 +43,7 @@ def open_tunnel(client: Client | None, path: str) -> ClientConnection:
             open_timeout=_OPEN_SECONDS,
             ping_interval=None,  # An answer would wait behind bytes that nobody is reading yet.
             close_timeout=1,
-        )
+        ).__enter__()
     except InvalidStatus as refusal:
         reply = refusal.response
         headers = {name.lower().encode(): value.encode() for name, value in reply.headers.raw_items()}
@@ -66,11 +67,6 @@ def carry_socket(tunnel: ClientConnection, peer: socket.socket) -> None:
 def carry_descriptors(tunnel: ClientConnection, source: int = 0, target: int = 1) -> None:
     """As `carry_socket`, for two blocking descriptors. They stay the caller's to close."""
 
-    def write(data: bytes) -> None:
-        rest = memoryview(data)
-        while rest:
-            rest = rest[os.write(target, rest) :]
-
     def finish() -> None:
         with contextlib.suppress(OSError):  # A socket may be open under another number too.
             end = socket.socket(fileno=target)
@@ -81,7 +77,7 @@ def carry_descriptors(tunnel: ClientConnection, source: int = 0, target: int = 1
         with open(os.devnull, "wb") as nothing:
             os.dup2(nothing.fileno(), target)
 
-    _carry(tunnel, lambda: os.read(source, _PIECE), write, finish)
+    _carry(tunnel, lambda: os.read(source, _PIECE), lambda data: write_all(target, data), finish)
 
 
 def _connect(client: Client) -> socket.socket:

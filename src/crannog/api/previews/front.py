@@ -11,18 +11,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from crannog.api.open_calls import OpenCall
 from crannog.api.previews import heads
 from crannog.api.previews.admission import Visit
-from crannog.api.previews.relay import Relay
+from crannog.api.previews.relay import BadGatewayError, Relay
 from crannog.api.responses import Responder
 from crannog.api.route import Server
 from crannog.control.preview_domain import PreviewDomain
 from crannog.control.principal import Principal
-from crannog.model.errors import (
-    CrannogError,
-    ForbiddenError,
-    InvalidRequestError,
-    NotFoundError,
-    SandboxFailedError,
-)
+from crannog.model.errors import CrannogError, ForbiddenError, InvalidRequestError, NotFoundError
 from crannog.store.records import Preview, SandboxRecord
 
 _AUDIT_SECONDS = 3600  # A page is hundreds of requests, so a visitor is entered once in this time.
@@ -126,7 +120,7 @@ class Front:
                     lambda status, given: heads.for_visitor(status, given, preview) + cookie,
                 )
         except NotFoundError:
-            raise SandboxFailedError(f"Nothing listens on port {preview.port} in the sandbox.") from None
+            raise BadGatewayError(f"Nothing listens on port {preview.port} in the sandbox.") from None
 
     def _admit_again(self, label: str, visit: Visit) -> None:
         try:

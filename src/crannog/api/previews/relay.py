@@ -10,12 +10,16 @@ from starlette.types import Receive, Send
 
 from crannog.api.previews.heads import Headers
 from crannog.control.tunnels import Tunnel
-from crannog.model.errors import InvalidRequestError, SandboxFailedError
+from crannog.model.errors import CrannogError, InvalidRequestError
 
 _PIECE = 1 << 18
 _MAX_HEAD_BYTES = 64 * 1024
 _EVENTS_IN_A_TURN = 16
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+class BadGatewayError(CrannogError):
+    http_status = 502
 
 
 class Relay:
@@ -43,9 +47,7 @@ class Relay:
                 self._http.send(h11.EndOfMessage())
             await self._pass_response(rewrite)
         except (OSError, h11.RemoteProtocolError):
-            raise SandboxFailedError(
-                "The response of the sandbox's server is cut short or malformed."
-            ) from None
+            raise BadGatewayError("The response of the sandbox's server is cut short or malformed.") from None
         finally:
             if self._upload:  # It must have let go of the stream before that is closed.
                 self._upload.cancel()
