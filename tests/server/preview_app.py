@@ -20,6 +20,10 @@ class App(BaseHTTPRequestHandler):
             self.echo_frames()
         elif path == "/raw":
             self.wfile.write(unquote_to_bytes(query))
+        elif path == "/once":  # It keeps the connection, and hangs up on its second request.
+            if not hasattr(self, "has_answered"):
+                self.has_answered = self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok")
+                return
         elif path == "/stream":
             self.wfile.write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n6\r\nfirst\n\r\n")
             RELEASED.acquire()
@@ -77,6 +81,7 @@ if __name__ == "__main__":
     digests, app = socketserver.ThreadingTCPServer, ThreadingHTTPServer
     digests.allow_reuse_address = True
     threading.Thread(target=digests(("127.0.0.1", 8001), Digest).serve_forever).start()
+    app.request_queue_size = 2048
     app = app(("127.0.0.1", 8000), App)
     print("listening", flush=True)
     app.serve_forever()

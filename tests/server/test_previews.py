@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import resource
 import subprocess
 from urllib.parse import quote, urlsplit
 
@@ -13,6 +14,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from crannog import ForbiddenError, InvalidRequestError, Sandbox
 from crannog.control.preview_domain import preview_domain_of
+from crannog.control.tunnels import MAX_CONNECTIONS
 from crannog.model.serving import Serving
 from tests.server.visiting import curl, dial, origin_of, serving, visit, websocket
 from tests.support import PATIENCE, eventually
@@ -35,6 +37,14 @@ def url(sandbox):
 
 def cookie_for(server, url):
     return visit(server, url).headers["set-cookie"].partition(";")[0]
+
+
+def request_for(url):
+    return f"GET {urlsplit(url).path} HTTP/1.1\r\nhost: {urlsplit(url).netloc}\r\n\r\n".encode()
+
+
+def connections_to(sandbox, port):
+    return int(sandbox.exec(f"grep -c ':{port:04X} 01 ' /proc/net/tcp").stdout)
 
 
 def answered(server, url, raw, **options):
@@ -106,6 +116,7 @@ def test_no_credential_of_crannog_reaches_the_sandbox_and_the_apps_own_do(server
     assert (headers["host"], headers["origin"]) == ("localhost:8000", "http://localhost:8000")
     assert visit(server, url, authorization="Bearer own").json()["headers"]["authorization"] == "Bearer own"
 
+    assert visit(server, origin, cookie=cookie, service_worker="script").status == 403
     page = visit(server, f"{url}//elsewhere.test/?a=b", sec_fetch_dest="document")
     assert (page.status, page.headers["location"]) == (307, f"{origin}//elsewhere.test/?a=b")
     assert page.headers["set-cookie"] == f"{cookie}; Path=/; HttpOnly; SameSite=Lax"
@@ -180,6 +191,28 @@ def test_bodies_streams_and_websockets_pass(server, url):
     assert (connection.subprotocol, connection.close_code) == ("chat", 1000)
 
 
+def test_a_request_survives_a_kept_connection_that_closes_under_it(server, url):
+    assert [visit(server, f"{url}/once").data for _ in range(4)] == [b"ok"] * 4
+
+
+def test_a_sandbox_takes_only_so_many_connections(server, owner, sandbox):
+    hold = "import socket; s = socket.create_server(('', 9000), backlog=2048); print(flush=True); input()"
+    next(sandbox.spawn(["python3", "-c", hold], pty=True).output())
+    url, other = sandbox.expose_port(9000).url, sandbox.expose_port(8000).url
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.ExitStack() as stack:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit[1], limit[1]))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limit)
+        for count in range(MAX_CONNECTIONS):
+            if not count % 64:  # They come no faster than the sandbox takes them.
+                assert visit(server, other).status == 200
+            stack.enter_context(dial(url)).sendall(request_for(url))
+        eventually(lambda: connections_to(sandbox, 9000) == MAX_CONNECTIONS)
+        assert visit(server, other).status == 429
+        assert visit(server, serving(owner).expose_port(8000).url).status == 200
+    eventually(lambda: visit(server, other).status == 200)
+
+
 def test_traffic_wakes_the_sandbox(server, sandbox, url):
     for sleep in (sandbox.pause, sandbox.hibernate):
         sleep()
@@ -210,14 +243,10 @@ def test_removing_a_member_closes_their_public_ports(server, admin, sandbox):
 
 
 def test_a_visitor_who_leaves_gives_up_the_connection(sandbox, url):
-    def connections():  # Established ones to port 8000.
-        return sandbox.exec("grep -c ':1F40 01 ' /proc/net/tcp").stdout.strip()
-
-    with contextlib.closing(dial(url)) as visitor:
-        parts = urlsplit(url)
-        visitor.sendall(f"GET {parts.path}/stream HTTP/1.1\r\nhost: {parts.netloc}\r\n\r\n".encode())
-        assert visitor.recv(1) == b"H" and connections() == "1"
-    eventually(lambda: connections() == "0")
+    with dial(url) as visitor:
+        visitor.sendall(request_for(f"{url}/stream"))
+        assert visitor.recv(1) == b"H" and connections_to(sandbox, 8000) == 1
+    eventually(lambda: connections_to(sandbox, 8000) == 0)
 
 
 def test_the_api_shares_no_host_with_previews(server, owner, sandbox, url):

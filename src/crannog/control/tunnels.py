@@ -41,12 +41,20 @@ class Tunnels:
         self._counts: collections.Counter[str] = collections.Counter()
 
     @contextlib.asynccontextmanager
-    async def open(self, entry: Entry, port: int) -> AsyncIterator[Tunnel]:
-        if self._counts[entry.id] >= MAX_CONNECTIONS:
+    async def open(
+        self, entry: Entry, port: int, spare: socket.socket | None = None
+    ) -> AsyncIterator[Tunnel]:
+        """A `spare` is an earlier stream to that port, to use in place of a new one."""
+        is_full = self._counts[entry.id] >= MAX_CONNECTIONS
+        if spare and (is_full or not _is_awake(entry)):
+            spare.close()
+            spare = None
+        if is_full:
             raise CapacityError(f"The sandbox's ports have {MAX_CONNECTIONS} connections, and take no more.")
         self._counts[entry.id] += 1
         try:
-            with await self.connect(entry, port) as stream:
+            self._registry.note_use(entry)
+            with spare or await self.connect(entry, port) as stream:
                 yield Tunnel(stream, lambda: self._note_use(entry), lambda: self._keeper.note_work(entry))
         finally:
             self._counts[entry.id] -= 1
@@ -55,16 +63,17 @@ class Tunnels:
 
     async def connect(self, entry: Entry, port: int) -> socket.socket:
         self._registry.note_use(entry)
-        is_awake = state_of(entry.record) == RUNNING and not entry.lock.locked()
-        if not is_awake and (error := await asyncio.shield(self._lifecycle.in_background(self._wake(entry)))):
+        if not _is_awake(entry) and (
+            error := await asyncio.shield(self._lifecycle.in_background(self._wake(entry)))
+        ):
             raise error
         while True:
             try:
                 with GuestCall(self._provider.connect(entry.id)) as call:
                     await call.begin("tunnel", {"port": port})
                     return await call.take_stream()
-            except GuestGoneError:
-                raise SandboxNotRunningError("The sandbox stopped before it took the connection.") from None
+            except (GuestGoneError, OSError):
+                raise SandboxNotRunningError("The sandbox did not take the connection.") from None
             except NotFoundError:
                 record = entry.record
                 restarting = (record.has_restarts or record.services) and record.generation > 1
@@ -85,3 +94,7 @@ class Tunnels:
             logger.warning("Traffic could not wake %s: %s", entry.id, error)
             return error
         return None
+
+
+def _is_awake(entry: Entry) -> bool:
+    return state_of(entry.record) == RUNNING and not entry.lock.locked()

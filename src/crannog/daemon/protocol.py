@@ -4,9 +4,10 @@ It also gives previews what ASGI lacks: a way to cut a connection, and the bare 
 """
 
 import asyncio
+import functools
 from typing import Any, cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from crannog.api.previews.front import Peer, host_of
 from crannog.control.preview_domain import PreviewDomain
@@ -52,8 +53,8 @@ class BoundedHttp(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._head_bytes = None
         self._stop_waiting()
-        cast(dict[str, Any], self.scope)["peer"] = Peer(self._lost, self._cut)
         super().on_headers_complete()
+        cast(dict[str, Any], self.scope)["peer"] = Peer(self._lost, functools.partial(self._cut, self.cycle))
 
     def on_message_complete(self) -> None:
         self._head_bytes = None if self.parser.should_upgrade() else 0
@@ -72,9 +73,10 @@ class BoundedHttp(HttpToolsProtocol):
         if self.transport.is_closing():  # TLS waits for a farewell that an idle client never sends.
             self.loop.call_later(_FAREWELL_SECONDS, self.transport.abort)
 
-    def _cut(self) -> None:
-        self.cycle.disconnected = True  # Or uvicorn logs the unfinished response as the server's fault.
-        self.transport.abort()
+    def _cut(self, cycle: RequestResponseCycle) -> None:
+        cycle.disconnected = True  # Or uvicorn logs the unfinished response as the server's fault.
+        if not self._lost.done():
+            self.transport.abort()
 
     def _stop_waiting(self) -> None:
         if self._head_deadline:

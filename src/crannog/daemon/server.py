@@ -26,6 +26,7 @@ from crannog.model.home import SocketPath, daemon_socket
 from crannog.model.settings import Settings
 
 _TICK_SECONDS = 0.5
+_CUT_SECONDS = 0.05
 
 
 class _Http(uvicorn.Server):
@@ -108,12 +109,16 @@ class Daemon:
             await self.control.wind_down(purge=self._stopping.result() == "purge")
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self._socket_path)
-        # Streams are cut, and their clients resume with the next daemon. Other calls are let finish.
-        for connection in list(http.server_state.connections) if self._stopping.result() == "keep" else ():
-            cycle = getattr(connection, "cycle", None)
-            if not cycle or cycle.scope.get("lasts"):
-                connection.transport.close()
         http.should_exit = True
+        if self._stopping.result() != "keep":  # Their streams first tell how the sandboxes ended.
+            await asyncio.wait([serving], timeout=_TICK_SECONDS)
+        # Streams are cut, and their clients resume with the next daemon. Other calls are let finish.
+        while not serving.done():  # A client may come back before the listener has closed.
+            for connection in list(http.server_state.connections):
+                cycle = getattr(connection, "cycle", None)
+                if (not cycle or cycle.scope.get("lasts")) and not connection.transport.is_closing():
+                    connection.transport.close()
+            await asyncio.wait([serving], timeout=_CUT_SECONDS)
         await serving
 
     def _listen(self) -> socket.socket:

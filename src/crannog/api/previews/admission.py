@@ -34,7 +34,7 @@ class Visit:
     def opens_a_page(self) -> bool:
         """Such a request must not be answered at a URL with a token, which the page's script could read."""
         if destination := self.headers.get("sec-fetch-dest"):
-            return destination != "empty"
+            return destination not in ("empty", "websocket")
         return self._method == "GET" and "text/html" in self.headers.get("accept", "")
 
     def admit(self, keys: Keys, record: SandboxRecord, preview: Preview) -> Principal | None:
@@ -77,9 +77,11 @@ class Visit:
     def _is_visitors_own(self, origin: str) -> bool:
         """Previews are one site to a browser, so SameSite alone would let one use another's cookie."""
         headers = self.headers
+        if headers.get("origin") == origin:
+            return True
         if site := headers.get("sec-fetch-site"):
             follows_a_link = self._method == "GET" and headers.get("sec-fetch-dest") == "document"
             return site in ("same-origin", "none") or follows_a_link
         if "origin" in headers:
-            return headers["origin"] == origin
+            return False
         return self.opens_a_page or headers.get("referer", f"{origin}/").startswith(f"{origin}/")

@@ -1,6 +1,7 @@
 """Stands before the API, and takes every request whose Host is a preview's."""
 
 import asyncio
+import socket
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,12 +12,22 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from crannog.api.open_calls import OpenCall
 from crannog.api.previews import heads
 from crannog.api.previews.admission import Visit
-from crannog.api.previews.relay import BadGatewayError, Relay
+from crannog.api.previews.relay import BadGatewayError, Relay, has_body
+from crannog.api.previews.spares import Spares
 from crannog.api.responses import Responder
 from crannog.api.route import Server
 from crannog.control.preview_domain import PreviewDomain
 from crannog.control.principal import Principal
-from crannog.model.errors import CrannogError, ForbiddenError, InvalidRequestError, NotFoundError
+from crannog.control.registry import Entry
+from crannog.model.errors import (
+    CrannogError,
+    ForbiddenError,
+    InvalidRequestError,
+    NotFoundError,
+    QuotaError,
+    SandboxFailedError,
+    SandboxNotRunningError,
+)
 from crannog.store.records import Preview, SandboxRecord
 
 _AUDIT_SECONDS = 3600  # A page is hundreds of requests, so a visitor is entered once in this time.
@@ -47,6 +58,7 @@ class Front:
         self._server, self._control = server, server.control
         self._domain = domain
         self._api = api
+        self._spares = Spares()
         self._audited: set[tuple[str | None, str]] = set()
         self._audited_since = time.monotonic()
 
@@ -85,11 +97,11 @@ class Front:
             with call:
                 await self._answer(label, visit, scope, receive, pass_on)
         except ClientDisconnect:
-            pass
+            peer.cut()
         except CrannogError as error:
-            if has_begun:
+            if has_begun or peer.lost.done():
                 peer.cut()
-            elif not peer.lost.done():
+            else:
                 await _reply(send, error.http_status, f"Crannog: {error}\n".encode(), [])
         finally:
             peer.lost.remove_done_callback(on_lost)
@@ -97,30 +109,52 @@ class Front:
     async def _answer(self, label: str, visit: Visit, scope: Scope, receive: Receive, send: Send) -> None:
         peer: Peer = scope["peer"]
         entry, preview = self._control.ports.previews.find(label)
-        has_body = "transfer-encoding" in visit.headers or visit.headers.get("content-length", "0") != "0"
-        if (
-            len(visit.headers.getlist("host")) > 1
-            or visit.target[:1] != b"/"
-            or (peer.can_switch and has_body)
-        ):
+        is_ambiguous = peer.can_switch and has_body(scope["headers"])
+        if is_ambiguous or len(visit.headers.getlist("host")) > 1 or visit.target[:1] != b"/":
             raise InvalidRequestError("The request's host, path or framing is ambiguous.")
         principal = visit.admit(self._control.keys, entry.record, preview)
+        if principal and "service-worker" in visit.headers:  # It would see a link's token before the server.
+            raise ForbiddenError(
+                "A private preview cannot have a service worker.", "Forward the port instead."
+            )
         if principal and principal.member != entry.record.owner:
             self._audit(principal, entry.record, preview, scope)
-        target, cookie = heads.without_credentials(visit.target), visit.cookie(preview)
         if visit.token and visit.opens_a_page:
-            return await _reply(send, 307, b"", [(b"location", preview.origin.encode() + target), *cookie])
-        headers = heads.for_sandbox(scope["headers"], preview, wants_switch=peer.can_switch)
+            place = preview.origin.encode() + heads.without_credentials(visit.target)
+            return await _reply(send, 307, b"", [(b"location", place), *visit.cookie(preview)])
+        return await self._pass_on(entry, preview, visit, scope, receive, send)
+
+    async def _pass_on(
+        self, entry: Entry, preview: Preview, visit: Visit, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        target, cookie = heads.without_credentials(visit.target), visit.cookie(preview)
+        headers = heads.for_sandbox(scope["headers"], preview, wants_switch=scope["peer"].can_switch)
+
+        def rewrite(status: int, given: heads.Headers) -> heads.Headers:
+            return heads.for_visitor(status, given, preview) + cookie
+
+        async def attempt(spare: socket.socket | None) -> bool:
+            async with self._control.ports.tunnels.open(entry, preview.port, spare) as tunnel:
+                relay = Relay(tunnel, receive, send)
+                try:
+                    await relay.carry(scope["method"], target, headers, rewrite)
+                except BadGatewayError:
+                    if spare and not relay.has_heard:
+                        return False
+                    raise
+                if relay.leaves_stream_clean:
+                    self._spares.keep(preview.label, tunnel.stream)
+                return True
+
+        # A server may close a spare just as it is used, so only what can be sent twice gets one.
+        is_repeatable = scope["method"] in ("GET", "HEAD") and not has_body(headers)
         try:
-            async with self._control.ports.tunnels.open(entry, preview.port) as tunnel:
-                return await Relay(tunnel, receive, send).carry(
-                    scope["method"],
-                    target,
-                    headers,
-                    lambda status, given: heads.for_visitor(status, given, preview) + cookie,
-                )
+            if not await attempt(self._spares.take(preview.label) if is_repeatable else None):
+                await attempt(None)
         except NotFoundError:
             raise BadGatewayError(f"Nothing listens on port {preview.port} in the sandbox.") from None
+        except (SandboxNotRunningError, SandboxFailedError, QuotaError) as error:
+            raise (BadGatewayError("The sandbox cannot be woken.") if preview.public else error) from None
 
     def _admit_again(self, label: str, visit: Visit) -> None:
         try:

@@ -48,7 +48,7 @@ def for_sandbox(headers: Headers, preview: Preview, *, wants_switch: bool) -> He
         elif _CREDENTIAL.search(value):
             continue
         passed.append((name, value))
-    return passed + (_SWITCH if wants_switch else [(b"connection", b"close")])
+    return passed + (_SWITCH if wants_switch else [])
 
 
 def for_visitor(status: int, headers: Headers, preview: Preview) -> Headers:

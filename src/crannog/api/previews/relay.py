@@ -22,14 +22,26 @@ class BadGatewayError(CrannogError):
     http_status = 502
 
 
-class Relay:
-    """Each request has a connection of its own, so nothing that a sandbox adds can reach another visitor."""
+def has_body(headers: Headers) -> bool:
+    return any(
+        name == b"transfer-encoding" or (name == b"content-length" and value != b"0")
+        for name, value in headers
+    )
 
+
+class Relay:
     def __init__(self, tunnel: Tunnel, receive: Receive, send: Send) -> None:
         self._tunnel, self._receive, self._send = tunnel, receive, send
         self._loop = asyncio.get_running_loop()
         self._http = h11.Connection(h11.CLIENT, _MAX_HEAD_BYTES)
         self._upload: asyncio.Task[None] | None = None
+        self.has_heard = False
+
+    @property
+    def leaves_stream_clean(self) -> bool:
+        """Not after a body, which a server may have left unread and would take for the next request."""
+        is_done = self._http.our_state is self._http.their_state is h11.DONE
+        return is_done and not self._upload and not self._http.trailing_data[0]
 
     async def carry(
         self, method: str, target: bytes, headers: Headers, rewrite: Callable[[int, Headers], Headers]
@@ -40,8 +52,7 @@ class Relay:
             raise InvalidRequestError("The request is not well-formed HTTP.") from None
         try:
             await self._loop.sock_sendall(self._tunnel.stream, head)
-            has_body = any(name in (b"content-length", b"transfer-encoding") for name, _ in headers)
-            if has_body:
+            if has_body(headers):
                 self._upload = asyncio.create_task(self._pass_body())
             else:
                 self._http.send(h11.EndOfMessage())
@@ -107,6 +118,7 @@ class Relay:
 
     async def _from_sandbox(self) -> bytes:
         data = await self._loop.sock_recv(self._tunnel.stream, _PIECE)
+        self.has_heard |= bool(data)
         self._tunnel.note_outward()
         return data
 
