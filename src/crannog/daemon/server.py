@@ -118,6 +118,8 @@ class Daemon:
                 cycle = getattr(connection, "cycle", None)
                 if (not cycle or cycle.scope.get("lasts")) and not connection.transport.is_closing():
                     connection.transport.close()
+                    # Closing waits for a client that has stopped reading.
+                    asyncio.get_running_loop().call_later(_TICK_SECONDS, connection.transport.abort)
             await asyncio.wait([serving], timeout=_CUT_SECONDS)
         await serving
 
