@@ -4,9 +4,10 @@ It also gives previews what ASGI lacks: a way to cut a connection, and the bare 
 """
 
 import asyncio
+import functools
 from typing import Any, cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from crannog.api.previews.front import Peer, host_of
 from crannog.control.preview_domain import PreviewDomain
@@ -15,6 +16,7 @@ from crannog.daemon.upgraded import Upgraded
 MAX_HEAD_BYTES = 64 * 1024
 HEAD_SECONDS = 30
 
+_FAREWELL_SECONDS = 1
 _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
 
 
@@ -51,8 +53,8 @@ class BoundedHttp(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._head_bytes = None
         self._stop_waiting()
-        cast(dict[str, Any], self.scope)["peer"] = Peer(self._lost, self._cut)
         super().on_headers_complete()
+        cast(dict[str, Any], self.scope)["peer"] = Peer(self._lost, functools.partial(self._cut, self.cycle))
 
     def on_message_complete(self) -> None:
         self._head_bytes = None if self.parser.should_upgrade() else 0
@@ -66,9 +68,15 @@ class BoundedHttp(HttpToolsProtocol):
         else:
             Upgraded(self).begin()
 
-    def _cut(self) -> None:
-        self.cycle.disconnected = True  # Or uvicorn logs the unfinished response as the server's fault.
-        self.transport.abort()
+    def shutdown(self) -> None:
+        super().shutdown()
+        if self.transport.is_closing():  # TLS waits for a farewell that an idle client never sends.
+            self.loop.call_later(_FAREWELL_SECONDS, self.transport.abort)
+
+    def _cut(self, cycle: RequestResponseCycle) -> None:
+        cycle.disconnected = True  # Or uvicorn logs the unfinished response as the server's fault.
+        if not self._lost.done():
+            self.transport.abort()
 
     def _stop_waiting(self) -> None:
         if self._head_deadline:

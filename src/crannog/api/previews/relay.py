@@ -10,7 +10,7 @@ from starlette.types import Receive, Send
 
 from crannog.api.previews.heads import Headers
 from crannog.control.tunnels import Tunnel
-from crannog.model.errors import InvalidRequestError, SandboxFailedError
+from crannog.model.errors import CrannogError, InvalidRequestError
 
 _PIECE = 1 << 18
 _MAX_HEAD_BYTES = 64 * 1024
@@ -18,14 +18,30 @@ _EVENTS_IN_A_TURN = 16
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 
-class Relay:
-    """Each request has a connection of its own, so nothing that a sandbox adds can reach another visitor."""
+class BadGatewayError(CrannogError):
+    http_status = 502
 
+
+def has_body(headers: Headers) -> bool:
+    return any(
+        name == b"transfer-encoding" or (name == b"content-length" and value != b"0")
+        for name, value in headers
+    )
+
+
+class Relay:
     def __init__(self, tunnel: Tunnel, receive: Receive, send: Send) -> None:
         self._tunnel, self._receive, self._send = tunnel, receive, send
         self._loop = asyncio.get_running_loop()
         self._http = h11.Connection(h11.CLIENT, _MAX_HEAD_BYTES)
         self._upload: asyncio.Task[None] | None = None
+        self.has_heard = False
+
+    @property
+    def leaves_stream_clean(self) -> bool:
+        """Not after a body, which a server may have left unread and would take for the next request."""
+        is_done = self._http.our_state is self._http.their_state is h11.DONE
+        return is_done and not self._upload and not self._http.trailing_data[0]
 
     async def carry(
         self, method: str, target: bytes, headers: Headers, rewrite: Callable[[int, Headers], Headers]
@@ -36,16 +52,13 @@ class Relay:
             raise InvalidRequestError("The request is not well-formed HTTP.") from None
         try:
             await self._loop.sock_sendall(self._tunnel.stream, head)
-            has_body = any(name in (b"content-length", b"transfer-encoding") for name, _ in headers)
-            if has_body:
+            if has_body(headers):
                 self._upload = asyncio.create_task(self._pass_body())
             else:
                 self._http.send(h11.EndOfMessage())
             await self._pass_response(rewrite)
         except (OSError, h11.RemoteProtocolError):
-            raise SandboxFailedError(
-                "The response of the sandbox's server is cut short or malformed."
-            ) from None
+            raise BadGatewayError("The response of the sandbox's server is cut short or malformed.") from None
         finally:
             if self._upload:  # It must have let go of the stream before that is closed.
                 self._upload.cancel()
@@ -105,6 +118,7 @@ class Relay:
 
     async def _from_sandbox(self) -> bytes:
         data = await self._loop.sock_recv(self._tunnel.stream, _PIECE)
+        self.has_heard |= bool(data)
         self._tunnel.note_outward()
         return data
 
