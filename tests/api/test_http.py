@@ -36,7 +36,10 @@ def curl(home):
 def test_the_document_is_valid_and_has_every_route(curl):
     document = json.loads(curl("GET", "/openapi.json")[1])
     validate(document)
-    assert all(document["paths"][route.path][route.method.lower()]["summary"] for route in ROUTES)
+    assert all(
+        document["paths"][route.path][route.method.replace("SOCKET", "GET").lower()]["summary"]
+        for route in ROUTES
+    )
 
 
 def test_a_sandbox_can_be_used_with_curl_alone(curl):
@@ -64,6 +67,7 @@ def test_a_retried_command_runs_once(curl, sandbox):
     command = {"id": "same", "command": "echo x >> count; cat count"}
     replies = [json.loads(curl("POST", f"/v1/sandboxes/{sandbox.id}/exec", command)[1]) for _ in range(2)]
     assert [reply["stdout"] for reply in replies] == ["x\n", "x\n"]
+    assert curl("POST", f"/v1/sandboxes/{sandbox.id}/exec", command | {"id": "../x"})[0] == 400
 
 
 @pytest.mark.parametrize(
@@ -76,7 +80,6 @@ def test_a_retried_command_runs_once(curl, sandbox):
         ("POST", "/v1/sandboxes", b'{"name": "\\ud800"}', 400, "invalid_request"),
         ("POST", "/v1/sandboxes", b'{"image": "/\\ud800"}', 400, "invalid_request"),
         ("POST", "/v1/sandboxes", b" " * 3_000_000, 413, "too_large"),
-        ("POST", "/v1/sandboxes/x/exec", b'{"command": "true", "id": "../x"}', 400, "invalid_request"),
         ("GET", "/v1/sandboxes?colour=red", None, 400, "invalid_request"),
         ("GET", "/v1/sandboxes/ghost", None, 404, "sandbox_not_found"),
         ("GET", "/v2", None, 404, "not_found"),

@@ -177,3 +177,15 @@ def test_build_says_what_it_needs(home, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(crannog.UnsupportedError, match="needs buildah or docker"):
         Image.build(tmp_path, client=home.client)
+
+
+def test_an_image_cannot_have_a_set_uid_file_of_the_hosts_root_made(home, tmp_path):
+    members = entry("usr/bin/setpriv", "chosen"), link("var/lib/crannog/become", "/planted")
+    assert not home.create(image(layer(*members)).layout(tmp_path / "image")).files.exists("/planted")
+
+
+def test_an_archive_cannot_have_names_without_end(home, tmp_path):
+    listing = [{"Config": "c", "Layers": [], "RepoTags": [f"many:{number}" for number in range(101)]}]
+    (archive := tmp_path / "saved.tar").write_bytes(layer(entry("manifest.json", json.dumps(listing))))
+    with pytest.raises(crannog.InvalidRequestError, match="100"):
+        Image.load(archive, client=home.client)

@@ -1,4 +1,5 @@
 import io
+import itertools
 import os
 import tarfile
 import tempfile
@@ -65,3 +66,11 @@ def test_a_damaged_header_is_not_taken_for_the_end(tmp_path):
 def test_devices_are_refused(tmp_path):
     with pytest.raises(FileError, match="cannot be copied"):
         unpack(iter([archive(("null", tarfile.CHRTYPE, ""))]), str(tmp_path))
+
+
+def test_a_sparse_map_cannot_go_on_without_end(tmp_path):
+    entry = tarfile.TarInfo("sparse")
+    entry.pax_headers = {"GNU.sparse.major": "1", "GNU.sparse.minor": "0"}
+    endless = itertools.chain([entry.tobuf(), b"999999999\n"], itertools.repeat(b"1\n" * 4096, 2000))
+    with pytest.raises(FileError, match="header is too large"):
+        unpack(endless, str(tmp_path))

@@ -153,9 +153,14 @@ def test_a_list_comes_in_pages_that_skip_nothing(admin):
     assert "Link" not in third.headers
 
 
-def test_an_endless_head_is_cut_off(server):
+@pytest.mark.parametrize(
+    "start",
+    [b"GET /healthz HTTP/1.1\r\n", b"POST /v1/join HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n"],
+    ids=["head", "trailers"],
+)
+def test_endless_headers_are_cut_off(server, start):
     with socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2])), PATIENCE) as client:
-        client.sendall(b"GET /healthz HTTP/1.1\r\nA: ")
+        client.sendall(start + b"A: ")
         with pytest.raises(ConnectionError):
             for _ in range(1000):
                 client.sendall(b"a" * 65536)

@@ -20,6 +20,7 @@ from crannog.model.errors import CrannogError, DaemonOutdatedError, UnsupportedE
 from crannog.model.version import __version__
 from crannog.store.records import SandboxRecord
 
+_ANONYMOUS_SECONDS = 30
 _NOBODY = Principal("", "", frozenset(), key="none")
 
 logger = logging.getLogger(__name__)
@@ -76,8 +77,11 @@ class _Exchange:
         sandbox = self._authorise()
         body = None
         if route.body and isinstance(request, Request):
-            limit = parsing.MAX_ANONYMOUS_BODY if route.scopes is ANYONE else parsing.MAX_JSON_BODY
-            body = await parsing.read_json(request, route.body, limit)
+            is_anonymous = route.scopes is ANYONE
+            limit = parsing.MAX_ANONYMOUS_BODY if is_anonymous else parsing.MAX_JSON_BODY
+            body = await parsing.read_json(
+                request, route.body, limit, _ANONYMOUS_SECONDS if is_anonymous else None
+            )
             if self._audited:  # A body can be sent slowly, long after its key was revoked.
                 sandbox = self._authorise_again()
         pairs = parsing.read_pairs(request.scope["query_string"])

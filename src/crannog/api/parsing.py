@@ -1,5 +1,7 @@
 """Reads a request's query and body into the types that its route names."""
 
+import asyncio
+import contextlib
 import functools
 from typing import Any, get_origin
 from urllib.parse import parse_qsl
@@ -8,19 +10,25 @@ import msgspec
 from starlette.requests import Request
 
 from crannog.model import codec
-from crannog.model.errors import TooLargeError
+from crannog.model.errors import InvalidRequestError, TooLargeError
 
 MAX_JSON_BODY = 2 << 20
 MAX_ANONYMOUS_BODY = 4096
 MAX_PARAMETERS = 100
 
 
-async def read_json(request: Request, kind: Any, limit: int) -> object:
+async def read_json(request: Request, kind: Any, limit: int, seconds: float | None) -> object:
     body, declared = b"", int(request.headers.get("content-length", 0))
     if declared <= limit:
-        async for chunk in request.stream():
-            if len(body := body + chunk) > limit:
-                break
+        try:
+            async with asyncio.timeout(seconds) if seconds else contextlib.nullcontext():
+                async for chunk in request.stream():
+                    if len(body := body + chunk) > limit:
+                        break
+        except TimeoutError:
+            raise InvalidRequestError(
+                f"The request's body did not arrive within {seconds} seconds."
+            ) from None
     if max(declared, len(body)) > limit:
         raise TooLargeError(f"The request is larger than {limit >> 10:,} KiB.")
     return codec.decode(body or b"{}", kind)

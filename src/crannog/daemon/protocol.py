@@ -21,7 +21,8 @@ _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close
 
 
 class BoundedHttp(HttpToolsProtocol):
-    _head_bytes: int | None = 0  # None while a body is being read.
+    _held_bytes = 0
+    _is_in_body = False
     _head_deadline: asyncio.TimerHandle | None = None
 
     def __init__(self, previews: PreviewDomain | None, **options: Any) -> None:
@@ -31,7 +32,7 @@ class BoundedHttp(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._head_deadline = self.loop.call_later(HEAD_SECONDS, transport.close)
+        self._start_waiting()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_waiting()
@@ -39,25 +40,33 @@ class BoundedHttp(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        is_all_head, earlier = self._head_bytes is not None, self.cycle
+        """What comes between two pieces of progress is a head or trailers, and the parser keeps it."""
+        self._held_bytes += len(data)
         super().data_received(data)
-        if is_all_head and self._head_bytes is not None and self.cycle is earlier:
-            self._head_bytes += len(data)
-            self._head_deadline = self._head_deadline or self.loop.call_later(
-                HEAD_SECONDS, self.transport.close
-            )
-            if self._head_bytes > MAX_HEAD_BYTES:
-                self.transport.write(_TOO_LARGE)
-                self.transport.close()
+        if self._held_bytes > MAX_HEAD_BYTES:
+            self.transport.write(b"" if self._is_in_body else _TOO_LARGE)
+            self.transport.close()
+        elif self._held_bytes and not self._is_in_body:
+            self._start_waiting()
+
+    def on_body(self, body: bytes) -> None:
+        self._held_bytes = 0
+        super().on_body(body)
+
+    def on_response_complete(self) -> None:
+        if self._is_in_body and not self.pipeline:  # It was refused, and need not be heard out.
+            self._start_waiting()
+        super().on_response_complete()
 
     def on_headers_complete(self) -> None:
-        self._head_bytes = None
+        self._held_bytes, self._is_in_body = 0, True
         self._stop_waiting()
         super().on_headers_complete()
         cast(dict[str, Any], self.scope)["peer"] = Peer(self._lost, functools.partial(self._cut, self.cycle))
 
     def on_message_complete(self) -> None:
-        self._head_bytes = None if self.parser.should_upgrade() else 0
+        self._held_bytes, self._is_in_body = 0, False
+        self._stop_waiting()
         super().on_message_complete()
 
     def handle_websocket_upgrade(self) -> None:
@@ -77,6 +86,9 @@ class BoundedHttp(HttpToolsProtocol):
         cycle.disconnected = True  # Or uvicorn logs the unfinished response as the server's fault.
         if not self._lost.done():
             self.transport.abort()
+
+    def _start_waiting(self) -> None:
+        self._head_deadline = self._head_deadline or self.loop.call_later(HEAD_SECONDS, self.transport.close)
 
     def _stop_waiting(self) -> None:
         if self._head_deadline:

@@ -18,6 +18,7 @@ from crannog.api.previews.front import Front
 from crannog.api.route import Raw, Route
 from crannog.control.preview_domain import preview_domain_of
 from crannog.control.principal import Principal
+from crannog.daemon.backup_socket import offer_backups
 from crannog.daemon.metrics import Metrics
 from crannog.daemon.protocol import BoundedHttp
 from crannog.daemon.server import Daemon
@@ -70,6 +71,7 @@ class TeamServer(Daemon):
             lambda key: write_durably(str(self._key_file), f"{key}\n".encode()),
             again=self._serving.new_admin_key,
         )
+        offer_backups(self.control, self._key_file.parent)
         # Whoever presses Ctrl+C expects nothing to be left running. SIGTERM is a restart.
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self.stop, "hibernate")
 

@@ -51,7 +51,7 @@ class _Changeset(Tree):
         if entry.ischr() or entry.isblk() or any(part.startswith(_WHITEOUT) for part in parts[:-1]):
             return
         self._note_parents(tuple(parts[:-1]))
-        self._count(max(entry.size, 0) if entry.isreg() else _BLOCK * entry.isdir())
+        self._count(0 if entry.islnk() else max(entry.size if entry.isreg() else 0, _BLOCK))
         if is_mark:
             self._whiteouts.append(parts)
             return

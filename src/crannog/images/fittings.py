@@ -180,6 +180,8 @@ class Fitter:
             return None
         # Without the real one, a set-uid copy of setpriv does the work. BusyBox's cannot change users.
         setpriv = os.path.realpath("/usr/bin/setpriv")
+        if os.path.islink(BECOME):  # The mode would be set on its target, and the owner on the link.
+            os.unlink(BECOME)
         if not os.path.isfile(BECOME) and os.path.isfile(setpriv) and not setpriv.endswith("busybox"):
             self.make_directory(os.path.dirname(BECOME))
             shutil.copyfile(setpriv, BECOME)

@@ -71,6 +71,7 @@ def entries(source: Source) -> Iterator[tarfile.TarInfo]:
     while entry := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]
         archive.pax_headers = {}  # Or every later entry would hold a copy of a global header.
+        source.header_bytes = 0
         yield entry
     if any(source.last_read):  # tarfile takes a damaged header for the end.
         raise tarfile.ReadError("a header is damaged")
@@ -99,6 +100,7 @@ class Source:
         self._rest = memoryview(b"")
         self._position = 0
         self.last_read = b""
+        self.header_bytes = 0  # Of the entry that is being read. A sparse file's map can go on without end.
 
     def pieces(self, size: int) -> Iterator[memoryview]:
         while size:
@@ -113,7 +115,8 @@ class Source:
             yield piece
 
     def read(self, size: int) -> bytes:
-        if not 0 <= size <= _MAX_HEADER:
+        self.header_bytes += size
+        if size < 0 or self.header_bytes > _MAX_HEADER:
             raise tarfile.ReadError("a header is too large")
         self.last_read = b"".join([bytes(piece) for piece in self.pieces(size)])
         return self.last_read

@@ -24,13 +24,13 @@ PIECE = 1 << 19
 
 _PIPE_BYTES = 1 << 20
 _MAGIC_BYTES = 10
+_XZ = b"\xfd7zXZ\x00"
 _FORMATS = {
     rb"\x1f\x8b\x08": "isal.igzip",
     # A frame, or one that is to be skipped.
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": (
         "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
     ),
-    rb"\xfd7zXZ\x00": "lzma",
     rb"BZh[1-9]1AY&SY": "bz2",
 }
 
@@ -116,6 +116,10 @@ def decompressed(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 def decompressor_for(start: bytes) -> Callable[[IO[bytes]], Any] | None:
     """Told by the first bytes, since media types are often wrong and archives have none."""
+    if start.startswith(_XZ):  # Its header decides how much memory the reader takes, up to 4 GB.
+        raise FileError(
+            "It is compressed with xz, which is not taken.", "Use gzip or zstd, or no compression."
+        )
     for magic, module in _FORMATS.items():
         if re.match(magic, start):
             opener: Callable[[IO[bytes]], Any] = importlib.import_module(module).open
