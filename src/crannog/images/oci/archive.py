@@ -69,8 +69,7 @@ class Archive:
         """Each with the names that it has in the archive."""
         if "manifest.json" in self._ranges:
             saved = parse(gather(self._member("manifest.json").read()), list[_Saved], "manifest.json")
-            _check_count(len(saved))
-            _check_count(sum(len(each.repo_tags or ()) for each in saved))
+            _check_count(sum(len(each.repo_tags or [""]) for each in saved))
             return [(each.repo_tags or [], self._read_saved(each)) for each in saved]
         if "index.json" not in self._ranges:
             raise InvalidRequestError("The archive has neither a manifest.json nor an index.json.", _HINT)
