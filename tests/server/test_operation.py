@@ -174,3 +174,17 @@ def test_the_manual_has_the_table_of_scopes():
     manual = Path(os.path.dirname(__file__), "../../docs/server.md").read_text()
     for scope, (role, allows) in SCOPES.items():
         assert f"| `{scope}` | {role or 'runs the server'} | {allows} |" in manual
+
+
+def test_an_environment_file_works_on_a_server(admin, tmp_path):
+    lines = ['schemaVersion: "1"', "agent: shell", "name: shop", "ports: [{sandbox: 8000, host: 3000}]"]
+    lines += ["setup: [echo made >file]", "secrets: {pw: {value: hunter2, readable: true}}"]
+    (tmp_path / "sbxenv.yaml").write_text("\n".join(lines))
+    ada = admin.invite("ada")
+    told = ada.cli("env", "create", tmp_path, "-y").stderr
+    assert ".preview.localhost" in told and "crannog --cloud ports shop --publish 3000:8000" in told
+    assert (
+        ada.cli("env", "exec", tmp_path, "--", "sh", "-c", "cat file; echo $PW").stdout == "made\nhunter2\n"
+    )
+    ada.cli("env", "rm", tmp_path, "-f")
+    assert Sandbox.list(status="running", client=ada.client) == []

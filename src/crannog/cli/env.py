@@ -15,12 +15,15 @@ from crannog.cli.execute import SHELL, CommandLine, execute
 from crannog.cli.messages import say
 from crannog.cli.options import combined, command_options, env_option
 from crannog.cli.sandboxes import confirm, force_option
+from crannog.sdk.client import default_client
 from crannog.sdk.command import command_spec
 from crannog.sdk.dotenv_file import read_dotenv
 from crannog.sdk.envfile.arguments import read_arguments
 from crannog.sdk.envfile.definition import AGENTS, json_schema
 from crannog.sdk.envfile.deployment import Deployment
 from crannog.sdk.envfile.project import Project
+from crannog.sdk.sync import ports
+from crannog.sdk.sync.api import api_of
 
 _paths_argument = click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False))
 _file_options = combined(
@@ -74,8 +77,14 @@ def _apply(deployment: Deployment, options: dict[str, Any]) -> Sandbox:
         deployment, wanted, is_new=is_new, yes=options["yes"], remember=options["remember_host_commands"]
     )
     sandbox = deployment.apply(wanted, show_setup_output, approved=True)
-    for port in sandbox.info().ports:
+    published = ports.select(api_of(None), sandbox.id)
+    for port in published:
         say(f"port {port.port} is at {port.url}")
+    for number, host_port in deployment.project.ports.items() if default_client().url else ():
+        if host_port or number not in [port.port for port in published]:
+            say(
+                f"to have port {number} here: `crannog ports {sandbox.name} --publish {host_port or number}:{number}`"
+            )
     return sandbox
 
 

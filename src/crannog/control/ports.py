@@ -91,14 +91,10 @@ class Ports:
         self._registry.update(entry, ports=tuple(pair for pair in entry.record.ports if pair[0] != port))
         return self._close(entry, closing)
 
-    async def connect(self, principal: Principal, reference: str, port: int) -> socket.socket:
-        """Wakes the sandbox, and gives a non-blocking stream to a port on its loopback."""
-        return await self.tunnels.connect(self._registry.find(principal, reference), port)
-
     def open_tunnel(
         self, principal: Principal, reference: str, port: int
     ) -> contextlib.AbstractAsyncContextManager[Tunnel]:
-        """As `connect`, within the sandbox's limit on connections, and with its traffic as activity."""
+        """Wakes the sandbox, and gives a stream to a port on its loopback."""
         return self.tunnels.open(self._registry.find(principal, reference), port)
 
     def unpublish_all(self, entry: Entry) -> None:

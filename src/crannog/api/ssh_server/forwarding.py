@@ -90,15 +90,20 @@ class Forwarding:
         with contextlib.ExitStack() as undo:
             await self._room.acquire()
             undo.callback(self._room.release)
+            held = contextlib.AsyncExitStack()
             try:
                 if port not in self._audited_ports:
                     visit.audit("ssh_forward", port=port)
                     self._audited_ports.add(port)
-                stream = await visit.control.ports.connect(visit.principal, visit.sandbox, port)
+                tunnel = await held.enter_async_context(
+                    visit.control.ports.open_tunnel(visit.principal, visit.sandbox, port)
+                )
             except CrannogError as error:
                 raise asyncssh.ChannelOpenError(asyncssh.OPEN_CONNECT_FAILED, error.message) from None
             undo.pop_all()
-        return self._forward(stream)
+        forward = self._forward(tunnel.stream)
+        forward.task.add_done_callback(lambda _: visit.control.in_background(held.aclose()))
+        return forward
 
     async def listen(self, host: str, port: int) -> asyncssh.SSHListener | bool:
         """For -R. Whatever `host` says, a sandbox has only loopback to listen on."""

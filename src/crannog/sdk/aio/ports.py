@@ -13,19 +13,26 @@ async def select(api: AsyncApi, sandbox_id: str) -> list[Port]:
     return codec.convert(await api.call("GET", _path(sandbox_id)), list[Port])
 
 
+async def publish_lasting(api: AsyncApi, sandbox_id: str, request: PortRequest) -> Port | None:
+    """None if the server has no previews, so that only a forward will do."""
+    try:
+        return codec.convert(
+            await api.call("POST", _path(sandbox_id), codec.encode(request), repeatable=True), Port
+        )
+    except UnsupportedError:
+        if request.public or not api.client.server:
+            raise
+        return None
+
+
 async def publish(api: AsyncApi, sandbox_id: str, port: int, host_port: int | None, public: bool) -> Port:
     request = codec.convert({"port": port, "host_port": host_port, "public": public}, PortRequest)
     if api.client.server and host_port:
         if public:
             raise InvalidRequestError("A port of this machine cannot be public.", "Leave out the host port.")
         await select(api, sandbox_id)  # A refusal comes now, not with the first connection.
-    else:
-        try:
-            reply = await api.call("POST", _path(sandbox_id), codec.encode(request), repeatable=True)
-            return codec.convert(reply, Port)
-        except UnsupportedError:
-            if public or not api.client.server:
-                raise
+    elif published := await publish_lasting(api, sandbox_id, request):
+        return published
     from crannog.sdk.forwards import forward
 
     return forward(api.client, sandbox_id, port, host_port)

@@ -64,7 +64,7 @@ class Plan:
             *_sandbox(project),
             *_inherited(project, self.profile, client),
             *_network(project, "deny-all" in presets),
-            *_host(project),
+            *_host(project, bool(client.url)),
             *_secrets(project),
         ]
         self.items = sorted([*items, *hook_items(self.hooks)], key=lambda item: item.risk is not None)
@@ -160,14 +160,15 @@ def _network(project: Project, is_closed: bool) -> Iterator[Item]:
         yield Item("network.deny", rule)
 
 
-def _host(project: Project) -> Iterator[Item]:
+def _host(project: Project, is_remote: bool) -> Iterator[Item]:
     for index, mount in enumerate(project.mounts):
         text = f"{mount.source} at {mount.target}, {'read-only' if mount.read_only else 'writable'}"
         yield Item(
             "workspace" if project.workspace and not index else "additionalWorkspaces", text, "host files"
         )
     for port, host_port in project.ports.items():
-        yield Item("ports", f"{port} at 127.0.0.1:{host_port or 'any'}", "host port")
+        place = "as a private preview" if is_remote else f"at 127.0.0.1:{host_port or 'any'}"
+        yield Item("ports", f"{port} {place}", "host port")
 
 
 def _secrets(project: Project) -> Iterator[Item]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import msgspec
 
 from crannog.model.errors import ConflictError, CrannogError, InvalidRequestError
+from crannog.model.ports import PortRequest
 from crannog.model.sizes import DEFAULT_SIZE, Size, named_size
 from crannog.sdk.arguments import image_reference, is_in_registry
 from crannog.sdk.client import Client
@@ -13,6 +14,8 @@ from crannog.sdk.envfile import secrets
 from crannog.sdk.envfile.host_commands import failed
 from crannog.sdk.envfile.plan import Plan
 from crannog.sdk.envfile.project import Project
+from crannog.sdk.sync import ports
+from crannog.sdk.sync.api import api_of
 from crannog.sdk.sync.image import Image
 from crannog.sdk.sync.sandbox import Sandbox
 from crannog.sdk.sync.secret import Secret
@@ -39,7 +42,7 @@ def provision(plan: Plan, client: Client, on_output: Callable[[str], object]) ->
                 "A shared directory or the profile changed after the plan was made.", "Try again."
             )
         _store_secrets(project, sandbox, values, client)
-        _publish_ports(project, sandbox)
+        _publish_ports(project, sandbox, client)
         _set_up(project, sandbox, on_output)
     except BaseException:
         sandbox.delete()
@@ -112,13 +115,16 @@ def _store_secrets(project: Project, sandbox: Sandbox, values: dict[str, str], c
             )
 
 
-def _publish_ports(project: Project, sandbox: Sandbox) -> None:
+def _publish_ports(project: Project, sandbox: Sandbox, client: Client) -> None:
+    """On a server only previews are made, since a forward would end with this process."""
     nodes = {
         each.sandbox: project.tree.at("ports", index) for index, each in enumerate(project.definition.ports)
     }
     for port, host_port in project.ports.items():
         try:
-            sandbox.expose_port(port, host_port or None)
+            ports.publish_lasting(
+                api_of(client), sandbox.id, PortRequest(port, None if client.url else host_port or None)
+            )
         except CrannogError as error:
             raise type(error)(nodes[port].error(error.message.rstrip(".")).message, error.hint) from None
 

@@ -14,19 +14,26 @@ def select(api: Api, sandbox_id: str) -> list[Port]:
     return codec.convert(api.call("GET", _path(sandbox_id)), list[Port])
 
 
+def publish_lasting(api: Api, sandbox_id: str, request: PortRequest) -> Port | None:
+    """None if the server has no previews, so that only a forward will do."""
+    try:
+        return codec.convert(
+            api.call("POST", _path(sandbox_id), codec.encode(request), repeatable=True), Port
+        )
+    except UnsupportedError:
+        if request.public or not api.client.server:
+            raise
+        return None
+
+
 def publish(api: Api, sandbox_id: str, port: int, host_port: int | None, public: bool) -> Port:
     request = codec.convert({"port": port, "host_port": host_port, "public": public}, PortRequest)
     if api.client.server and host_port:
         if public:
             raise InvalidRequestError("A port of this machine cannot be public.", "Leave out the host port.")
         select(api, sandbox_id)  # A refusal comes now, not with the first connection.
-    else:
-        try:
-            reply = api.call("POST", _path(sandbox_id), codec.encode(request), repeatable=True)
-            return codec.convert(reply, Port)
-        except UnsupportedError:
-            if public or not api.client.server:
-                raise
+    elif published := publish_lasting(api, sandbox_id, request):
+        return published
     from crannog.sdk.forwards import forward
 
     return forward(api.client, sandbox_id, port, host_port)
