@@ -118,3 +118,10 @@ def basic(login):
 )
 def test_where_the_value_is_written(sent, received):
     assert authenticate(sent, [KEY]) == (received or sent)
+
+
+@pytest.mark.parametrize("place", [b"Host:", b"\r\n3"], ids=["in a header", "in a chunk's line"])
+def test_a_run_of_spaces_does_not_hold_the_loop(place):
+    """With h11's own patterns, this would take hours."""
+    line = place + b";" * (place != b"Host:") + b" " * 4_000_000 + b"\0\nx"
+    assert converse([GOOD.replace(place, line, 1)])[0] == b""

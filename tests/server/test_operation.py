@@ -1,5 +1,6 @@
 """Starting, watching and stopping a server."""
 
+import contextlib
 import json
 import os
 import re
@@ -188,3 +189,13 @@ def test_an_environment_file_works_on_a_server(admin, tmp_path):
     )
     ada.cli("env", "rm", tmp_path, "-f")
     assert Sandbox.list(status="running", client=ada.client) == []
+
+
+def test_requests_cannot_be_queued_without_end(server):
+    answers = b""
+    address = ("127.0.0.1", int(server.url.rpartition(":")[2]))
+    with socket.create_connection(address, PATIENCE) as client, contextlib.suppress(ConnectionError):
+        client.sendall(b"GET /healthz HTTP/1.1\r\n\r\n" * 1000)
+        while piece := client.recv(65536):
+            answers += piece
+    assert answers.count(b"200 OK") < 1000

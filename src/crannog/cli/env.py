@@ -82,9 +82,8 @@ def _apply(deployment: Deployment, options: dict[str, Any]) -> Sandbox:
         say(f"port {port.port} is at {port.url}")
     for number, host_port in deployment.project.ports.items() if default_client().url else ():
         if host_port or number not in [port.port for port in published]:
-            say(
-                f"to have port {number} here: `crannog ports {sandbox.name} --publish {host_port or number}:{number}`"
-            )
+            forward = f"crannog ports {sandbox.name} --publish {host_port or number}:{number}"
+            say(f"to have port {number} here: `{forward}`")
     return sandbox
 
 

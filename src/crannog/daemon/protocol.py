@@ -16,6 +16,7 @@ from crannog.daemon.upgraded import Upgraded
 MAX_HEAD_BYTES = 64 * 1024
 HEAD_SECONDS = 30
 
+_MAX_PIPELINED = 16
 _FAREWELL_SECONDS = 1
 _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
 
@@ -59,6 +60,9 @@ class BoundedHttp(HttpToolsProtocol):
         super().on_response_complete()
 
     def on_headers_complete(self) -> None:
+        if len(self.pipeline) >= _MAX_PIPELINED:  # uvicorn would queue them all. Raising stops the parser.
+            self.transport.abort()
+            raise ConnectionAbortedError
         self._held_bytes, self._is_in_body = 0, True
         self._stop_waiting()
         super().on_headers_complete()
@@ -66,8 +70,13 @@ class BoundedHttp(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         self._held_bytes, self._is_in_body = 0, False
-        self._stop_waiting()
+        if not (self.cycle and self.cycle.response_complete) or self.parser.should_upgrade():
+            self._stop_waiting()
         super().on_message_complete()
+
+    def send_400_response(self, msg: str) -> None:
+        if not self.transport.is_closing():
+            super().send_400_response(msg)
 
     def handle_websocket_upgrade(self) -> None:
         if not self._previews or self._previews.label_in(host_of(self.headers)) is None:

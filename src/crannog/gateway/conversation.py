@@ -9,6 +9,7 @@ import h11
 
 from crannog.gateway import heads
 from crannog.gateway.channels import Channel
+from crannog.gateway.http_parser import http_parser
 from crannog.gateway.masking import Masker
 from crannog.gateway.refusal import Refusal
 
@@ -24,8 +25,8 @@ class Conversation:
 
     def __init__(self, client: Channel, server: Channel, vet: Vetter) -> None:
         self._client, self._server = client, server
-        self._front = h11.Connection(h11.SERVER, heads.MAX_HEAD_BYTES)
-        self._back = h11.Connection(h11.CLIENT, heads.MAX_HEAD_BYTES)
+        self._front = http_parser(h11.SERVER)
+        self._back = http_parser(h11.CLIENT)
         self._vet = vet
         self._masker = Masker(())
         self._unfinished = 0  # Of the current request and its response.

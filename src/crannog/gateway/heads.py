@@ -8,11 +8,10 @@ from urllib.parse import unquote_to_bytes
 import h11
 
 from crannog.gateway.credentials import Credential, Headers, authenticate
+from crannog.gateway.http_parser import MAX_HEAD_BYTES
 from crannog.gateway.masking import Masker
 from crannog.gateway.names import Host, canonical_host, split_port
 from crannog.gateway.refusal import Refusal
-
-MAX_HEAD_BYTES = 64 * 1024
 
 # A lone CR or LF, or a folded line. h11 would mend these, and others read them differently.
 _ODD_LINE_END = re.compile(rb"\r(?!\n)|(?<!\r)\n|\n[ \t]")
@@ -30,6 +29,8 @@ def check_request(request: h11.Request, raw: bytes, host: Host) -> None:
     """Raises Refusal unless it has one meaning, and is for `host`."""
     if request.http_version not in (b"1.0", b"1.1"):
         raise Refusal("bad-request", "traffic that the gateway opens must be HTTP/1")
+    if len(raw) > MAX_HEAD_BYTES:
+        raise Refusal("bad-request", "the request's head is too large")
     if _ODD_LINE_END.search(raw) or is_framed_twice(request):
         raise Refusal("bad-request", "the request's framing is ambiguous")
     is_path = request.target.startswith(b"/") or (request.method, request.target) == (b"OPTIONS", b"*")

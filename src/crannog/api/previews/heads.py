@@ -16,11 +16,13 @@ _OWN_COOKIE = re.compile(rb"[\s=]*(?:__(?:host|secure)-)?crannog[_-]", re.IGNORE
 _LOOPBACK_URL = re.compile(rb"http://(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]):(\d{1,5})(?=[/?#]|$)")
 _HOP_BY_HOP = b"connection keep-alive te trailer upgrade proxy- "
 _NOT_INWARD = tuple((_HOP_BY_HOP + b"host expect forwarded x-forwarded- x-real-ip crannog- http2-").split())
-# These would act on other hosts than the preview's own, or command a proxy in front.
+# These would act on other hosts than the preview's own, command a proxy in front, or have the
+# browser report a link's token.
 _NOT_OUTWARD = tuple(
     (
         _HOP_BY_HOP + b"transfer-encoding set-cookie2 clear-site-data alt-svc origin-agent-cluster "
-        b"x-accel- x-sendfile surrogate-control cdn-cache-control crannog-"
+        b"x-accel- x-sendfile surrogate-control cdn-cache-control crannog- "
+        b"nel report-to reporting-endpoints"
     ).split()
 )
 _SWITCH = [(b"connection", b"Upgrade"), (b"upgrade", b"websocket")]

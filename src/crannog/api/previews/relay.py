@@ -10,10 +10,11 @@ from starlette.types import Receive, Send
 
 from crannog.api.previews.heads import Headers
 from crannog.control.tunnels import Tunnel
+from crannog.gateway.http_parser import http_parser
 from crannog.model.errors import CrannogError, InvalidRequestError
 
 _PIECE = 1 << 18
-_MAX_HEAD_BYTES = 64 * 1024
+_MAX_HEADERS = 1000  # With those of any informational responses before it.
 _EVENTS_IN_A_TURN = 16
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
@@ -33,7 +34,7 @@ class Relay:
     def __init__(self, tunnel: Tunnel, receive: Receive, send: Send) -> None:
         self._tunnel, self._receive, self._send = tunnel, receive, send
         self._loop = asyncio.get_running_loop()
-        self._http = h11.Connection(h11.CLIENT, _MAX_HEAD_BYTES)
+        self._http = http_parser(h11.CLIENT)
         self._upload: asyncio.Task[None] | None = None
         self.has_heard = False
 
@@ -72,7 +73,7 @@ class Relay:
             await self._loop.sock_sendall(self._tunnel.stream, self._http.send(h11.EndOfMessage()))
 
     async def _pass_response(self, rewrite: Callable[[int, Headers], Headers]) -> None:
-        steps = 0
+        steps = lines = 0
         while not isinstance(event := self._http.next_event(), h11.EndOfMessage):
             if not (steps := steps + 1) % _EVENTS_IN_A_TURN:  # One read can hold thousands of tiny chunks.
                 await asyncio.sleep(0)
@@ -82,6 +83,8 @@ class Relay:
                 await self._to_visitor(event.data)
             elif not isinstance(event, h11.Response | h11.InformationalResponse):
                 raise ConnectionResetError
+            elif (lines := lines + 1 + len(event.headers)) > _MAX_HEADERS:
+                raise h11.RemoteProtocolError("too many headers")
             elif event.status_code == 101 or event.status_code >= 200:
                 status, headers = event.status_code, list(event.headers)
                 if status > 599 or any(_CONTROL_CHARACTER.search(value) for _, value in headers):

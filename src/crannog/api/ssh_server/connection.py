@@ -10,6 +10,7 @@ import functools
 import logging
 import socket
 from collections.abc import Awaitable
+from typing import Any
 
 import asyncssh
 
@@ -22,6 +23,8 @@ from crannog.model.ssh import CIPHER, KEY_EXCHANGE
 
 MAX_SESSIONS = 64
 
+_MAX_VARIABLE_BYTES = 128 * 1024
+_BYTES_FOR_EACH_VARIABLE = 128
 _SOCKET_BUFFER = 1 << 20
 _MAX_PACKET = 1 << 17
 
@@ -33,14 +36,18 @@ class _Server(asyncssh.SSHServer):
         self._visit = visit
 
     def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
+        self._connection = conn
         self._forwarding = Forwarding(self._visit, conn)
+        self._visit.unsent_bytes = lambda: conn._transport.get_write_buffer_size() if conn._transport else 0
 
     def begin_auth(self, username: str) -> bool:
         self._visit.login = username
         return False  # The API's key was the proof.
 
-    def session_requested(self) -> Session:
-        return Session(self._visit)
+    def session_requested(self) -> "tuple[asyncssh.SSHServerChannel[bytes], Session]":
+        channel = self._connection.create_server_channel(encoding=None)
+        _bound_variables(channel)
+        return channel, Session(self._visit)
 
     def connection_requested(
         self, dest_host: str, dest_port: int, orig_host: str, orig_port: int
@@ -49,6 +56,18 @@ class _Server(asyncssh.SSHServer):
 
     def server_requested(self, listen_host: str, listen_port: int) -> Awaitable[asyncssh.SSHListener | bool]:
         return self._forwarding.listen(listen_host, listen_port)
+
+
+def _bound_variables(channel: Any) -> None:
+    """asyncssh keeps every variable that is sent before a session starts, and has no limit for them."""
+    accept, room = channel._process_env_request, _MAX_VARIABLE_BYTES
+
+    def accept_within_room(packet: Any) -> bool:
+        nonlocal room
+        room -= len(packet.get_remaining_payload()) + _BYTES_FOR_EACH_VARIABLE
+        return room >= 0 and bool(accept(packet))
+
+    channel._process_env_request = accept_within_room
 
 
 async def serve(call: Call) -> None:

@@ -12,6 +12,9 @@ from crannog.api.ssh_server.visit import Visit
 
 _PIECE = 1 << 18
 
+_MAX_UNSENT = 4 << 20
+_LOOK_AGAIN_SECONDS = 0.05
+
 
 class Flow:
     """The half of asyncssh's session interface that all kinds of channel have."""
@@ -66,6 +69,8 @@ class Flow:
         self.visit.note_output()
         self.channel.write(data, datatype)
         await self._writable.wait()
+        while self.visit.unsent_bytes() > _MAX_UNSENT:  # A client may offer a window that it does not read.
+            await asyncio.sleep(_LOOK_AGAIN_SECONDS)
 
     async def copy_to(self, stream: socket.socket) -> None:
         with contextlib.suppress(OSError):

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import shlex
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from crannog.api.route import Call
@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 
 class Visit:
     def __init__(self, call: Call) -> None:
+        self.unsent_bytes: Callable[[], int] = lambda: 0
         self.control, self.principal, self.sandbox = call.control, call.principal, call.sandbox
         self.login = DEFAULT_LOGIN
         self._address = call.socket.client.host if call.socket.client else ""
