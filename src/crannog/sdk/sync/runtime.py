@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 _READ_AHEAD = 32
+# Python runs a signal's handler only between calls, so one that comes just before a wait must sit it out.
+_SIGNAL_CHECK = 0.5
 
 sleep = time.sleep
 
@@ -33,9 +35,10 @@ def wait(descriptor: int, *, read: bool, write: bool = False, timeout: float | N
         return bool(found[0])
     waiting = select.poll()
     waiting.register(descriptor, (select.POLLIN if read else 0) | (select.POLLOUT if write else 0))
-    ready = waiting.poll(None if timeout is None else min(max(timeout, 0) * 1000, 2**31 - 1))
-    if not ready:
-        raise TimeoutError
+    left = float("inf") if timeout is None else max(timeout, 0)
+    while not (ready := waiting.poll(min(left, _SIGNAL_CHECK) * 1000)):
+        if (left := left - _SIGNAL_CHECK) <= 0:
+            raise TimeoutError
     return ready[0][1] != select.POLLOUT
 
 
