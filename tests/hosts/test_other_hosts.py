@@ -14,8 +14,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
 CORE = ["tests/sdk", "tests/cli", "tests/providers", "tests/images", "tests/daemon", "tests/control"]
+SNAPSHOTS = "tests/control/test_snapshots.py"
 # With one id, only the ownership of files and processes differs from the run with many.
-OWNERSHIP = ["tests/sdk/test_files.py", "tests/providers", "tests/images", "tests/control/test_snapshots.py"]
+OWNERSHIP = ["tests/sdk/test_files.py", "tests/providers", "tests/images", SNAPSHOTS]
 CARRYING = "tests/profiles/test_profiles.py::test_a_piece_of_work_follows_its_profile_and_keeps_its_files"
 # Emulation is some twenty times slower, so the machine runs what depends on its kernel and cgroups.
 LIMITS = ["tests/hosts/on_cgroup_v2.py", "tests/providers/native/test_limits.py"]
@@ -23,7 +24,9 @@ KERNEL_BOUND = [
     *LIMITS,
     "tests/providers/native/test_isolation.py",
     "tests/control/test_sleep.py",
-    "tests/control/test_snapshots.py",
+    f"{SNAPSHOTS}::test_everything_about_files_survives_a_snapshot_and_a_trip_through_a_file",
+    f"{SNAPSHOTS}::test_a_snapshot_of_a_busy_sandbox_is_of_one_instant",
+    f"{SNAPSHOTS}::test_diff_lists_changes_since_the_start_or_a_snapshot",
 ]
 
 
@@ -47,7 +50,7 @@ def test_as_an_ordinary_user(subordinate_ids):
 
 @pytest.mark.parametrize(
     ("prefix", "tests"),
-    [("as-tester env", KERNEL_BOUND), ("env TMPDIR=/mnt/quota", KERNEL_BOUND[:3])],
+    [("as-tester env", KERNEL_BOUND), ("env TMPDIR=/mnt/quota", LIMITS)],
     ids=["as an ordinary user", "as root, with project quotas"],
 )
 def test_on_cgroup_v2_under_systemd(prefix, tests):

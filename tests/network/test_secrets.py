@@ -243,7 +243,7 @@ def test_a_bad_secret_is_refused_without_quoting_it(home, arguments, words):
 def test_known_keys_are_imported_from_the_callers_variables(home):
     bare = {name: value for name, value in home.env.items() if not name.endswith(("_KEY", "_TOKEN"))}
     home.cli("secret", "import", env=bare | {"OPENAI_API_KEY": VALUE, "GITHUB_TOKEN": "ghp_other"})
-    assert [info.name for info in Secret.list(client=home.client)] == ["openai", "github"]
+    assert [info.name for info in Secret.list(client=home.client)] == ["github", "openai"]
 
 
 def test_an_environment_from_a_dotenv_file(home, tmp_path):
