@@ -13,9 +13,9 @@ from crannog.model.images import ImageInfo, PullProgress, PullRequest
 from crannog.model.sandbox import SandboxSpec
 from crannog.sdk import arguments
 from crannog.sdk.aio import runtime
-from crannog.sdk.aio.api import AsyncApi
+from crannog.sdk.aio.api import AsyncApi, api_of
 from crannog.sdk.aio.http import read_frames
-from crannog.sdk.client import Client, default_client
+from crannog.sdk.client import Client
 from crannog.sdk.command import LocalPath
 from crannog.sdk.outage import lost
 from crannog.sdk.paths import with_query
@@ -43,12 +43,12 @@ class AsyncImage:
 
     @classmethod
     async def get(cls, name: str, *, client: Client | None = None) -> Self:
-        api = AsyncApi(client or default_client())
+        api = api_of(client)
         return cls(api, await api.call("GET", with_query("/v1/images/inspect", name=name)))
 
     @classmethod
     async def list(cls, *, client: Client | None = None) -> builtins.list[Self]:
-        api = AsyncApi(client or default_client())
+        api = api_of(client)
         return [cls(api, item) for item in await api.call("GET", "/v1/images")]
 
     @classmethod
@@ -61,7 +61,7 @@ class AsyncImage:
         client: Client | None = None,
     ) -> Self:
         """With Docker's credentials, if it has any. Without `refresh`, one that is present will do."""
-        api = AsyncApi(client or default_client())
+        api = api_of(client)
         unusable = None
         try:
             await cls.send_credentials(reference, client=api.client)
@@ -100,7 +100,7 @@ class AsyncImage:
         client: Client | None = None,
     ) -> builtins.list[Self]:
         """Imports a `docker save` or OCI archive, or an OCI layout's directory: one handle for each name."""
-        api = AsyncApi(client or default_client())
+        api = api_of(client)
         await api.call(
             "GET", "/healthz"
         )  # A stream cannot be sent twice, so an old daemon is replaced first.
@@ -146,7 +146,7 @@ class AsyncImage:
     @classmethod
     async def prune(cls, *, imported: bool = False, client: Client | None = None) -> builtins.list[ImageInfo]:
         """Deletes the pulled images that nothing uses; with `imported`, the imported and built ones too."""
-        api = AsyncApi(client or default_client())
+        api = api_of(client)
         _seen.clear()
         removed = await api.call("POST", with_query("/v1/images/prune", all=imported))
         return codec.convert(removed, builtins.list[ImageInfo])
@@ -164,13 +164,13 @@ class AsyncImage:
             return False
         login = await runtime.in_thread(docker_login, parse_reference(reference).registry)
         if login:
-            api = AsyncApi(client or default_client())
+            api = api_of(client)
             await api.call("PUT", "/v1/logins", codec.encode(login), repeatable=True)
         return login is not None
 
     @staticmethod
     async def forget_credentials(registry: str, *, client: Client | None = None) -> None:
-        await AsyncApi(client or default_client()).call("DELETE", with_query("/v1/logins", registry=registry))
+        await api_of(client).call("DELETE", with_query("/v1/logins", registry=registry))
 
     async def delete(self) -> None:
         """Sandboxes and snapshots that use it keep their files."""

@@ -13,13 +13,13 @@ from crannog.model import codec, errors, wire
 from crannog.model.images import ImageInfo, PullProgress, PullRequest
 from crannog.model.sandbox import SandboxSpec
 from crannog.sdk import arguments
-from crannog.sdk.client import Client, default_client
+from crannog.sdk.client import Client
 from crannog.sdk.command import LocalPath
 from crannog.sdk.outage import lost
 from crannog.sdk.paths import with_query
 from crannog.sdk.replies import error_in_frame
 from crannog.sdk.sync import runtime
-from crannog.sdk.sync.api import Api
+from crannog.sdk.sync.api import Api, api_of
 from crannog.sdk.sync.http import read_frames
 
 OnPull = Callable[[PullProgress], None]
@@ -44,12 +44,12 @@ class Image:
 
     @classmethod
     def get(cls, name: str, *, client: Client | None = None) -> Self:
-        api = Api(client or default_client())
+        api = api_of(client)
         return cls(api, api.call("GET", with_query("/v1/images/inspect", name=name)))
 
     @classmethod
     def list(cls, *, client: Client | None = None) -> builtins.list[Self]:
-        api = Api(client or default_client())
+        api = api_of(client)
         return [cls(api, item) for item in api.call("GET", "/v1/images")]
 
     @classmethod
@@ -62,7 +62,7 @@ class Image:
         client: Client | None = None,
     ) -> Self:
         """With Docker's credentials, if it has any. Without `refresh`, one that is present will do."""
-        api = Api(client or default_client())
+        api = api_of(client)
         unusable = None
         try:
             cls.send_credentials(reference, client=api.client)
@@ -101,7 +101,7 @@ class Image:
         client: Client | None = None,
     ) -> builtins.list[Self]:
         """Imports a `docker save` or OCI archive, or an OCI layout's directory: one handle for each name."""
-        api = Api(client or default_client())
+        api = api_of(client)
         api.call("GET", "/healthz")  # A stream cannot be sent twice, so an old daemon is replaced first.
         body = runtime.from_blocking(_read_archive(os.path.expanduser(path), progress))
         return [cls(api, item) for item in api.call("POST", with_query("/v1/images", name=name), body)]
@@ -145,7 +145,7 @@ class Image:
     @classmethod
     def prune(cls, *, imported: bool = False, client: Client | None = None) -> builtins.list[ImageInfo]:
         """Deletes the pulled images that nothing uses; with `imported`, the imported and built ones too."""
-        api = Api(client or default_client())
+        api = api_of(client)
         _seen.clear()
         removed = api.call("POST", with_query("/v1/images/prune", all=imported))
         return codec.convert(removed, builtins.list[ImageInfo])
@@ -163,13 +163,13 @@ class Image:
             return False
         login = runtime.in_thread(docker_login, parse_reference(reference).registry)
         if login:
-            api = Api(client or default_client())
+            api = api_of(client)
             api.call("PUT", "/v1/logins", codec.encode(login), repeatable=True)
         return login is not None
 
     @staticmethod
     def forget_credentials(registry: str, *, client: Client | None = None) -> None:
-        Api(client or default_client()).call("DELETE", with_query("/v1/logins", registry=registry))
+        api_of(client).call("DELETE", with_query("/v1/logins", registry=registry))
 
     def delete(self) -> None:
         """Sandboxes and snapshots that use it keep their files."""
