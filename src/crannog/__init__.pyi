@@ -56,6 +56,7 @@ from crannog.model.secrets import SecretInfo as SecretInfo
 from crannog.model.sizes import Size as Size
 from crannog.model.snapshots import Change as Change
 from crannog.model.snapshots import SnapshotInfo as SnapshotInfo
+from crannog.model.tools import McpServer as McpServer
 from crannog.model.usage import SandboxUsage as SandboxUsage
 from crannog.model.version import __version__ as __version__
 from crannog.sdk.aio.image import AsyncImage as AsyncImage
@@ -68,6 +69,8 @@ from crannog.sdk.aio.sandbox import AsyncSandbox as AsyncSandbox
 from crannog.sdk.aio.secret import AsyncEnvironment as AsyncEnvironment
 from crannog.sdk.aio.secret import AsyncSecret as AsyncSecret
 from crannog.sdk.aio.snapshot import AsyncSnapshot as AsyncSnapshot
+from crannog.sdk.aio.tools import AsyncMcp as AsyncMcp
+from crannog.sdk.aio.tools import AsyncSkill as AsyncSkill
 from crannog.sdk.aio.workspace import AsyncWorkspace as AsyncWorkspace
 from crannog.sdk.client import Client as Client
 from crannog.sdk.sync.image import Image as Image
@@ -80,4 +83,6 @@ from crannog.sdk.sync.sandbox import Sandbox as Sandbox
 from crannog.sdk.sync.secret import Environment as Environment
 from crannog.sdk.sync.secret import Secret as Secret
 from crannog.sdk.sync.snapshot import Snapshot as Snapshot
+from crannog.sdk.sync.tools import Mcp as Mcp
+from crannog.sdk.sync.tools import Skill as Skill
 from crannog.sdk.sync.workspace import Workspace as Workspace

@@ -6,21 +6,26 @@ from starlette import routing
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from crannog.api import (
+    agents,
     backup,
     commands,
     files,
     images,
     lifecycle,
+    mcp,
     network,
     oversight,
     people,
     ports,
     profiles,
+    restore_points,
     sandboxes,
     secrets,
+    sessions,
     snapshots,
     ssh,
     system,
+    tools,
 )
 from crannog.api.endpoint import Endpoint
 from crannog.api.openapi import openapi_document
@@ -35,6 +40,11 @@ ROUTES = [
     *sandboxes.routes,
     *lifecycle.routes,
     *snapshots.routes,
+    *restore_points.routes,
+    *sessions.routes,
+    *agents.routes,
+    *tools.routes,
+    *mcp.routes,
     *network.routes,
     *secrets.routes,
     *profiles.routes,

@@ -39,6 +39,10 @@ grant_options = combined(
     ),
     click.option("--deny-network", "deny", multiple=True, metavar="RULE", help="Refuse a host or range."),
 )
+tool_options = combined(
+    click.option("--skill", "skills", multiple=True, metavar="NAME", help="Default: all that were added."),
+    click.option("--mcp", multiple=True, metavar="NAME", help="Give it this MCP server, and its secrets."),
+)
 term_options = combined(
     click.option("--ttl", metavar="DURATION", help="Time to live. Default: none."),
     on_timeout_option,
@@ -59,6 +63,7 @@ sandbox_options = combined(
     click.option(
         "--label", "used_by", multiple=True, metavar="KEY=VALUE", callback=_parse_labels, help="To filter by."
     ),
+    tool_options,
     term_options,
     click.option("--key", help="The piece of work: the same key gives the same sandbox."),
     click.option("--wait", metavar="DURATION", help="How long to queue while the host is short of room."),

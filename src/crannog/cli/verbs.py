@@ -19,6 +19,7 @@ _VERBS = {
         "cp": "copy",
         "ssh": "ssh",
     },
+    "Agents": {"session": "sessions", "agent": "agents", "skill": "skills", "mcp": "mcp", "pull": "pull"},
     "Manage sandboxes": {
         "create": "create",
         "ls": "sandboxes",
@@ -27,7 +28,7 @@ _VERBS = {
         "rm": "sandboxes",
     },
     "Sleep and expiry": dict.fromkeys(("pause", "stop", "ttl", "prune"), "lifecycle"),
-    "Save and branch": dict.fromkeys(("snapshot", "fork", "diff"), "snapshots"),
+    "Save and branch": dict.fromkeys(("snapshot", "fork", "diff"), "snapshots") | {"restore": "restore"},
     "Network and keys": {"policy": "policy", "secret": "secrets", "environment": "environments"},
     "Define sandboxes": {
         "image": "images",

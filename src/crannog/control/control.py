@@ -46,6 +46,7 @@ class Control(Parts):
         await self._lifecycle.recover(self._heartbeat.stat().st_mtime if self._heartbeat.exists() else 0)
         self.secrets.recover()
         self.snapshots.recover()
+        self.restore_points.recover()
         self.images.recover()
         self.ports.reopen()
 
@@ -59,6 +60,7 @@ class Control(Parts):
             self.pools.tick,
             self.images.tick,
             self.audit.tick,
+            self.skills.tick,
             self._forget_holders,
             self.ports.reopen,
             self._registry.flush,
@@ -84,6 +86,7 @@ class Control(Parts):
                 logger.error("A sandbox did not stop: %s", outcome)
         if purge:
             self.snapshots.forget_all()
+            self.restore_points.forget_all()
             self.images.forget_all()
             await self.network_log.forget_all()
             for tree in [*self._settings.home.glob("layers/*"), *self._settings.home.glob("sandboxes/*")]:

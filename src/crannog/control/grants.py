@@ -12,6 +12,7 @@ from crannog.control.names import stamp
 from crannog.control.principal import Principal
 from crannog.control.profiles import Profiles
 from crannog.control.secrets import Secrets
+from crannog.control.tools.mcp_servers import McpServers
 from crannog.gateway.credentials import Credential
 from crannog.gateway.messages import Grant
 from crannog.gateway.policy import Policy
@@ -42,6 +43,7 @@ class Grants:
         profiles: Profiles,
         environments: Environments,
         secrets: Secrets,
+        servers: McpServers,
         sources: tuple[Rule, ...],
         clock: Callable[[], float],
     ) -> None:
@@ -49,6 +51,7 @@ class Grants:
         self._profiles = profiles
         self._environments = environments
         self._secrets = secrets
+        self._servers = servers
         self._sources = sources
         self._clock = clock
 
@@ -119,6 +122,12 @@ class Grants:
                 variables |= dict.fromkeys(secret.use.env, self._secrets.value_of(secret))
         return variables | record.spec.env
 
+    def key_of(self, record: SandboxRecord) -> str | None:
+        """The first of its agent's keys that is stored, or before that one that the sandbox names."""
+        keys = record.outfit.spec.keys if record.outfit else ()
+        stored = self._secrets.granted(record, keys)
+        return next((name for name in (*record.spec.secrets, *keys) if name in keys and name in stored), None)
+
     def _above(self, record: SandboxRecord) -> Layers:
         return {
             "workspace": self.workspace_policy(record.workspace),
@@ -142,6 +151,10 @@ class Grants:
 
     def _secrets_of(self, record: SandboxRecord, profile: ProfileSpec) -> dict[str, SecretRecord]:
         names = _secret_names(record.spec, profile, self._environments_of(record, profile))
+        if record.spec.mcp or record.outfit:
+            names += [name for server in self._servers.of(record).values() for name in server.secrets]
+        if record.outfit:
+            names += [*filter(None, [self.key_of(record)]), *record.outfit.spec.secrets]
         return self._secrets.granted(record, names)
 
 

@@ -30,6 +30,7 @@ from crannog.control.pruning import Pruning
 from crannog.control.quotas import Quotas
 from crannog.control.registry import Registry
 from crannog.control.renewal import Renewal
+from crannog.control.restore_points import RestorePoints
 from crannog.control.sandboxes import Sandboxes
 from crannog.control.secrets import Secrets
 from crannog.control.services import Services
@@ -37,6 +38,9 @@ from crannog.control.setups import Setups
 from crannog.control.sleep import Sleep
 from crannog.control.snapshot_files import SnapshotFiles
 from crannog.control.snapshots import Snapshots
+from crannog.control.tools.mcp_servers import McpServers
+from crannog.control.tools.skills import Skills
+from crannog.control.tools.toolbox import Toolbox
 from crannog.control.usage import Usage
 from crannog.control.workspaces import Workspaces
 from crannog.gateway.names import canonical_host, join_port
@@ -82,7 +86,9 @@ class Parts:
         source_rules = tuple(
             parse_rule(join_port(canonical_host(host), port)) for host, port in sources.endpoints
         )
-        grants = Grants(store, profiles, environments, secrets, source_rules, clock)
+        self.skills = skills = Skills(store, clock)
+        self.mcp_servers = mcp_servers = McpServers(store, clock)
+        grants = Grants(store, profiles, environments, secrets, mcp_servers, source_rules, clock)
 
         # Its network.
         self._egress = egress = Egress(provider, grants, sources, settings)
@@ -144,7 +150,13 @@ class Parts:
             quotas,
         )
         self.backups = Backups(store, registry, lifecycle, snapshots, provider, settings)
-        self.guests = Guests(registry, lifecycle, provider, admission, grants, renewal)
+        self.guests = guests = Guests(registry, lifecycle, provider, admission, grants, renewal)
         self.workspaces = Workspaces(
             store, workspaces, members, keys, quotas, secrets, registry, lifecycle, self.ports, clock
+        )
+
+        # The agent in it.
+        self.toolbox = Toolbox(registry, lifecycle, provider, guests, grants, errands, skills, mcp_servers)
+        self.restore_points = RestorePoints(
+            store, registry, lifecycle, snapshots, provider, library, admission, settings, clock
         )

@@ -181,6 +181,9 @@ def describe(entry: Entry) -> SandboxInfo:
         on_timeout=record.on_timeout,
         ports=describe_ports(record),
         generation=record.generation,
+        agent=spec.agent,
+        mcp=spec.mcp,
+        session=record.session,
     )
 
 

@@ -21,7 +21,8 @@ PathText = Annotated[
     str, Meta(min_length=1, max_length=4096, pattern=r"^[^\x00\ud800-\udc7f\udd00-\udfff]*$")
 ]
 Labels = Annotated[dict[Word, Word], Meta(max_length=64)]
-SecretNames = Annotated[tuple[Word, ...], Meta(max_length=100)]
+Names = Annotated[tuple[Word, ...], Meta(max_length=100)]
+SecretNames = Names
 
 WORKSPACE_DIRECTORY = "/workspace"
 
@@ -54,6 +55,10 @@ class SandboxSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     ttl: Seconds | None = None
     on_timeout: OnTimeout | None = None
     idle_timeout: Seconds | None = None
+    agent: Word | None = None
+    model: Word | None = None
+    skills: Names | None = None  # By default, all the workspace's.
+    mcp: Names = ()
 
 
 class Term(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -103,6 +108,9 @@ class SandboxInfo(msgspec.Struct, frozen=True):
     on_timeout: OnTimeout
     ports: tuple[Port, ...]
     generation: int  # How many times it has started.
+    agent: str | None = None
+    mcp: tuple[str, ...] = ()
+    session: str | None = None
 
 
 class Inactive(msgspec.Struct, frozen=True):

@@ -16,6 +16,7 @@ SCOPES: dict[str, tuple[Role | None, str]] = {
     ),
     "sandbox.manage": ("operator", "Pause, destroy and clean up anyone's sandboxes and snapshots"),
     "profile.manage": ("operator", "Change profiles and pools"),
+    "agent.manage": ("operator", "Add and deploy agents, and change skills and MCP servers"),
     "image.manage": ("operator", "Import and delete images, and store registry credentials"),
     "secret.manage": (
         "operator",

@@ -4,6 +4,7 @@ from typing import ClassVar, Literal
 
 import msgspec
 
+from crannog.model.agents import Outfit
 from crannog.model.profiles import Service
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import Kept, OnTimeout, SandboxSpec, Status
@@ -73,6 +74,8 @@ class SandboxRecord(Record, kw_only=True):
     ports: tuple[tuple[int, int], ...] = ()  # Its own, and the host's.
     previews: tuple[Preview, ...] = ()
     has_restarts: bool = False
+    outfit: Outfit | None = None
+    session: str | None = None
     branch: str | None = None
     running_seconds: float = 0  # Up to `changed_at`.
 
@@ -97,6 +100,7 @@ class SnapshotRecord(Record, kw_only=True):
     request_id: str | None = None
     unsynced_in: str | None = None
     setup: Setup | None = None
+    session: str | None = None  # The one whose checkpoint it is.
 
 
 class UsageRecord(Record, kw_only=True):

@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = sa.MetaData()
 
@@ -32,6 +32,12 @@ for _name in (
     "members",
     "teams",
     "keys",
+    "agents",
+    "revisions",
+    "sessions",
+    "skills",
+    "mcp_servers",
+    "restore_points",
 ):
     _table(_name)
 
@@ -42,4 +48,28 @@ audit = sa.Table(
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("at", sa.Double, nullable=False),
     *(sa.Column(name, sa.String, nullable=False) for name in _AUDIT_TEXTS),
+)
+
+# The files of skills, by checksum.
+bundles = sa.Table(
+    "bundles",
+    metadata,
+    sa.Column("workspace", sa.String, primary_key=True),
+    sa.Column("id", sa.String, primary_key=True),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+session_events = sa.Table(
+    "session_events",
+    metadata,
+    sa.Column("session", sa.String, primary_key=True),
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("workspace", sa.String, nullable=False),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("type", sa.String, nullable=False),
+    sa.Column("turn", sa.Integer, nullable=False),
+    sa.Column("mark", sa.String, nullable=False),
+    sa.Column("content", sa.Text, nullable=False),
+    sa.Index("session_events_by_type", "session", "type", "turn"),
 )

@@ -28,6 +28,7 @@ from crannog.sdk.aio.policy import AsyncPolicy
 from crannog.sdk.aio.process import AsyncProcess, body_of, collect, events
 from crannog.sdk.aio.snapshot import AsyncSnapshot
 from crannog.sdk.aio.streams import AsyncOutput, new_process_id
+from crannog.sdk.aio.tools import AsyncSandboxMcp, AsyncSandboxSkills
 from crannog.sdk.arguments import Data, Mounts
 from crannog.sdk.client import Client
 from crannog.sdk.command import Command, LocalPath, command_spec
@@ -56,6 +57,14 @@ class AsyncSandbox:
     def policy(self) -> AsyncPolicy:
         return AsyncPolicy(sandbox=self.id, client=self._api.client)
 
+    @property
+    def skills(self) -> AsyncSandboxSkills:
+        return AsyncSandboxSkills(self._api, self.id)
+
+    @property
+    def mcp(self) -> AsyncSandboxMcp:
+        return AsyncSandboxMcp(self._api, self.id)
+
     @classmethod
     async def create(
         cls,
@@ -79,6 +88,10 @@ class AsyncSandbox:
         key: str | None = None,
         used_by: Mapping[str, str] | None = None,
         wait: Duration | None = None,
+        agent: str | None = None,
+        model: str | None = None,
+        skills: str | Iterable[str] | None = None,
+        mcp: str | Iterable[str] = (),
         client: Client | None = None,
     ) -> Self:
         """`key` names a piece of work: the same key gives the same sandbox. `wait` is how long to queue."""
@@ -97,6 +110,10 @@ class AsyncSandbox:
             "used_by": dict(used_by or {}),
             "snapshot": snapshot.id if isinstance(snapshot, AsyncSnapshot) else snapshot,
             "on_timeout": on_timeout,
+            "agent": agent,
+            "model": model,
+            "skills": None if skills is None else arguments.strings(skills),
+            "mcp": arguments.strings(mcp),
         }
         durations = {"wait": wait, "ttl": ttl, "idle_timeout": idle_timeout}
         given |= {field: parse_duration(value) for field, value in durations.items() if value is not None}

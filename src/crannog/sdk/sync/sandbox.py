@@ -34,6 +34,7 @@ from crannog.sdk.sync.policy import Policy
 from crannog.sdk.sync.process import Process, body_of, collect, events
 from crannog.sdk.sync.snapshot import Snapshot
 from crannog.sdk.sync.streams import Output, new_process_id
+from crannog.sdk.sync.tools import SandboxMcp, SandboxSkills
 
 
 class Sandbox:
@@ -56,6 +57,14 @@ class Sandbox:
     @property
     def policy(self) -> Policy:
         return Policy(sandbox=self.id, client=self._api.client)
+
+    @property
+    def skills(self) -> SandboxSkills:
+        return SandboxSkills(self._api, self.id)
+
+    @property
+    def mcp(self) -> SandboxMcp:
+        return SandboxMcp(self._api, self.id)
 
     @classmethod
     def create(
@@ -80,6 +89,10 @@ class Sandbox:
         key: str | None = None,
         used_by: Mapping[str, str] | None = None,
         wait: Duration | None = None,
+        agent: str | None = None,
+        model: str | None = None,
+        skills: str | Iterable[str] | None = None,
+        mcp: str | Iterable[str] = (),
         client: Client | None = None,
     ) -> Self:
         """`key` names a piece of work: the same key gives the same sandbox. `wait` is how long to queue."""
@@ -98,6 +111,10 @@ class Sandbox:
             "used_by": dict(used_by or {}),
             "snapshot": snapshot.id if isinstance(snapshot, Snapshot) else snapshot,
             "on_timeout": on_timeout,
+            "agent": agent,
+            "model": model,
+            "skills": None if skills is None else arguments.strings(skills),
+            "mcp": arguments.strings(mcp),
         }
         durations = {"wait": wait, "ttl": ttl, "idle_timeout": idle_timeout}
         given |= {field: parse_duration(value) for field, value in durations.items() if value is not None}

@@ -1,0 +1,5 @@
+"""Routes for agents."""
+
+from crannog.api.route import Routes
+
+routes = Routes()

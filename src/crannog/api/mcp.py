@@ -1,0 +1,5 @@
+"""Routes for mcp."""
+
+from crannog.api.route import Routes
+
+routes = Routes()

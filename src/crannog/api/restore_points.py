@@ -1,0 +1,5 @@
+"""Routes for restore_points."""
+
+from crannog.api.route import Routes
+
+routes = Routes()

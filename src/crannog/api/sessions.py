@@ -1,0 +1,5 @@
+"""Routes for sessions."""
+
+from crannog.api.route import Routes
+
+routes = Routes()

@@ -1,0 +1,5 @@
+"""Routes for tools."""
+
+from crannog.api.route import Routes
+
+routes = Routes()

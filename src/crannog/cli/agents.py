@@ -1,0 +1,8 @@
+"""`crannog agent`."""
+
+import click
+
+
+@click.group()
+def agent() -> None:
+    """agent."""

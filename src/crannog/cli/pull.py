@@ -1,0 +1,8 @@
+"""`crannog pull`."""
+
+import click
+
+
+@click.group()
+def pull() -> None:
+    """pull."""

@@ -1,0 +1,8 @@
+"""`crannog restore`."""
+
+import click
+
+
+@click.group()
+def restore() -> None:
+    """restore."""

@@ -1,0 +1,8 @@
+"""`crannog session`."""
+
+import click
+
+
+@click.group()
+def session() -> None:
+    """session."""

@@ -1,0 +1,8 @@
+"""`crannog skill`."""
+
+import click
+
+
+@click.group()
+def skill() -> None:
+    """skill."""

@@ -1,0 +1,1 @@
+"""Agents: how they are declared, installed, packaged and started."""

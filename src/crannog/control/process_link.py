@@ -1,0 +1,90 @@
+"""Crannog's own end of a process in a sandbox, which may outlive the daemon that started it."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from crannog.model import wire
+from crannog.model.commands import OutputStart, ProcessInfo
+from crannog.model.errors import CommandInterruptedError, TooLargeError, cut_off
+from crannog.providers.base import Provider
+from crannog.providers.guest_client import GuestCall, GuestGoneError, read_error, validated
+
+MAX_LINE = 16 << 20
+
+_KEPT_ERRORS = 4096
+
+
+class ProcessLink:
+    """It neither wakes the sandbox nor counts as a use. A stop raises CommandInterruptedError."""
+
+    def __init__(self, provider: Provider, sandbox_id: str, process_id: str) -> None:
+        self.sandbox_id, self.process_id = sandbox_id, process_id
+        self.ending: ProcessInfo | None = None
+        self.errors = b""  # The end of what `lines` has seen on standard error.
+        self._provider = provider
+
+    async def ask(self, operation: str, **arguments: Any) -> ProcessInfo:
+        """`start` or `describe`."""
+        with self._connect() as call:
+            await call.begin(operation, {"id": self.process_id, **arguments})
+            return await call.result(ProcessInfo)
+
+    async def signal(self, number: int) -> None:
+        with self._connect() as call:
+            await call.begin("signal", {"id": self.process_id, "signal": number})
+            await call.result(object)
+
+    async def write(self, data: bytes, once_as: str | None = None) -> None:
+        """The process gets the data of one `once_as` only once, however often it is written."""
+
+        async def pieces() -> AsyncIterator[bytes]:
+            for start in range(0, len(data), wire.CHUNK):
+                yield data[start : start + wire.CHUNK]
+
+        with self._connect() as call:
+            await call.begin("input", {"id": self.process_id, "close": False, "writer": once_as})
+            await call.upload(pieces())
+            await call.result(object)
+
+    async def output(self, offset: int) -> AsyncIterator[tuple[int, bytes, int]]:
+        """Each piece's kind, bytes and the offset after it, until the process ends and `ending` is set."""
+        with self._connect() as call:
+            await call.begin("output", {"id": self.process_id, "offset": offset, "follow": True})
+            while True:
+                for kind, data in await call.receive():
+                    if kind <= wire.STDERR:
+                        yield kind, bytes(data), (offset := offset + len(data))
+                    elif kind == wire.EVENT:
+                        offset = validated(data, OutputStart).offset
+                    elif kind == wire.ERROR:
+                        raise read_error(data)
+                    else:
+                        self.ending = validated(data, ProcessInfo)
+                        return
+
+    async def lines(self, offset: int) -> AsyncIterator[tuple[bytes, int]]:
+        """Each line of standard output, and the offset after it."""
+        held = bytearray()
+        async for kind, data, end in self.output(offset):
+            if kind == wire.STDERR:
+                self.errors = (self.errors + data)[-_KEPT_ERRORS:]
+                continue
+            *whole, rest = data.split(b"\n")
+            position = end - len(data)
+            for piece in whole:
+                yield bytes(held) + piece, (position := position + len(piece) + 1)
+                held.clear()
+            held += rest
+            if len(held) > MAX_LINE:
+                raise TooLargeError(f"The process wrote a line of more than {MAX_LINE >> 20} MiB.")
+
+    @contextlib.contextmanager
+    def _connect(self) -> Iterator[GuestCall]:
+        try:
+            with GuestCall(self._provider.connect(self.sandbox_id)) as call:
+                yield call
+        except (ConnectionError, FileNotFoundError, GuestGoneError):
+            raise cut_off() from None
+        except BlockingIOError:
+            raise CommandInterruptedError("The sandbox has too many calls waiting.") from None

@@ -1,0 +1,1 @@
+"""Conversations with agents, which outlive their sandboxes."""

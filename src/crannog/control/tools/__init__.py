@@ -1,0 +1,1 @@
+"""Skills and MCP servers: kept centrally, and used inside sandboxes."""

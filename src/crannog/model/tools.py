@@ -1,0 +1,23 @@
+"""Skills and MCP servers."""
+
+import msgspec
+
+from crannog.model.sandbox import SecretNames, Word
+
+
+class McpServer(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """It has a `command`, which runs in the sandbox, or a `url`. A sandbox with it gets its `secrets`."""
+
+    description: Word | None = None
+    command: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    url: str | None = None
+    headers: dict[str, str] = {}
+    secrets: SecretNames = ()
+
+
+class Toolkit(msgspec.Struct, frozen=True):
+    """Tools that no later change reaches: skills by their checksums, and servers as they were defined."""
+
+    skills: dict[str, str] = {}
+    mcp: dict[str, McpServer] = {}
