@@ -1,5 +1,7 @@
 """Skills and MCP servers."""
 
+from datetime import datetime
+
 import msgspec
 
 from crannog.model.sandbox import SecretNames, Word
@@ -21,3 +23,18 @@ class Toolkit(msgspec.Struct, frozen=True):
 
     skills: dict[str, str] = {}
     mcp: dict[str, McpServer] = {}
+
+
+class SkillBundle(msgspec.Struct, frozen=True):
+    """`size` is that of all its files, in bytes."""
+
+    name: str
+    description: str
+    checksum: str
+    files: int
+    size: int
+
+
+class SkillInfo(SkillBundle, frozen=True):
+    owner: str
+    updated_at: datetime

@@ -3,7 +3,23 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from crannog.sdk.command import LocalPath
+from crannog.sdk.sync import runtime
 from crannog.sdk.sync.api import Api
+
+
+def upload_skill(api: Api, path: LocalPath) -> tuple[str, str]:
+    """Stores the files of a folder or archive, for a package. Gives the skill's name and checksum."""
+    reply = _send_skill(api, "/v1/skill-bundles", path)
+    return reply["name"], reply["checksum"]
+
+
+def _send_skill(api: Api, url: str, path: LocalPath) -> Any:
+    from crannog.sdk.skill_source import pack_skill
+
+    return api.call("POST", url, runtime.in_thread(pack_skill, path), repeatable=True)
 
 
 class Skill:
