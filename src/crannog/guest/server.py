@@ -18,7 +18,7 @@ from crannog.guest.listeners import Listeners
 from crannog.guest.logins import Logins
 from crannog.guest.loop import READ, Loop
 from crannog.guest.rest import Rest
-from crannog.guest.tunnel import open_tunnel
+from crannog.guest.tunnel import dial, open_tunnel
 from crannog.model import wire
 from crannog.model.errors import CrannogError, UnsupportedError
 
@@ -54,6 +54,7 @@ class Guest:
             **dict.fromkeys(FILE_OPERATIONS, self._work_on_files),
             "network": self._hand_over_network,
             "tunnel": open_tunnel,
+            "dial": dial,
             "listen": listeners.listen,
             "accept": listeners.accept,
             "login": Logins(commands, children).login,

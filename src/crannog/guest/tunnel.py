@@ -1,4 +1,4 @@
-"""Joins a connection from the daemon to a TCP port on the sandbox's loopback."""
+"""Joins a connection from the daemon to a TCP port on the sandbox's loopback, or in its network."""
 
 from __future__ import annotations
 
@@ -15,15 +15,24 @@ _LOOPBACKS = ((_socket.AF_INET, b"127.0.0.1"), (_socket.AF_INET6, b"::1"))
 _PIECE = 1 << 16
 
 
-def open_tunnel(connection: Connection, request: wire.Json, attempt: int = 0) -> None:
+def open_tunnel(connection: Connection, request: wire.Json) -> None:
     """After the END frame, the connection carries the port's own bytes."""
-    if attempt == len(_LOOPBACKS):
-        return connection.fail(NotFoundError(f"Nothing listens on port {request['port']} in the sandbox."))
-    family, address = _LOOPBACKS[attempt]
+    _connect(connection, _LOOPBACKS, request["port"])
+
+
+def dial(connection: Connection, request: wire.Json) -> None:
+    """The same for any IPv4 address, so the gateway takes it as it would a workload's connection."""
+    _connect(connection, ((_socket.AF_INET, request["address"].encode()),), request["port"])
+
+
+def _connect(connection: Connection, places: tuple[tuple[int, bytes], ...], port: int) -> None:
+    if not places:
+        return connection.fail(NotFoundError(f"Nothing listens on port {port} in the sandbox."))
+    family, address = places[0]
     try:
         server = _socket.socket(family, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK)
     except OSError:
-        return open_tunnel(connection, request, attempt + 1)
+        return _connect(connection, places[1:], port)
 
     def on_answer(_events: int) -> None:
         connection.loop.forget(server.fileno())
@@ -32,9 +41,9 @@ def open_tunnel(connection: Connection, request: wire.Json, attempt: int = 0) ->
             return join(connection, server)
         except OSError:
             server.close()
-            return open_tunnel(connection, request, attempt + 1)
+            return _connect(connection, places[1:], port)
 
-    server.connect_ex((address, request["port"]))
+    server.connect_ex((address, port))
     return connection.loop.watch(server.fileno(), WRITE, on_answer)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from crannog.model.errors import InvalidRequestError, TooLargeError
 
 MANIFEST = "SKILL.md"
-MARK = ".crannog-skill"  # Marks a folder in a sandbox as one that Crannog put there.
+MARK = ".crannog-skill."  # Starts the name of a file in each folder that Crannog put in a sandbox.
 MAX_BYTES = 32 << 20
 MAX_FILES = 5000
 MAX_ARCHIVE = 2 * MAX_BYTES
@@ -19,7 +19,9 @@ MAX_LINK = 4096
 
 _MAX_PATH = 1024
 _MAX_PART = 255
-_LITTER = re.compile(rf"\.git|\.DS_Store|\._.*|__MACOSX|__pycache__|Thumbs\.db|{re.escape(MARK)}", re.DOTALL)
+_LITTER = re.compile(
+    rf"\.git|\.DS_Store|\._.*|__MACOSX|__pycache__|Thumbs\.db|{re.escape(MARK)}.*", re.DOTALL
+)
 _KEY_FILE = re.compile(
     r"\.envrc|.*\.env|\.env\.(?!.*(example|sample|template|dist)$).*|\.netrc|\.pypirc|\.git-credentials"
     r"|.*\.(p12|pfx)"
@@ -78,8 +80,8 @@ class Gathering:
         top = self._top()
         self._copy_links(top)
         files = {path.removeprefix(top): file for path, file in self._files.items()}
-        for path in files.keys() & {parent for path in files for parent in _parents(path)}:
-            raise InvalidRequestError(f"{path!r} is both a file and a folder.")
+        if clashes := files.keys() & {parent for path in files for parent in _parents(path)}:
+            raise InvalidRequestError(f"{min(clashes)!r} is both a file and a folder.")
         for path, file in files.items():
             _refuse_credential(path, file.content)
         return {path: _for_linux(path, files[path]) for path in sorted(files, key=_manifest_first)}

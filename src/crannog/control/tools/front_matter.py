@@ -9,7 +9,7 @@ NAME = re.compile(r"(?=.{1,64}\Z)[a-z0-9]+(-[a-z0-9]+)*")
 
 _MAX_TEXT = 16 << 10
 _MAX_DESCRIPTION = 1024
-_BLOCK = re.compile(r"---[ \t]*(\n.*?)\n---[ \t]*(\n|\Z)", re.DOTALL)
+_BLOCK = re.compile(r"---[ \t]*(|\n.*?)\n---[ \t]*(\n|\Z)", re.DOTALL)
 _SHAPE = "It starts with a line of ---, then `name:` and `description:`, then another line of ---."
 
 

@@ -1,0 +1,229 @@
+"""A client of the Model Context Protocol, over either transport. Nothing a server says is trusted."""
+
+import asyncio
+import contextlib
+import json
+import secrets
+from collections.abc import AsyncGenerator
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+from crannog.model import codec
+from crannog.model.errors import (
+    CommandError,
+    CrannogError,
+    InvalidRequestError,
+    TooLargeError,
+    UnsupportedError,
+)
+from crannog.model.tools import McpResult, McpTool
+from crannog.model.version import __version__
+
+T = TypeVar("T")
+Message = dict[str, Any]
+
+MAX_MESSAGE = 16 << 20
+MAX_TOOLS = 5000
+STATELESS_VERSION = "2026-07-28"  # It has no handshake, and is spoken to servers that refuse one.
+
+_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+_CLIENT = {"name": "crannog", "version": __version__}
+_ENVELOPE = {
+    "io.modelcontextprotocol/protocolVersion": STATELESS_VERSION,
+    "io.modelcontextprotocol/clientInfo": _CLIENT,
+    "io.modelcontextprotocol/clientCapabilities": {},
+}
+_METHOD_NOT_FOUND, _INVALID_PARAMS, _UNSUPPORTED_VERSION = -32601, -32602, -32022
+_MAX_PAGES = 1000
+_MAX_MESSAGES = 100_000  # That may come before an answer.
+_MESSAGES_IN_A_TURN = 64
+_FAREWELL_SECONDS = 1
+
+
+class SessionLostError(CommandError):
+    """The server did not take the request, so it can be sent again in a new session."""
+
+
+class Transport(Protocol):
+    version: str | None
+
+    async def is_open(self) -> bool: ...
+
+    async def open(self) -> None:
+        """Anew, whatever came before."""
+
+    def exchange(self, request: Message) -> AsyncGenerator[bytes, None]:
+        """Sends it, and gives the messages that follow. Raises where they end."""
+
+    async def send(self, message: Message) -> None:
+        """For one that gets no answer."""
+
+    async def close(self) -> None: ...
+
+
+class _Failure(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+
+
+class _Reply(msgspec.Struct):
+    result: Message = {}
+    error: _Failure | None = None
+
+
+class _Tool(msgspec.Struct, rename="camel"):
+    name: str
+    description: str | None = None
+    input_schema: Message = {}
+    output_schema: Message | None = None
+    annotations: Message | None = None
+
+
+class _Page(msgspec.Struct, rename="camel"):
+    tools: list[_Tool]
+    next_cursor: str | None = None
+
+
+class _Outcome(msgspec.Struct, rename="camel"):
+    content: list[Message] = []
+    structured_content: Any = None
+    is_error: bool | None = None
+    result_type: str = "complete"
+
+
+class McpClient:
+    def __init__(self, name: str, transport: Transport) -> None:
+        self._name = name
+        self._transport = transport
+        self._opening = asyncio.Lock()
+        self._session: object = None  # Stands for the handshake that holds now.
+
+    async def tools(self) -> list[McpTool]:
+        found: list[_Tool] = []
+        cursor, size = None, 0
+        for _ in range(_MAX_PAGES):
+            reply = await self._request("tools/list", {"cursor": cursor} if cursor else {})
+            if reply.error and reply.error.code == _METHOD_NOT_FOUND:
+                return []
+            page = self._result(reply, _Page)
+            found += page.tools
+            if len(found) > MAX_TOOLS or (size := size + len(codec.encode(page))) > MAX_MESSAGE:
+                break
+            if not (cursor := page.next_cursor):
+                return [self._described(tool) for tool in found]
+        raise TooLargeError(
+            f"The MCP server {self._name} lists more than {MAX_TOOLS:,} tools, {_MAX_PAGES:,} pages"
+            f" or {MAX_MESSAGE >> 20} MiB."
+        )
+
+    async def call(self, tool: str, arguments: Message) -> McpResult:
+        outcome = self._result(
+            await self._request("tools/call", {"name": tool, "arguments": arguments}), _Outcome
+        )
+        if outcome.result_type != "complete":
+            raise UnsupportedError(
+                f"The MCP server {self._name} asks for more input, which Crannog cannot give."
+            )
+        return McpResult(outcome.content, outcome.structured_content, bool(outcome.is_error))
+
+    async def close(self) -> None:
+        self._session = None
+        with contextlib.suppress(CrannogError, TimeoutError):
+            async with asyncio.timeout(_FAREWELL_SECONDS):
+                await self._transport.close()
+
+    def _described(self, tool: _Tool) -> McpTool:
+        schemas = tool.input_schema, tool.output_schema
+        return McpTool(self._name, tool.name, tool.description or "", *schemas, tool.annotations or {})
+
+    async def _request(self, method: str, params: Message) -> _Reply:
+        session = await self._join(None)
+        try:
+            return await self._ask(method, params)
+        except SessionLostError:
+            await self._join(session)
+            return await self._ask(method, params)
+
+    async def _join(self, lost: object) -> object:
+        async with self._opening:
+            if self._session in (None, lost) or not await self._transport.is_open():
+                self._session = self._transport.version = None
+                await self._transport.open()
+                await self._shake_hands()
+                self._session = object()
+            return self._session
+
+    async def _shake_hands(self) -> None:
+        offer = {"protocolVersion": _VERSIONS[0], "capabilities": {}, "clientInfo": _CLIENT}
+        reply = await self._ask("initialize", offer)
+        if reply.error and reply.error.code in (_UNSUPPORTED_VERSION, _METHOD_NOT_FOUND):
+            self._transport.version = STATELESS_VERSION
+            return
+        if (version := self._result(reply, Message).get("protocolVersion")) not in _VERSIONS:
+            raise UnsupportedError(
+                f"The MCP server {self._name} speaks version {str(version)[:40]!r} of MCP."
+            )
+        self._transport.version = version
+        await self._transport.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
+
+    async def _ask(self, method: str, params: Message) -> _Reply:
+        request_id = secrets.token_hex(8)
+        if self._transport.version == STATELESS_VERSION:
+            params = params | {"_meta": _ENVELOPE}
+        request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
+        try:
+            async with contextlib.aclosing(self._transport.exchange(request)) as messages:
+                for count in range(1, _MAX_MESSAGES):
+                    if reply := await self._hear(await anext(messages), request_id):
+                        return reply
+                    if not count % _MESSAGES_IN_A_TURN:
+                        await asyncio.sleep(0)
+        except asyncio.CancelledError:
+            if method != "initialize":
+                await self._cancel(request_id)
+            raise
+        raise TooLargeError(f"The MCP server {self._name} sent {_MAX_MESSAGES:,} messages, and no answer.")
+
+    async def _hear(self, text: bytes, request_id: str) -> _Reply | None:
+        """Anything else is a notification, another call's answer, or a stray line of a log."""
+        is_mine = request_id.encode() in text
+        if not is_mine and not (len(text) < 1 << 16 and b'"method"' in text and b'"id"' in text):
+            return None
+        try:
+            message = json.loads(text, parse_constant=lambda _: None)
+        except (ValueError, RecursionError):
+            if is_mine and text.lstrip().startswith(b"{"):
+                raise self._malformed("it is not JSON") from None
+            return None
+        if not isinstance(message, dict) or not isinstance(message.get("id"), str | int):
+            return None
+        if "method" not in message:
+            return self._typed(message, _Reply) if message["id"] == request_id else None
+        refusal = {"error": {"code": _METHOD_NOT_FOUND, "message": "This client does not offer that."}}
+        answer: Message = {"result": {}} if message["method"] == "ping" else refusal
+        await self._transport.send({"jsonrpc": "2.0", "id": message["id"], **answer})
+        return None
+
+    async def _cancel(self, request_id: str) -> None:
+        notice = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": request_id}}
+        with contextlib.suppress(CrannogError, TimeoutError):
+            async with asyncio.timeout(_FAREWELL_SECONDS):
+                await self._transport.send(notice)
+
+    def _result(self, reply: _Reply, kind: type[T]) -> T:
+        if failure := reply.error:
+            error = InvalidRequestError if failure.code == _INVALID_PARAMS else CommandError
+            raise error(
+                f"The MCP server {self._name} answered with an error: {failure.message[:1000].rstrip('.')}."
+            )
+        return self._typed(reply.result, kind)
+
+    def _typed(self, value: Message, kind: type[T]) -> T:
+        try:
+            return codec.convert(value, kind)
+        except InvalidRequestError as error:
+            raise self._malformed(error.message[:200].rstrip(".")) from None
+
+    def _malformed(self, fault: str) -> CommandError:
+        return CommandError(f"The MCP server {self._name} sent a malformed answer: {fault}.")
