@@ -19,7 +19,7 @@ SHORT_FORMS = {"workspace": "path", "network": "preset", "setup": None}
 
 _OFF = ("false", "no", "off")
 _NO_DEVICES = Refused("A sandbox gets no devices of the host.", _OFF)
-_NO_SKILLS = Refused("Crannog has no store of skills to share.", _OFF)
+_NO_SKILLS = Refused("Leave it out for a copy of each skill that `crannog skill ls` lists, or say off.", _OFF)
 _READ_ONCE = "A secret is fetched once, when the sandbox is created."
 
 Refusals = dict[str, Refused]
@@ -123,6 +123,23 @@ class Lifecycle(_Part, frozen=True):
     pre_remove: tuple[HostCommand, ...] = ()
 
 
+class McpReference(_Part, frozen=True):
+    """A server that `crannog mcp ls` lists."""
+
+    name: Word
+
+    REFUSED: ClassVar[Refusals] = dict.fromkeys(
+        ("url", "command", "args"),
+        Refused("Define the server with `crannog mcp add`, and give only its name."),
+    )
+
+
+class McpOptions(_Part, frozen=True):
+    """The sandbox gets these servers, and their secrets."""
+
+    servers: Annotated[tuple[McpReference, ...], Meta(max_length=100)] = ()
+
+
 class Definition(_Part, frozen=True):
     """A reproducible sandbox, for `crannog env`."""
 
@@ -138,6 +155,7 @@ class Definition(_Part, frozen=True):
     sandbox_options: SandboxOptions = SandboxOptions()
     secrets: Annotated[dict[str, SecretSource], Meta(max_length=100)] = {}
     ports: Annotated[tuple[PortMapping, ...], Meta(max_length=64)] = ()
+    mcp: McpOptions = McpOptions()
     lifecycle: Lifecycle = Lifecycle()
     profile: Annotated[Word | None, Meta(description="A Crannog profile to start from.")] = None
     environment: Annotated[Word | None, Meta(description="A named set of variables and secrets.")] = None
@@ -151,7 +169,6 @@ class Definition(_Part, frozen=True):
     REFUSED: ClassVar[Refusals] = {
         "kits": Refused("Crannog has no kits. Install tools in setup, or in the template."),
         "mounts": Refused("Those are for kits. Use additionalWorkspaces, with a target."),
-        "mcp": Refused("Crannog does not run MCP servers."),
         "bindings": Refused("Give the secret its hosts."),
         "registries": Refused("A file cannot hold a registry's login."),
     }

@@ -18,6 +18,7 @@ from crannog.sdk.envfile.project import STOCK_IMAGES, Project
 from crannog.sdk.sync.policy import Policy
 from crannog.sdk.sync.profile import Profile
 from crannog.sdk.sync.secret import Environment
+from crannog.sdk.sync.tools import Mcp
 from crannog.sdk.yaml_types import duration_text
 
 HOST_COMMAND = "host command"
@@ -66,6 +67,7 @@ class Plan:
             *_network(project, "deny-all" in presets),
             *_host(project, bool(client.url)),
             *_secrets(project),
+            *_servers(project, client),
         ]
         self.items = sorted([*items, *hook_items(self.hooks)], key=lambda item: item.risk is not None)
         # Of what only a new sandbox gets.
@@ -141,6 +143,17 @@ def _inherited(project: Project, profile: ProfileInfo, client: Client) -> Iterat
             ) from None
         text = name + _listed("variables", info.variables) + _listed("secrets", info.secrets)
         yield Item("environment", text, "secret")
+
+
+def _servers(project: Project, client: Client) -> Iterator[Item]:
+    wanted = project.definition.mcp.servers
+    known = {each.name: each.definition for each in Mcp.list(client=client)} if wanted else {}
+    for index, name in enumerate(each.name for each in wanted):
+        if not (server := known.get(name)):
+            node = project.tree.at("mcp", "servers", index)
+            raise node.error(f"there is no MCP server {name}", "`crannog mcp add` defines one.")
+        text = f"{name}, {server.url or shlex.join(server.command)}{_listed('secrets', server.secrets)}"
+        yield Item("mcp", text, "MCP server")
 
 
 def _listed(kind: str, names: Iterable[str]) -> str:

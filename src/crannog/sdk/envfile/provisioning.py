@@ -66,6 +66,10 @@ def _follow_pull_policy(plan: Plan, client: Client) -> None:
 
 def _create(plan: Plan, client: Client) -> Sandbox:
     project, definition = plan.project, plan.project.definition
+    options = project.tree.members.get("sandboxOptions")  # Any value of these but off was refused.
+    declines_skills = options and any(
+        node.value for name, node in options.members.items() if name in ("skills", "shareSkills")
+    )
     try:
         return Sandbox.create(
             project.image,
@@ -80,6 +84,8 @@ def _create(plan: Plan, client: Client) -> Sandbox:
             deny=definition.network.deny,
             ttl=definition.ttl,
             on_timeout=definition.on_timeout,
+            skills=() if declines_skills else None,
+            mcp=dict.fromkeys(each.name for each in definition.mcp.servers),
             used_by={OWNER_LABEL: project.identity},
             client=client,
         )
