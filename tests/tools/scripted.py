@@ -18,6 +18,7 @@ for line in sys.stdin:
         more = page < 3 or "endless" in sys.argv
         result = {"tools": [{"name": f"t{page}"}], "nextCursor": str(page) if more else None}
     elif params["name"] == "hang":
+        os.mknod("/tmp/hanging")
         continue
     elif params["name"] == "die":
         sys.exit("last words")

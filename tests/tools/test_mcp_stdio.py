@@ -5,7 +5,16 @@ from pathlib import Path
 import mcp
 import pytest
 
-from crannog import CommandError, CommandTimeoutError, Mcp, Mount, NotFoundError, Secret, TooLargeError
+from crannog import (
+    CommandError,
+    CommandInterruptedError,
+    CommandTimeoutError,
+    Mcp,
+    Mount,
+    NotFoundError,
+    Secret,
+    TooLargeError,
+)
 from tests.network.site import serving
 from tests.support import commands_in, eventually, out
 
@@ -96,6 +105,17 @@ def test_what_a_server_sends_is_bounded_and_it_can_be_used_afterwards(home):
     with pytest.raises(TooLargeError, match="1,000 pages"):
         sandbox.mcp.tools()
     assert sandbox.mcp.call("s", "pid").text == pid
+
+
+def test_a_call_ends_with_its_sandbox(home):
+    sandbox = with_server(home)
+    for stop in (sandbox.hibernate, sandbox.delete):
+        sandbox.mcp.tools()
+        with ThreadPoolExecutor() as pool:
+            hanging = pool.submit(sandbox.mcp.call, "s", "hang")
+            eventually(lambda: sandbox.exec("rm /tmp/hanging").success)
+            stop()
+            assert isinstance(hanging.exception(), CommandInterruptedError)
 
 
 def test_a_server_that_cannot_start_says_why(home):

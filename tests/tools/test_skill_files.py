@@ -91,6 +91,7 @@ REFUSED = {
     "circle": lambda: tarred(("top/d/l", tarfile.SYMTYPE, "..")),
     "points to no file": lambda: tarred(("top/l", tarfile.SYMTYPE, "gone")),
     "not a file": lambda: tarred(("top/pipe", tarfile.FIFOTYPE, "")),
+    "too deep": lambda: zipped({"a/" * 32 + "b": ""}),
     "twice": lambda: tarred(("top/./SKILL.md", tarfile.REGTYPE, "")),
     "both a file and a folder": lambda: zipped({"a": "", "a/b": ""}),
     "no SKILL.md at the top": lambda: tarred(("other/SKILL.md", tarfile.REGTYPE, "")),
@@ -132,7 +133,7 @@ def test_a_key_or_too_much_is_refused_before_it_is_sent_and_an_example_is_not(ma
         (b"---\n---\n", "no name"),
         (b"---\nname: ../A\ndescription: b\n---", "has the name"),
         (b"---\nname: a\ndescription: use: now\n---", "on line 3"),
-        (b"---\nname: a\ndescription: " + b"x" * 1025 + b"\n---", "1,024"),
+        (b"---\nname: a\ndescription: " + b"x" * 17_000 + b"\n---", "16 KiB"),
         (MANIFEST.decode().encode("utf-16"), "not UTF-8"),
     ],
 )

@@ -19,6 +19,8 @@ MAX_LINK = 4096
 
 _MAX_PATH = 1024
 _MAX_PART = 255
+_MAX_DEPTH = 32
+_MAX_HOPS = 8
 _LITTER = re.compile(
     rf"\.git|\.DS_Store|\._.*|__MACOSX|__pycache__|Thumbs\.db|{re.escape(MARK)}.*", re.DOTALL
 )
@@ -95,8 +97,12 @@ class Gathering:
         path = "/".join(parts)
         if re.search("[\0-\x1f\ud800-\udfff]", path):
             raise InvalidRequestError(f"The name {path[:200]!r} is not UTF-8, or has a control character.")
-        if len(path) > _MAX_PATH or max(len(part.encode()) for part in parts) > _MAX_PART:
-            raise TooLargeError(f"The path {path[:200]!r}... is too long.")
+        if (
+            len(path) > _MAX_PATH
+            or len(parts) > _MAX_DEPTH
+            or max(len(part.encode()) for part in parts) > _MAX_PART
+        ):
+            raise TooLargeError(f"The path {path[:200]!r}... is too long or too deep.")
         if path in self._files or path in self._links:
             raise InvalidRequestError(f"The archive has {path!r} twice.")
         if len(self._files) + len(self._links) >= MAX_FILES:
@@ -122,18 +128,20 @@ class Gathering:
         for path, target in self._links.items():
             if not f"{target}/".startswith(top) or target.partition("/")[0] in ("", ".."):
                 raise InvalidRequestError(f"The link {path!r} leaves the skill.", "Put a copy in its place.")
-        while self._links:
+        for _ in range(_MAX_HOPS):
             waiting = {*self._links, *(parent for path in self._links for parent in _parents(path)), "."}
             ready = {
                 path: target
                 for path, target in self._links.items()
                 if target not in waiting and self._links.keys().isdisjoint(_parents(target))
             }
-            if not ready:
-                raise InvalidRequestError(f"The link {min(self._links)!r} leads in a circle.")
             for path, target in ready.items():
                 del self._links[path]
                 self._copy(path, target)
+        if self._links:
+            raise InvalidRequestError(
+                f"The link {min(self._links)!r} leads in a circle, or through too many links."
+            )
 
     def _copy(self, path: str, target: str) -> None:
         inside = f"{target}/"

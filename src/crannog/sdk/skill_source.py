@@ -1,6 +1,5 @@
 """Packs a skill from the caller's disk. It is checked here too, so that a key in it goes nowhere."""
 
-import gzip
 import os
 import stat
 from pathlib import Path
@@ -15,7 +14,7 @@ def pack_skill(path: LocalPath) -> bytes:
     """`path` is a folder, the SKILL.md in one, or an archive."""
     source = Path(path).expanduser()
     try:
-        return gzip.compress(as_tar(_read(source.parent if source.name == MANIFEST else source)), 1)
+        return as_tar(_read(source.parent if source.name == MANIFEST else source))
     except OSError as error:
         raise from_os_error(error) from None
     except InvalidRequestError as error:

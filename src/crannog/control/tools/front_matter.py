@@ -8,7 +8,6 @@ from crannog.model.skill_files import MANIFEST
 NAME = re.compile(r"(?=.{1,64}\Z)[a-z0-9]+(-[a-z0-9]+)*")
 
 _MAX_TEXT = 16 << 10
-_MAX_DESCRIPTION = 1024
 _BLOCK = re.compile(r"---[ \t]*(|\n.*?)\n---[ \t]*(\n|\Z)", re.DOTALL)
 _SHAPE = "It starts with a line of ---, then `name:` and `description:`, then another line of ---."
 
@@ -24,8 +23,7 @@ def read_front_matter(manifest: bytes) -> tuple[str, str]:
         )
     if not isinstance(description, str) or not (description := description.strip()):
         raise _fault("has no description", _SHAPE)
-    if len(description) > _MAX_DESCRIPTION:
-        raise _fault(f"has a description of more than {_MAX_DESCRIPTION:,} characters")
+    # The format allows a description 1,024 characters, but published skills have more.
     return name, description
 
 

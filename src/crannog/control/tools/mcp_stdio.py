@@ -15,7 +15,7 @@ from crannog.control.process_link import MAX_LINE, ProcessLink
 from crannog.control.registry import Entry
 from crannog.control.tools.mcp_client import Message
 from crannog.model.commands import ProcessInfo
-from crannog.model.errors import CommandError, ConflictError, ProcessNotFoundError, TooLargeError
+from crannog.model.errors import CommandError, ConflictError, ProcessNotFoundError, TooLargeError, cut_off
 from crannog.model.tools import McpServer
 from crannog.providers.base import Provider
 
@@ -66,6 +66,8 @@ class StdioTransport:
             raise TooLargeError(
                 f"The MCP server {self._name} sent a message of more than {MAX_LINE >> 20} MiB."
             ) from None
+        if link.ending and link.ending.reason == "stopped":
+            raise cut_off()
         ending = (link.ending and ending_of(link.ending)) or "exited"
         errors = link.errors.decode(errors="replace").strip()[-_SHOWN_ERRORS:]
         raise CommandError(

@@ -38,9 +38,13 @@ async def upload_skill(api: AsyncApi, path: LocalPath) -> tuple[str, str]:
 
 
 async def _send_skill(api: AsyncApi, url: str, path: LocalPath) -> Any:
+    import gzip
+
     from crannog.sdk.skill_source import pack_skill
 
     archive = await runtime.in_thread(pack_skill, path)
+    if api.client.server:
+        archive = await runtime.in_thread(gzip.compress, archive, 1)
     try:
         return await api.call("POST", url, archive, repeatable=True)
     except InvalidRequestError as error:

@@ -39,9 +39,13 @@ def upload_skill(api: Api, path: LocalPath) -> tuple[str, str]:
 
 
 def _send_skill(api: Api, url: str, path: LocalPath) -> Any:
+    import gzip
+
     from crannog.sdk.skill_source import pack_skill
 
     archive = runtime.in_thread(pack_skill, path)
+    if api.client.server:
+        archive = runtime.in_thread(gzip.compress, archive, 1)
     try:
         return api.call("POST", url, archive, repeatable=True)
     except InvalidRequestError as error:
