@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
+from crannog.control.agents.catalog import Agents
 from crannog.control.grants import Grants, widenings
 from crannog.control.images import Images
 from crannog.control.names import NODE, check_name, new_id
@@ -13,6 +14,7 @@ from crannog.control.profiles import Profile, Profiles
 from crannog.control.snapshots import Snapshots
 from crannog.gateway.rules import check_policy
 from crannog.images.library import ImageLibrary
+from crannog.model.agents import Outfit
 from crannog.model.commands import check_environment
 from crannog.model.errors import InvalidRequestError
 from crannog.model.rootfs import RootFileSystem
@@ -31,6 +33,7 @@ class Blueprints:
     def __init__(
         self,
         profiles: Profiles,
+        agents: Agents,
         grants: Grants,
         snapshots: Snapshots,
         provider: Provider,
@@ -40,6 +43,7 @@ class Blueprints:
         clock: Callable[[], float],
     ) -> None:
         self._profiles = profiles
+        self._agents = agents
         self._grants = grants
         self._snapshots = snapshots
         self._provider = provider
@@ -48,8 +52,10 @@ class Blueprints:
         self._default_ttl = default_ttl
         self._clock = clock
 
-    def checked(self, principal: Principal, spec: SandboxSpec) -> SandboxRecord:
-        """The record of a sandbox that does not exist yet."""
+    def checked(self, principal: Principal, spec: SandboxSpec, outfit: Outfit | None = None) -> SandboxRecord:
+        """The record of a sandbox that does not exist yet. `outfit` is its agent, if that is settled."""
+        if not outfit:
+            spec, outfit = self._agents.outfit(principal, spec)
         profile = self._profiles.find(principal, spec.profile)
         if spec.name:
             check_name(spec.name)
@@ -64,6 +70,11 @@ class Blueprints:
         spec = msgspec.structs.replace(spec, mounts=self._provider.check_mounts(spec.mounts))
         record = self.draft(principal, spec, profile)
         record.bounded = self._grants.bound(principal, record, spec.network)
+        record.outfit = outfit
+        if outfit:
+            self._grants.require_key(record, outfit)
+        if outfit and outfit.revision:
+            self._agents.require_packages(outfit.name, record.provider)
         if record.on_timeout == "delete" and not record.ttl:
             raise InvalidRequestError(
                 "on_timeout is `delete`, but there is no ttl to time out.", "Give a ttl."
@@ -84,7 +95,7 @@ class Blueprints:
         mounts = tuple(mount for mount in parent.spec.mounts if mount.read_only)
         spec = msgspec.structs.replace(parent.spec, name=None, key=None, snapshot=None, mounts=mounts)
         record = self.draft(principal, spec, self._profiles.find(principal, parent.profile))
-        inherited = {field: getattr(parent, field) for field in (*FROM_PROFILE, *_TERM)}
+        inherited = {field: getattr(parent, field) for field in (*FROM_PROFILE, *_TERM, "outfit")}
         if not principal.has("policy.manage"):  # What was allowed to one sandbox is not theirs to multiply.
             record.bounded = widenings(spec.network)
         else:

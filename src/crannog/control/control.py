@@ -121,8 +121,11 @@ class Control(Parts):
 
     async def delete_profile(self, principal: Principal, name: str) -> None:
         async with self.changing(principal):
-            self.profiles.delete(principal, name, self.sandboxes.using_profile(principal, name))
-        await self._setups.forget(principal.workspace, name)
+            users = self.sandboxes.using_profile(principal, name)
+            self.profiles.delete(
+                principal, name, users + self.agents.using_profile(principal.workspace, name)
+            )
+        await self._builds.forget(principal.workspace, name)
         self.pools.reset_figures(principal.workspace, name)
 
     def room(self) -> dict[str, int]:
@@ -150,7 +153,7 @@ class Control(Parts):
         """Pools' members and setups under way hold nobody's work."""
         self._lifecycle.closing = True
         self.pools.close()
-        await self._setups.close()
+        await self._builds.close()
         await self.images.close()
         hidden = [entry for entry in self._registry if entry.record.role != "user"]
         await asyncio.gather(*map(self._lifecycle.destroy, hidden), return_exceptions=True)

@@ -9,9 +9,9 @@ from crannog.control.grants import Grants
 from crannog.control.registry import Entry
 from crannog.model import wire
 from crannog.model.commands import ProcessInfo
-from crannog.model.errors import CrannogError
+from crannog.model.errors import CrannogError, cut_off
 from crannog.providers.base import Provider
-from crannog.providers.guest_client import GuestCall, GuestGoneError, read_error, validated
+from crannog.providers.guest_client import GuestCall, GuestGoneError, in_pieces, read_error, validated
 
 MAX_OUTPUT = 64 * 1024
 _GRACE_SECONDS = 20
@@ -53,6 +53,15 @@ class Errands:
             arguments | {"variables": variables},
             ProcessInfo,
         )
+
+    async def write(self, entry: Entry, path: str, content: bytes, user: str | None) -> None:
+        try:
+            with GuestCall(self._provider.connect(entry.id)) as call:
+                await call.begin("write", {"path": path, "user": user})
+                await call.upload(in_pieces(content))
+                await call.result(object)
+        except (OSError, GuestGoneError):
+            raise cut_off() from None
 
     async def is_listening(self, entry: Entry, port: int) -> bool:
         try:

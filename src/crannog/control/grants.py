@@ -17,10 +17,12 @@ from crannog.gateway.credentials import Credential
 from crannog.gateway.messages import Grant
 from crannog.gateway.policy import Policy
 from crannog.gateway.rules import Rule, parse_rule
-from crannog.model.errors import CrannogError, ForbiddenError
+from crannog.model.agents import Outfit
+from crannog.model.errors import CrannogError, ForbiddenError, NotFoundError
 from crannog.model.network import NetworkPolicy, Preset
 from crannog.model.profiles import ProfileSpec
 from crannog.model.sandbox import SandboxSpec
+from crannog.model.secrets import SERVICES
 from crannog.store.catalog import Catalog
 from crannog.store.database import Store
 from crannog.store.definitions import EnvironmentRecord, PolicyRecord, SecretRecord
@@ -112,7 +114,7 @@ class Grants:
     def variables(self, record: SandboxRecord, profile: ProfileSpec | None = None) -> dict[str, str]:
         """Under its profile as that is now, unless a version of it is given."""
         profile = profile or self._profile_of(record)
-        variables = dict(profile.env)
+        variables = (record.outfit.spec.env if record.outfit else {}) | profile.env
         for environment in self._environments_of(record, profile):
             variables |= environment.variables
         for name, secret in reversed(self._secrets_of(record, profile).items()):
@@ -122,11 +124,17 @@ class Grants:
                 variables |= dict.fromkeys(secret.use.env, self._secrets.value_of(secret))
         return variables | record.spec.env
 
-    def key_of(self, record: SandboxRecord) -> str | None:
-        """The first of its agent's keys that is stored, or before that one that the sandbox names."""
-        keys = record.outfit.spec.keys if record.outfit else ()
-        stored = self._secrets.granted(record, keys)
-        return next((name for name in (*record.spec.secrets, *keys) if name in keys and name in stored), None)
+    def require_key(self, record: SandboxRecord, outfit: Outfit) -> None:
+        """Its agent's. A variable of the user's own will do."""
+        keys = outfit.spec.keys
+        granted = self._secrets_of(record, self._profile_of(record))
+        if (
+            keys
+            and not granted.keys() & _aliases(keys)
+            and not self.variables(record).keys() & _aliases(keys)
+        ):
+            commands = " or ".join(f"`crannog secret set {name}`" for name in keys)
+            raise NotFoundError(f"The agent {outfit.name} has no key.", f"{commands} stores one.")
 
     def _above(self, record: SandboxRecord) -> Layers:
         return {
@@ -154,7 +162,11 @@ class Grants:
         if record.spec.mcp or record.outfit:
             names += [name for server in self._servers.of(record).values() for name in server.secrets]
         if record.outfit:
-            names += [*filter(None, [self.key_of(record)]), *record.outfit.spec.secrets]
+            spec = record.outfit.spec
+            if not set(keys := _aliases(spec.keys)).intersection(names):  # Two would make the agent ask.
+                stored = self._secrets.granted(record, keys)
+                names += [name for name in stored if name in keys][:1]
+            names += _aliases(spec.secrets)
         return self._secrets.granted(record, names)
 
 
@@ -174,6 +186,11 @@ def merged(layers: Layers) -> NetworkPolicy:
         tuple(rule for policy in layers.values() for rule in policy.allow),
         tuple(rule for policy in layers.values() for rule in policy.deny),
     )
+
+
+def _aliases(names: tuple[str, ...]) -> list[str]:
+    """A service's secret may have been stored under the name of its variable."""
+    return [each for name in names for each in (name, *(SERVICES[name].env if name in SERVICES else ()))]
 
 
 def _secret_names(

@@ -107,10 +107,10 @@ class Lifecycle:
         files: Callable[[], Awaitable[RootFileSystem]] | None = None,
         finish: Step | None = None,
     ) -> None:
-        """`files` are asked for unless it has its own. It is `creating` until `finish` is done in it."""
+        """Without `files` it has its own. It is `creating` until `finish` is done in it."""
         async with self._creating(entry):
             await self._admission.wait_for_room(entry.record.spec.wait)
-            rootfs = entry.record.rootfs or (files and await files())
+            rootfs = await files() if files else entry.record.rootfs
             assert rootfs
             self._registry.note(entry, rootfs=rootfs)  # From here on its layers count as in use.
             await self._start(entry, rootfs, finish)

@@ -4,9 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from crannog.control.admission import Admission
+from crannog.control.agents.catalog import Agents
+from crannog.control.agents.installs import Installs
+from crannog.control.agents.launcher import Launcher
 from crannog.control.audit import Audit
 from crannog.control.backups import Backups
 from crannog.control.blueprints import Blueprints
+from crannog.control.builds import Builds
 from crannog.control.egress import Egress
 from crannog.control.environments import Environments
 from crannog.control.errands import Errands
@@ -88,6 +92,7 @@ class Parts:
         )
         self.skills = skills = Skills(store, clock)
         self.mcp_servers = mcp_servers = McpServers(store, clock)
+        self.agents = agents = Agents(store, profiles, skills, mcp_servers, {provider.name: provider}, clock)
         grants = Grants(store, profiles, environments, secrets, mcp_servers, source_rules, clock)
 
         # Its network.
@@ -105,7 +110,8 @@ class Parts:
         self.keeper = keeper = Keeper(registry, lifecycle, admission, holders, settings, clock)
         self.sleep = Sleep(registry, lifecycle, keeper, holders, clock)
         self.ports = Ports(registry, lifecycle, keeper, provider, settings)
-        self.pruning = Pruning(registry, lifecycle, provider, "root" if library.many_ids else None)
+        root = "root" if library.many_ids else None
+        self.pruning = Pruning(registry, lifecycle, provider, root)
         self.usage = Usage(store, registry, provider, settings.prices, clock)
         self.snapshots = snapshots = Snapshots(
             store, registry, lifecycle, provider, library, admission, quotas, clock
@@ -115,12 +121,16 @@ class Parts:
 
         # Making one.
         blueprints = Blueprints(
-            profiles, grants, snapshots, provider, images, library, settings.default_ttl, clock
+            profiles, agents, grants, snapshots, provider, images, library, settings.default_ttl, clock
         )
-        self._setups = setups = Setups(
-            registry, lifecycle, blueprints, snapshots, profiles, grants, errands, self.network_log
+        self._builds = builds = Builds(registry, lifecycle, snapshots, errands, self.network_log)
+        setups = Setups(builds, blueprints, profiles, grants)
+        self.installs = installs = Installs(
+            builds, blueprints, grants, errands, settings, sources.ca_bundle, root
         )
-        provisioning = Provisioning(registry, lifecycle, profiles, images, setups, services, errands)
+        provisioning = Provisioning(
+            registry, lifecycle, profiles, images, setups, installs, snapshots, services, errands
+        )
         self.pool_settings = PoolSettings(store, profiles, holders, clock)
         self.pools = pools = Pools(
             self.pool_settings,
@@ -160,3 +170,4 @@ class Parts:
         self.restore_points = RestorePoints(
             store, registry, lifecycle, snapshots, provider, library, admission, settings, clock
         )
+        self.launcher = Launcher(registry, guests, self.toolbox, self.restore_points)

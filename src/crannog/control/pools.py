@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
 
+from crannog.control.agents.installs import needs_install
 from crannog.control.blueprints import Blueprints
 from crannog.control.grants import Grants
 from crannog.control.images import Images
@@ -147,7 +148,7 @@ class Pools:
         return self._profiles.find(workspace_itself(workspace), name)
 
     def _fits(self, wanted: SandboxRecord) -> bool:
-        if wanted.rootfs or wanted.spec.mounts:
+        if wanted.rootfs or wanted.spec.mounts or needs_install(wanted.outfit):
             return False
         if not (wanted.spec.image or wanted.spec.size or wanted.spec.provider):
             return True

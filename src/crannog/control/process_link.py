@@ -8,7 +8,7 @@ from crannog.model import wire
 from crannog.model.commands import OutputStart, ProcessInfo
 from crannog.model.errors import CommandInterruptedError, TooLargeError, cut_off
 from crannog.providers.base import Provider
-from crannog.providers.guest_client import GuestCall, GuestGoneError, read_error, validated
+from crannog.providers.guest_client import GuestCall, GuestGoneError, in_pieces, read_error, validated
 
 MAX_LINE = 16 << 20
 
@@ -37,14 +37,9 @@ class ProcessLink:
 
     async def write(self, data: bytes, once_as: str | None = None) -> None:
         """The process gets the data of one `once_as` only once, however often it is written."""
-
-        async def pieces() -> AsyncIterator[bytes]:
-            for start in range(0, len(data), wire.CHUNK):
-                yield data[start : start + wire.CHUNK]
-
         with self._connect() as call:
             await call.begin("input", {"id": self.process_id, "close": False, "writer": once_as})
-            await call.upload(pieces())
+            await call.upload(in_pieces(data))
             await call.result(object)
 
     async def output(self, offset: int) -> AsyncIterator[tuple[int, bytes, int]]:

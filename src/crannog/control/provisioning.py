@@ -1,5 +1,6 @@
 """Takes a sandbox from its record to being ready: image, setup, the branch's tip, and services."""
 
+from crannog.control.agents.installs import Installs, home_of, needs_install, with_agent
 from crannog.control.errands import Errands
 from crannog.control.images import Images
 from crannog.control.lifecycle import Lifecycle
@@ -9,6 +10,7 @@ from crannog.control.registry import Entry, Registry
 from crannog.control.services import Services
 from crannog.control.setup_failure import SetupFailure
 from crannog.control.setups import GIT_ENV, Setups
+from crannog.control.snapshots import Snapshots
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import WORKSPACE_DIRECTORY
 from crannog.store.records import SandboxRecord
@@ -29,6 +31,8 @@ class Provisioning:
         profiles: Profiles,
         images: Images,
         setups: Setups,
+        installs: Installs,
+        snapshots: Snapshots,
         services: Services,
         errands: Errands,
     ) -> None:
@@ -37,6 +41,8 @@ class Provisioning:
         self._profiles = profiles
         self._images = images
         self._setups = setups
+        self._installs = installs
+        self._snapshots = snapshots
         self._services = services
         self._errands = errands
 
@@ -71,8 +77,18 @@ class Provisioning:
     async def files_for(
         self, record: SandboxRecord, profile: Profile, base: RootFileSystem | None = None
     ) -> RootFileSystem:
+        """Its snapshot's, or else its image after the setup; with its agent on top."""
+        files, outfit = record.rootfs, record.outfit
+        has_agent = not (outfit and needs_install(outfit)) or (
+            files and outfit and home_of(outfit) in files.agents
+        )
+        if files and has_agent:
+            return files
         base = base or await self._images.resolve(Principal(record.workspace, record.owner), record.image)
-        return await self._setups.applied(record.workspace, profile, record.image, base)
+        agent = None if has_agent else await self._installs.layer(record, base)
+        with self._snapshots.pinning(*(agent.layers if agent else ())):
+            files = files or await self._setups.applied(record.workspace, profile, record.image, base)
+        return with_agent(files, agent) if agent else files
 
     def _profile_of(self, record: SandboxRecord) -> Profile:
         return self._profiles.find(Principal(record.workspace, record.owner), record.profile)

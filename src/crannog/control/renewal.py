@@ -56,6 +56,7 @@ class Renewal:
         if record.status == "running" and await self._is_busy(entry):
             return
         successor = self._blueprints.draft(Principal(record.workspace, record.owner), record.spec, profile)
+        successor.outfit = record.outfit
         try:
             rootfs = await self._provisioning.files_for(successor, profile)
             with self._snapshots.pinning(*rootfs.layers):

@@ -1,171 +1,53 @@
-"""Runs a profile's setup once, in a sandbox of its own, and keeps the result as a snapshot."""
-
-import asyncio
-import hashlib
-import shlex
-import time
+"""A profile's setup: its repository and its steps, as a recipe."""
 
 from crannog.control.blueprints import Blueprints
-from crannog.control.errands import MAX_OUTPUT, Errands
+from crannog.control.builds import Builds, Recipe, digest
 from crannog.control.grants import Grants
-from crannog.control.lifecycle import Lifecycle
-from crannog.control.names import new_id
-from crannog.control.network_log import NetworkLog
 from crannog.control.principal import workspace_itself
 from crannog.control.profiles import Profile, Profiles
-from crannog.control.registry import Entry, Registry
-from crannog.control.setup_failure import SetupFailure
-from crannog.control.snapshots import Snapshots
-from crannog.model import codec
-from crannog.model.errors import SandboxNotRunningError
-from crannog.model.network import allow_command
-from crannog.model.profiles import ProfileSpec
+from crannog.control.registry import Entry
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import WORKSPACE_DIRECTORY, SandboxSpec
-from crannog.store.records import SandboxRecord, Setup, SnapshotRecord
 
 GIT_ENV = {"GIT_TERMINAL_PROMPT": "0"}
 
-_Key = tuple[str, Setup]
-
 
 class Setups:
-    def __init__(
-        self,
-        registry: Registry,
-        lifecycle: Lifecycle,
-        blueprints: Blueprints,
-        snapshots: Snapshots,
-        profiles: Profiles,
-        grants: Grants,
-        errands: Errands,
-        network_log: NetworkLog,
-    ) -> None:
-        self._registry = registry
-        self._lifecycle = lifecycle
+    def __init__(self, builds: Builds, blueprints: Blueprints, profiles: Profiles, grants: Grants) -> None:
+        self._builds = builds
         self._blueprints = blueprints
-        self._snapshots = snapshots
         self._profiles = profiles
         self._grants = grants
-        self._errands = errands
-        self._network_log = network_log
-        self._builds: dict[_Key, asyncio.Task[None]] = {}
+        self.forget = builds.forget
 
     async def applied(
         self, workspace: str, profile: Profile, image: str, base: RootFileSystem
     ) -> RootFileSystem:
-        """`base` after the setup. All who ask meanwhile share one run, which goes on if they leave."""
-        spec = profile.spec
-        if not (spec.setup or spec.repository):
+        if not (profile.spec.setup or profile.spec.repository):
             return base
-        builder, variables, definition = self._plan(workspace, profile, image)
-        builder.rootfs = base
-        key = workspace, Setup(profile.name, definition, _digest(base))
-        while True:
-            for kept in self._kept(workspace, profile.name):
-                if kept.setup == key[1]:
-                    return kept.rootfs
-            if key not in self._builds:
-                self._builds[key] = self._lifecycle.in_background(
-                    self._build(builder, key[1], spec, variables)
-                )
-                self._builds[key].add_done_callback(lambda done: self._end(key, done))
-            build = self._builds[key]
-            await asyncio.wait([build])
-            if not build.cancelled():
-                build.result()
-            elif self._lifecycle.closing:
-                raise SandboxNotRunningError("The daemon is stopping.")
+        return await self._builds.result(self._recipe(workspace, profile, image), base)
 
-    async def forget(self, workspace: str, profile: str) -> None:
-        """The next sandbox runs it again. A run that is under way starts over."""
-        builds = [
-            task for key, task in self._builds.items() if (key[0], key[1].profile) == (workspace, profile)
-        ]
-        for kept in self._kept(workspace, profile):
-            self._snapshots.delete(workspace_itself(workspace), kept.id)
-        await _cancel(builds)
-
-    async def close(self) -> None:
-        await _cancel(list(self._builds.values()))
-
-    def _end(self, key: _Key, build: asyncio.Task[None]) -> None:
-        del self._builds[key]
-        if not build.cancelled():
-            build.exception()  # Nobody may be waiting for it any more.
-
-    def _kept(self, workspace: str, profile: str) -> list[SnapshotRecord]:
-        records = self._snapshots.of(workspace_itself(workspace))
-        return [record for record in records if record.setup and record.setup.profile == profile]
-
-    def _plan(
-        self, workspace: str, profile: Profile, image: str
-    ) -> tuple[SandboxRecord, dict[str, str], str]:
-        """The sandbox that would run it, its variables, and a digest of all that decides the result."""
+    def _recipe(self, workspace: str, profile: Profile, image: str) -> Recipe:
+        name, spec = profile.name, profile.spec
         builder = self._blueprints.draft(
             workspace_itself(workspace), SandboxSpec(image=image), profile, "builder"
         )
-        builder.name, spec = f"setup of {profile.name}", profile.spec
+        builder.name = f"setup of {name}"
         variables = self._grants.variables(builder, spec)
-        return builder, variables, _digest(spec.setup, spec.repository, spec.branch, variables)
+        definition = digest(spec.setup, spec.repository, spec.branch, variables)
 
-    def _outdated_by(self, builder: SandboxRecord, setup: Setup) -> list[SnapshotRecord]:
-        """Nothing, if the profile has changed during this run."""
-        profile = self._profiles.get(builder.workspace, builder.profile)
-        if not profile or self._plan(builder.workspace, profile, builder.image)[2] != setup.definition:
-            return []
-        return [
-            kept
-            for kept in self._kept(builder.workspace, profile.name)
-            if kept.image == builder.image or (kept.setup and kept.setup.definition != setup.definition)
-        ]
+        async def make(entry: Entry) -> None:
+            branch = ["--branch", spec.branch] if spec.branch else []
+            steps = list(spec.setup)
+            if spec.repository:
+                steps.insert(0, ["git", "clone", *branch, "--", spec.repository, WORKSPACE_DIRECTORY])
+            what, scope = f"The setup of the profile {name}", ("--profile", name)
+            await self._builds.run_steps(
+                entry, what, steps, spec.setup_timeout, scope, env=GIT_ENV, variables=variables
+            )
 
-    async def _build(
-        self, builder: SandboxRecord, setup: Setup, spec: ProfileSpec, variables: dict[str, str]
-    ) -> None:
-        principal = workspace_itself(builder.workspace)
-        entry = self._registry.add(builder)
-        try:
-            await self._lifecycle.create(entry)
-            await self._run_steps(entry, spec, variables)
-            await self._lifecycle.hibernate(entry)  # So that what it left running writes out its files.
-            async with self._snapshots.captured(entry) as (rootfs, size):
-                outdated, name = self._outdated_by(builder, setup), new_id(f"setup-{builder.profile[:40]}")
-                self._snapshots.add(principal, name, None, builder.image, rootfs, size, setup)
-                for kept in outdated:
-                    self._snapshots.delete(principal, kept.id)
-        finally:
-            self._lifecycle.in_background(self._lifecycle.destroy(entry))
+        def is_current() -> bool:
+            now = self._profiles.get(workspace, name)
+            return bool(now and self._recipe(workspace, now, image).definition == definition)
 
-    async def _run_steps(self, entry: Entry, spec: ProfileSpec, variables: dict[str, str]) -> None:
-        log, deadline = "", time.monotonic() + spec.setup_timeout
-        branch = ["--branch", spec.branch] if spec.branch else []
-        clone = (
-            [["git", "clone", *branch, "--", spec.repository, WORKSPACE_DIRECTORY]] if spec.repository else []
-        )
-        for step in (*clone, *spec.setup):
-            shown = step if isinstance(step, str) else shlex.join(step)
-            timeout = spec.setup_timeout and max(deadline - time.monotonic(), 0.001)
-            # With -e, a step of several lines fails at the first that does.
-            command = f"set -e\n{step}" if isinstance(step, str) else step
-            outcome = await self._errands.run(entry, command, timeout, env=GIT_ENV, variables=variables)
-            log = f"{log}$ {shown}\n{outcome.output}"[-MAX_OUTPUT:]
-            if outcome.failure:
-                problem = f"The setup of the profile {entry.record.profile} {outcome.failure}"
-                raise SetupFailure(problem, log, await self._about_blocks(entry))
-
-    async def _about_blocks(self, entry: Entry) -> str:
-        events = await self._network_log.events_of(entry)
-        missing = list(dict.fromkeys(rule for event in events for rule in event.missing))[-5:]
-        command = allow_command(missing, "--profile", entry.record.profile)
-        return f"It was refused the network; to allow that: {command}" if missing else ""
-
-
-async def _cancel(builds: list[asyncio.Task[None]]) -> None:
-    for build in builds:
-        build.cancel()
-    await asyncio.gather(*builds, return_exceptions=True)
-
-
-def _digest(*ingredients: object) -> str:
-    return hashlib.sha256(codec.encode(ingredients)).hexdigest()[:24]
+        return Recipe(name, definition, f"setup-{name}", builder, make, is_current)

@@ -36,3 +36,4 @@ class RootFileSystem(msgspec.Struct, frozen=True):
     sources: tuple[str, ...] = ()
     sharer: Sharer = DEFAULT_SHARER
     sizes: dict[str, int] = {}  # Of the layers that snapshots and forks added, in bytes.
+    agents: tuple[str, ...] = ()  # Where agents are installed in it.

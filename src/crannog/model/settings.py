@@ -35,6 +35,7 @@ class Settings(msgspec.Struct, frozen=True):
     registry_mirror: str
     insecure_registries: tuple[str, ...]
     image_limit: int
+    node_mirror: str
     audit_for: float
     abandon_after: float
     serving: Serving | None = None  # None for the local daemon.
@@ -57,6 +58,12 @@ def _parse_prices(text: str) -> dict[str, float]:
 def _parse_mirror(text: str) -> str:
     """Whether plain HTTP may be used is for `insecure_registries` to say, as with any registry."""
     return text and parse_registry(text.removeprefix("https://").removeprefix("http://").rstrip("/"))
+
+
+def _parse_url(text: str) -> str:
+    if not text.startswith(("https://", "http://")) or "@" in text:
+        raise InvalidRequestError("That is not an https:// URL without a login.")
+    return text.rstrip("/")
 
 
 def _parse_registries(text: str) -> tuple[str, ...]:
@@ -88,6 +95,11 @@ DEFINITIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "registry_mirror": ("", _parse_mirror, "The registry that is asked in place of Docker Hub"),
     "insecure_registries": ("", _parse_registries, "Those beyond loopback that may use plain HTTP"),
     "image_limit": ("32G", parse_bytes, "The most that one image may unpack to"),
+    "node_mirror": (
+        "https://nodejs.org/dist",
+        _parse_url,
+        "Where an agent gets Node.js, if its image has none",
+    ),
 }
 
 

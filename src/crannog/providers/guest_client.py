@@ -135,6 +135,11 @@ class GuestCall:
         return True
 
 
+async def in_pieces(data: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(data), wire.CHUNK):
+        yield data[start : start + wire.CHUNK]
+
+
 def validated(payload: bytes | memoryview, kind: type[T]) -> T:
     try:
         return codec.decode(payload, kind, strict=False)  # The guest gives times as numbers.

@@ -81,7 +81,7 @@ class SandboxRecord(Record, kw_only=True):
 
 
 class Setup(msgspec.Struct, frozen=True):
-    """Whose setup a snapshot holds, with digests of that setup and of the image beneath it."""
+    """The profile or `agent NAME` whose recipe made a snapshot, with digests of it and of its image."""
 
     profile: str
     definition: str

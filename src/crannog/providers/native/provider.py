@@ -45,6 +45,7 @@ class _Running:
 
 class NativeProvider:
     name = "native"
+    capabilities = frozenset({"packages"})
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
