@@ -10,7 +10,8 @@ _EXPORTS = {
         CapacityError CommandError CommandInterruptedError CommandTimeoutError ConflictError CrannogError
         DiskFullError FileError InvalidRequestError NotFoundError PathNotFoundError ProcessNotFoundError
         SandboxFailedError SandboxNotFoundError SandboxNotRunningError SnapshotNotFoundError TooLargeError
-        ForbiddenError QuotaError UnauthenticatedError UnreachableError UnsupportedError""",
+        ForbiddenError QuotaError SessionNotFoundError UnauthenticatedError UnreachableError
+        UnsupportedError""",
     "model.files": "FileEvent FileInfo GrepMatch",
     "sdk.aio.image": "AsyncImage",
     "sdk.sync.image": "Image",
@@ -42,6 +43,9 @@ _EXPORTS = {
     "model.agents": "AgentInfo AgentSpec RevisionInfo",
     "sdk.aio.agent": "AsyncAgent",
     "sdk.sync.agent": "Agent",
+    "model.sessions": "SessionEvent SessionInfo Turn",
+    "sdk.aio.session": "AsyncSession",
+    "sdk.sync.session": "Session",
     "model.sizes": "Size",
     "model.version": "__version__",
     "sdk.aio.process": "AsyncProcess",

@@ -20,6 +20,7 @@ from crannog.model.errors import QuotaError as QuotaError
 from crannog.model.errors import SandboxFailedError as SandboxFailedError
 from crannog.model.errors import SandboxNotFoundError as SandboxNotFoundError
 from crannog.model.errors import SandboxNotRunningError as SandboxNotRunningError
+from crannog.model.errors import SessionNotFoundError as SessionNotFoundError
 from crannog.model.errors import SnapshotNotFoundError as SnapshotNotFoundError
 from crannog.model.errors import TooLargeError as TooLargeError
 from crannog.model.errors import UnauthenticatedError as UnauthenticatedError
@@ -56,6 +57,9 @@ from crannog.model.sandbox import Mount as Mount
 from crannog.model.sandbox import SandboxInfo as SandboxInfo
 from crannog.model.secrets import EnvironmentInfo as EnvironmentInfo
 from crannog.model.secrets import SecretInfo as SecretInfo
+from crannog.model.sessions import SessionEvent as SessionEvent
+from crannog.model.sessions import SessionInfo as SessionInfo
+from crannog.model.sessions import Turn as Turn
 from crannog.model.sizes import Size as Size
 from crannog.model.snapshots import Change as Change
 from crannog.model.snapshots import SnapshotInfo as SnapshotInfo
@@ -72,6 +76,7 @@ from crannog.sdk.aio.profile import AsyncProfile as AsyncProfile
 from crannog.sdk.aio.sandbox import AsyncSandbox as AsyncSandbox
 from crannog.sdk.aio.secret import AsyncEnvironment as AsyncEnvironment
 from crannog.sdk.aio.secret import AsyncSecret as AsyncSecret
+from crannog.sdk.aio.session import AsyncSession as AsyncSession
 from crannog.sdk.aio.snapshot import AsyncSnapshot as AsyncSnapshot
 from crannog.sdk.aio.tools import AsyncMcp as AsyncMcp
 from crannog.sdk.aio.tools import AsyncSkill as AsyncSkill
@@ -87,6 +92,7 @@ from crannog.sdk.sync.profile import Profile as Profile
 from crannog.sdk.sync.sandbox import Sandbox as Sandbox
 from crannog.sdk.sync.secret import Environment as Environment
 from crannog.sdk.sync.secret import Secret as Secret
+from crannog.sdk.sync.session import Session as Session
 from crannog.sdk.sync.snapshot import Snapshot as Snapshot
 from crannog.sdk.sync.tools import Mcp as Mcp
 from crannog.sdk.sync.tools import Skill as Skill

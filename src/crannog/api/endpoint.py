@@ -122,6 +122,10 @@ class _Exchange:
             self.principal.require(*route.scopes)
         if "snapshot" in parameters:
             self._server.control.snapshots.find(self.principal, parameters["snapshot"], route.need)
+        if "session" in parameters:  # By its id from here on, as below.
+            parameters["session"] = self._server.control.sessions.find(
+                self.principal, parameters["session"], route.need
+            ).id
         if "sandbox" not in parameters:
             return None
         record = self._server.control.sandboxes.record_for(self.principal, parameters["sandbox"], route.need)

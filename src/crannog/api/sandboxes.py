@@ -10,13 +10,17 @@ routes = Routes()
 SANDBOX = "/v1/sandboxes/{sandbox}"
 
 
-@routes.add("POST", "/v1/sandboxes", USE, body=SandboxSpec, returns=SandboxInfo, status=201)
-async def create_sandbox(call: Call) -> SandboxInfo:
-    """Create a sandbox. Requests with the same `Idempotency-Key` header make one."""
+def request_id_of(call: Call) -> str | None:
     request_id = call.request.headers.get("idempotency-key")
     if len(request_id or "") > 256:
         raise InvalidRequestError("Idempotency-Key is longer than 256 characters.")
-    return await call.control.sandboxes.create(call.principal, call.body, request_id)
+    return request_id
+
+
+@routes.add("POST", "/v1/sandboxes", USE, body=SandboxSpec, returns=SandboxInfo, status=201)
+async def create_sandbox(call: Call) -> SandboxInfo:
+    """Create a sandbox. Requests with the same `Idempotency-Key` header make one."""
+    return await call.control.sandboxes.create(call.principal, call.body, request_id_of(call))
 
 
 @routes.add("GET", "/v1/sandboxes", READ, query=SandboxFilter, returns=list[SandboxInfo], order=by_age)

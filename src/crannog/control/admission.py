@@ -46,9 +46,12 @@ class Admission:
         """For a wake, which a short disk must not bar: it may be the way to free some."""
         await self.wait_for_room(seconds, of_disk=False)
 
+    def has_disk(self) -> bool:
+        return self.available_disk() >= self._settings.disk_reserve // 4
+
     def require_disk(self) -> None:
         """The watchdog stops a writer a moment late. Without this, many such moments would fill the disk."""
-        if self.available_disk() < self._settings.disk_reserve // 4:
+        if not self.has_disk():
             raise DiskFullError(
                 "The host's disk is nearly full, so nothing that could write is started.",
                 "Remove files or sandboxes; that still works.",

@@ -49,6 +49,7 @@ class Control(Parts):
         self.restore_points.recover()
         self.images.recover()
         self.ports.reopen()
+        self.upkeep.recover()
 
     async def tick(self) -> None:
         """Called every so often. Each chore goes ahead even if one before it failed, as on a full disk."""
@@ -56,6 +57,7 @@ class Control(Parts):
             self._syncing = self.in_background(self._sync())
         for chore in (
             self._beat,
+            self.upkeep.tick,
             self.keeper.tick,
             self.pools.tick,
             self.images.tick,
@@ -74,6 +76,7 @@ class Control(Parts):
     async def wind_down(self, *, purge: bool) -> None:
         """Hibernates every sandbox, or with `purge` deletes them and all snapshots and images."""
         await self._stop_making()
+        await self.upkeep.interrupt_all(forget=purge)
         for entry in self._registry:
             if entry.creation:
                 entry.creation.cancel()
@@ -122,9 +125,9 @@ class Control(Parts):
     async def delete_profile(self, principal: Principal, name: str) -> None:
         async with self.changing(principal):
             users = self.sandboxes.using_profile(principal, name)
-            self.profiles.delete(
-                principal, name, users + self.agents.using_profile(principal.workspace, name)
-            )
+            users += self.agents.using_profile(principal.workspace, name)
+            users += self.sessions.using(principal.workspace, "profile", name)
+            self.profiles.delete(principal, name, users)
         await self._builds.forget(principal.workspace, name)
         self.pools.reset_figures(principal.workspace, name)
 
@@ -152,6 +155,7 @@ class Control(Parts):
     async def _stop_making(self) -> None:
         """Pools' members and setups under way hold nobody's work."""
         self._lifecycle.closing = True
+        await self.upkeep.close()
         self.pools.close()
         await self._builds.close()
         await self.images.close()

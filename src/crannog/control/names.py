@@ -9,7 +9,7 @@ from crannog.model.errors import InvalidRequestError
 
 NODE = "local"
 
-_ID = re.compile(r"(sb|snap)-[0-9a-f]{12}")
+_ID = re.compile(r"(sb|snap|ses)-[0-9a-f]{12}")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 
 
@@ -27,10 +27,10 @@ def check_name(name: str) -> None:
         )
 
 
-def stamp(principal: Principal, name: str, now: float) -> dict[str, Any]:
+def stamp(principal: Principal, name: str, now: float, record_id: str | None = None) -> dict[str, Any]:
     """The fields that every record has."""
     return {
-        "id": secrets.token_hex(8),
+        "id": record_id or secrets.token_hex(8),
         "workspace": principal.workspace,
         "owner": principal.member,
         "node": NODE,

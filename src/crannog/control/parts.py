@@ -38,6 +38,11 @@ from crannog.control.restore_points import RestorePoints
 from crannog.control.sandboxes import Sandboxes
 from crannog.control.secrets import Secrets
 from crannog.control.services import Services
+from crannog.control.sessions.drivers import Drivers
+from crannog.control.sessions.housing import Housing
+from crannog.control.sessions.roster import Roster
+from crannog.control.sessions.sessions import Sessions
+from crannog.control.sessions.upkeep import Upkeep
 from crannog.control.setups import Setups
 from crannog.control.sleep import Sleep
 from crannog.control.snapshot_files import SnapshotFiles
@@ -171,3 +176,13 @@ class Parts:
             store, registry, lifecycle, snapshots, provider, library, admission, settings, clock
         )
         self.launcher = Launcher(registry, guests, self.toolbox, self.restore_points)
+        housing = Housing(store, registry, lifecycle, blueprints, self.sandboxes, guests, snapshots, clock)
+        drivers = Drivers(store, provider, grants, errands, self.toolbox, self.restore_points)
+        roster = Roster(store, lifecycle, housing, drivers, admission, clock)
+        self.upkeep = Upkeep(roster, store, registry, lifecycle, keeper, housing, settings, clock)
+        self.sessions = Sessions(
+            roster, self.upkeep, store, lifecycle, blueprints, profiles, snapshots, housing, admission, clock
+        )
+        snapshots.is_session_open = roster.is_open
+        self.pruning.is_spared = self.upkeep.holds_unsaved_work
+        self.workspaces.on_member_removed.append(self.upkeep.dismiss)

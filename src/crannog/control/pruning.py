@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import Callable
 
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.principal import Principal
@@ -44,6 +45,7 @@ class Pruning:
         self._registry = registry
         self._lifecycle = lifecycle
         self._provider = provider
+        self.is_spared: Callable[[Entry], bool] = lambda _entry: False
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
     async def candidates(self, principal: Principal, wanted: SandboxFilter) -> list[Inactive]:
@@ -60,6 +62,7 @@ class Pruning:
             if entry.record.status in _INACTIVE
             and matches(entry.record, principal, wanted)
             and principal.may("manage", entry.record)
+            and not self.is_spared(entry)
         ]
         return await asyncio.gather(*map(examine, entries))
 
@@ -68,7 +71,7 @@ class Pruning:
         entry = self._registry.find(principal, reference, "manage")
 
         def untouched() -> bool:
-            return entry.record.status in _INACTIVE and _token(entry) == token
+            return entry.record.status in _INACTIVE and _token(entry) == token and not self.is_spared(entry)
 
         was_destroyed = entry.record.status == "destroyed"
         if not was_destroyed and not await self._lifecycle.apply(

@@ -89,7 +89,9 @@ class Registry:
     def reassign(self, member: Entry, wanted: SandboxRecord, *, is_ready: bool) -> None:
         """A pool's member takes on all of `wanted` but its id, so its age and usage start now."""
         kept = {field: getattr(member.record, field) for field in ("id", "rootfs", "generation")}
-        record = msgspec.structs.replace(wanted, name=wanted.spec.name or member.id, **kept)
+        record = msgspec.structs.replace(
+            wanted, name=member.id if wanted.name == wanted.id else wanted.name, **kept
+        )
         if is_ready:
             record.status, record.expires_at = "running", deadlines.term_on_start(record, record.changed_at)
         self._store.save(record)

@@ -63,10 +63,14 @@ class Sandboxes:
             if record.recipe != self._profiles.find(principal, record.profile).recipe:
                 record = self._blueprints.checked(principal, spec)
             record.request_id = request_id
-            if not member:  # A member counts already.
-                self._quotas.admit(principal.workspace, record.limits)
-            entry = self._provisioning.claim(member, record) if member else self._provisioning.begin(record)
-            return await self._created(entry)
+            return await self._created(self._begin(record, member))
+
+    async def realise(self, record: SandboxRecord) -> Entry:
+        """For a record that has been checked."""
+        self._quotas.pace_creates(record.workspace)
+        async with self._pools.offer(record) as member:
+            await self._created(entry := self._begin(record, member))
+        return entry
 
     async def fork(self, principal: Principal, reference: str, count: int) -> list[SandboxInfo]:
         """All of them, or none."""
@@ -112,6 +116,12 @@ class Sandboxes:
         return [f"the profile {each.name}" for each in profiles if each.spec.environment == name] + [
             record.name for record in self._present(principal) if record.spec.environment == name
         ]
+
+    def _begin(self, record: SandboxRecord, member: Entry | None) -> Entry:
+        if member:  # It counts in the quota already.
+            return self._provisioning.claim(member, record)
+        self._quotas.admit(record.workspace, record.limits)
+        return self._provisioning.begin(record)
 
     def _present(self, principal: Principal) -> list[SandboxRecord]:
         return [

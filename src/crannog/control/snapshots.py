@@ -51,6 +51,7 @@ class Snapshots:
         self._clock = clock
         self._records = {record.id: record for record in store.load(SnapshotRecord)}
         self._pinned: Counter[str] = Counter()
+        self.is_session_open: Callable[[str], bool] = lambda _session: False
         self._has_new_layers = False
         self._syncing = asyncio.Lock()
         # Its files may be the only copy on disk of what a snapshot or fork holds.
@@ -88,8 +89,17 @@ class Snapshots:
     def delete(self, principal: Principal, reference: str) -> None:
         """Sandboxes that started from it keep its files."""
         record = self.find(principal, reference, "manage")
-        self._store.remove(record)
-        self._release(self._records.pop(record.id).rootfs)
+        if record.session and self.is_session_open(record.session):
+            raise ConflictError(
+                f"{record.name} is the checkpoint of a session.",
+                f"`crannog session rm {record.session}` removes both.",
+            )
+        self._remove(record)
+
+    def drop_checkpoints(self, principal: Principal, session: str, but: str | None = None) -> None:
+        for record in self.of(principal):
+            if record.session == session and record.id != but:
+                self._remove(record)
 
     async def take(self, principal: Principal, reference: str, name: str | None) -> SnapshotInfo:
         entry = self._registry.find(principal, reference)
@@ -175,6 +185,7 @@ class Snapshots:
         rootfs: RootFileSystem,
         size: int,
         setup: Setup | None = None,
+        session: str | None = None,
     ) -> SnapshotInfo:
         self.check_free(principal, name)
         self.check_room(principal, size)
@@ -192,6 +203,7 @@ class Snapshots:
             size=size,
             unsynced_in=boot_id(),
             setup=setup,
+            session=session,
         )
         self._store.add(record)
         self._records[record.id] = record
@@ -209,6 +221,10 @@ class Snapshots:
         users = [rootfs for record in present for rootfs in (record.rootfs, record.carry_from)]
         users += [record.rootfs for record in self._records.values()]
         return {layer for rootfs in users if rootfs for layer in rootfs.layers} | set(self._pinned)
+
+    def _remove(self, record: SnapshotRecord) -> None:
+        self._store.remove(record)
+        self._release(self._records.pop(record.id).rootfs)
 
     def _bytes_held(self, workspace: str) -> int:
         """A layer counts for as long as anything lies on it, even when its snapshot has been deleted."""

@@ -32,7 +32,7 @@ from crannog.store.people import WorkspaceRecord
 
 FIRST_WORKSPACE, FIRST_ADMIN = "default", "admin"
 
-_MUST_GO_FIRST = ("snapshots", "images", "profiles")
+_MUST_GO_FIRST = ("sessions", "snapshots", "images", "profiles")
 
 
 class Workspaces:
@@ -59,6 +59,7 @@ class Workspaces:
         self._lifecycle = lifecycle
         self._ports = ports
         self._clock = clock
+        self.on_member_removed: list[Callable[[Principal], object]] = []
 
     def found_server(self, keep_key: Callable[[str], None], *, again: bool) -> None:
         """Makes the first admin and a key, unless that was done before. The workspace is recorded last."""
@@ -123,6 +124,8 @@ class Workspaces:
         self._secrets.forget_member(member.workspace, member.name)
         self._unshare(principal, member.name)
         owner = Principal(member.workspace, member.name)
+        for listener in self.on_member_removed:
+            listener(owner)
         owned = [entry for entry in self._registry.of(owner) if entry.record.owner == member.name]
         for entry in owned:
             self._registry.update(entry, holder=None)

@@ -8,6 +8,7 @@ CrannogError
 ├── NotFoundError
 │   ├── SandboxNotFoundError
 │   ├── SnapshotNotFoundError
+│   ├── SessionNotFoundError
 │   ├── ProcessNotFoundError
 │   └── PathNotFoundError
 ├── ConflictError
@@ -90,6 +91,10 @@ class SandboxNotFoundError(NotFoundError):
 
 class SnapshotNotFoundError(NotFoundError):
     code = "snapshot_not_found"
+
+
+class SessionNotFoundError(NotFoundError):
+    code = "session_not_found"
 
 
 class ProcessNotFoundError(NotFoundError):

@@ -52,5 +52,6 @@ class SessionRecord(Record, kw_only=True):
     process: str | None = None  # The agent's latest, which may still run.
     checkpoint: Checkpoint | None = None
     failure: str | None = None  # Of the latest checkpoint.
-    turns: int = 0  # That have ended.
+    settled: int = 0  # Every turn up to this one has ended. The store may be behind.
+    stored_bytes: int = 0
     ended: bool = False

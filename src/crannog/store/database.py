@@ -138,9 +138,11 @@ class Store:
         for listener in self.on_workspace_dropped:
             listener(workspace)
 
-    def read(self, statement: sa.Executable) -> Sequence[sa.RowMapping]:
+    def read(
+        self, statement: sa.Executable, values: dict[str, object] | None = None
+    ) -> Sequence[sa.RowMapping]:
         with self._reporting():
-            return self._connection.execute(statement).mappings().all()
+            return self._connection.execute(statement, values).mappings().all()
 
     def write(self, statement: sa.Executable, values: dict[str, object]) -> sa.CursorResult[Any]:
         self._unsynced = True

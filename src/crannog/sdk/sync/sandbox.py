@@ -6,16 +6,15 @@ from __future__ import annotations
 import builtins
 import contextlib
 import json
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from crannog.model import codec, errors
 from crannog.model.commands import ProcessInfo
-from crannog.model.network import NetworkEvent, NetworkPolicy, Preset
+from crannog.model.network import NetworkEvent, Preset
 from crannog.model.ports import Port
 from crannog.model.results import ExecResult, OutputEvent
-from crannog.model.sandbox import OnTimeout, SandboxInfo, SandboxSpec, Term
+from crannog.model.sandbox import OnTimeout, SandboxInfo, Term
 from crannog.model.sizes import Size
 from crannog.model.snapshots import Change, ForkRequest, SnapshotRequest
 from crannog.model.units import Duration, parse_duration
@@ -26,6 +25,7 @@ from crannog.sdk.client import Client
 from crannog.sdk.command import Command, LocalPath, command_spec
 from crannog.sdk.holding import let_go, this_process
 from crannog.sdk.paths import process_path, sandbox_path, with_query
+from crannog.sdk.specs import only_once, sandbox_spec
 from crannog.sdk.sync import ports
 from crannog.sdk.sync.api import Api, api_of
 from crannog.sdk.sync.files import Files
@@ -96,33 +96,34 @@ class Sandbox:
         client: Client | None = None,
     ) -> Self:
         """`key` names a piece of work: the same key gives the same sandbox. `wait` is how long to queue."""
-        given: dict[str, Any] = {
-            "image": None if image is None else arguments.image_reference(image),
-            "name": name,
-            "profile": profile,
-            "provider": provider,
-            "size": size,
-            "mounts": arguments.parse_mounts(mounts or ()),
-            "env": dict(env or {}),
-            "network": NetworkPolicy(network, arguments.strings(allow), arguments.strings(deny)),
-            "environment": environment,
-            "secrets": arguments.strings(secrets),
-            "key": key,
-            "used_by": dict(used_by or {}),
-            "snapshot": snapshot.id if isinstance(snapshot, Snapshot) else snapshot,
-            "on_timeout": on_timeout,
-            "agent": agent,
-            "model": model,
-            "skills": None if skills is None else arguments.strings(skills),
-            "mcp": arguments.strings(mcp),
-        }
-        durations = {"wait": wait, "ttl": ttl, "idle_timeout": idle_timeout}
-        given |= {field: parse_duration(value) for field, value in durations.items() if value is not None}
-        spec = SandboxSpec(**{field: value for field, value in given.items() if value is not None})
+        spec = sandbox_spec(
+            image=image,
+            name=name,
+            profile=profile,
+            snapshot=snapshot,
+            provider=provider,
+            size=size,
+            mounts=mounts,
+            env=env,
+            environment=environment,
+            secrets=secrets,
+            network=network,
+            allow=allow,
+            deny=deny,
+            ttl=ttl,
+            on_timeout=on_timeout,
+            idle_timeout=idle_timeout,
+            key=key,
+            used_by=used_by,
+            wait=wait,
+            agent=agent,
+            model=model,
+            skills=skills,
+            mcp=mcp,
+        )
         api = api_of(client)
         prepare_image(api, spec)
-        once = f"idempotency-key: {os.urandom(16).hex()}\r\n"
-        reply = api.call("POST", "/v1/sandboxes", codec.encode(spec), headers=once, repeatable=True)
+        reply = api.call("POST", "/v1/sandboxes", codec.encode(spec), headers=only_once(), repeatable=True)
         return cls(api, codec.convert(reply, SandboxInfo))
 
     @classmethod

@@ -1,0 +1,74 @@
+"""The `shell` agent: each message is a command."""
+
+import codecs
+import signal
+from collections.abc import Callable
+
+from crannog.control.errands import ending_of
+from crannog.control.sessions.driver import Driver
+from crannog.control.sessions.transcript import Place, Transcript
+from crannog.model import wire
+from crannog.model.errors import CommandInterruptedError, CrannogError, cut_off
+from crannog.model.sessions import EventType
+from crannog.providers.base import Provider
+
+# The directory is kept in a file, so that a checkpoint has it. Variables are not, since they may be secrets.
+_RETURN = (
+    '_kept=$HOME/.crannog-directory; { IFS= read -r _at <"$_kept" && cd "$_at"; } 2>/dev/null; '
+    "trap '{ pwd >\"$_kept\"; } 2>/dev/null' EXIT\n"
+)
+_KINDS: dict[int, EventType] = {wire.DATA: "text", wire.STDERR: "stderr"}
+
+
+def command_for(text: str) -> str:
+    return _RETURN + text.replace("\r\n", "\n")
+
+
+class Shell(Driver):
+    def __init__(
+        self,
+        provider: Provider,
+        transcript: Transcript,
+        place: Place,
+        variables: Callable[[], dict[str, str]],
+    ) -> None:
+        super().__init__(provider, transcript, place)
+        self._variables = variables
+
+    def take(self, turn: int) -> Place:
+        if self.place.process != f"turn-{turn}":
+            self.place = self.place._replace(process=f"turn-{turn}", offset=0)
+        return super().take(turn)
+
+    async def deliver(self, turn: int, text: str) -> None:
+        link = self._link()
+        decoders = {kind: codecs.getincrementaldecoder("utf-8")("replace") for kind in _KINDS}
+        try:
+            await link.ask("start", command=command_for(text), variables=self._variables(), background=True)
+            if self._is_cancelled:  # Before there was a process to tell.
+                await self.cancel(by_force=True)
+            async for kind, data, offset in link.output(self.place.offset):
+                self.place = self.place._replace(offset=offset)
+                self._say(turn, kind, decoders[kind].decode(data))
+                if self._transcript.is_full:
+                    break
+            ending = link.ending or await link.ask("describe", wait=True)
+            if ending.reason == "stopped":
+                raise cut_off()
+        except CrannogError as error:
+            is_uncertain = isinstance(error, CommandInterruptedError)
+            return self._end(
+                "interrupted" if is_uncertain else "failed", error=error.message, hint=error.hint
+            )
+        for kind, decoder in decoders.items():
+            self._say(turn, kind, decoder.decode(b"", final=True))
+        if ending.reason or (self._is_cancelled and ending.exit_code):
+            return self._end("failed", error=f"The command {ending_of(ending)}.", exit_code=ending.exit_code)
+        return self._end("completed", exit_code=ending.exit_code)
+
+    def _say(self, turn: int, kind: int, text: str) -> None:
+        if text:
+            self._transcript.add_output(_KINDS[kind], turn, text, {}, self.place)
+
+    async def _ask_to_stop(self) -> None:
+        await self._link().signal(signal.SIGTERM)
