@@ -79,5 +79,6 @@ async def change_environment(call: Call) -> EnvironmentInfo:
 async def delete_environment(call: Call) -> None:
     """Delete an environment that nothing uses, and the secrets that were imported into it."""
     users = call.control.sandboxes.using_environment(call.principal, call.name)
+    users += call.control.sessions.using(call.principal.workspace, "environment", call.name)
     async with call.control.changing(call.principal):
         call.control.environments.delete(call.principal, call.name, users)

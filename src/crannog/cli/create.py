@@ -48,8 +48,7 @@ term_options = combined(
     on_timeout_option,
     click.option("--idle-timeout", metavar="DURATION", help="Pause after this long unused; 0 is never."),
 )
-sandbox_options = combined(
-    click.option("--name", help="A name to find it by."),
+source_options = combined(
     click.option(
         "--image", help="A registry reference, an archive or a directory. Default: the host's /usr."
     ),
@@ -59,11 +58,18 @@ sandbox_options = combined(
     click.option(
         "--mount", "mounts", multiple=True, metavar="DIR[:TARGET][:ro]", help="Share a host directory."
     ),
+)
+work_options = combined(
     grant_options,
+    tool_options,
     click.option(
         "--label", "used_by", multiple=True, metavar="KEY=VALUE", callback=_parse_labels, help="To filter by."
     ),
-    tool_options,
+)
+sandbox_options = combined(
+    click.option("--name", help="A name to find it by."),
+    source_options,
+    work_options,
     term_options,
     click.option("--key", help="The piece of work: the same key gives the same sandbox."),
     click.option("--wait", metavar="DURATION", help="How long to queue while the host is short of room."),

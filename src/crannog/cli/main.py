@@ -13,7 +13,16 @@ from crannog.sdk.client import Client, restart_notice
 OWN_FAILURE = 125
 
 # Their exit code is the command's, so Crannog's own failure needs one apart.
-_PASS_EXIT_CODES = (["run"], ["exec"], ["attach"], ["env", "run"], ["env", "exec"])
+_PASS_EXIT_CODES = (
+    ["run"],
+    ["exec"],
+    ["attach"],
+    ["env", "run"],
+    ["env", "exec"],
+    ["session", "send"],
+    ["session", "task"],
+    ["agent", "run"],
+)
 
 
 def _run(words: list[str], is_cloud: bool, own_failure: int | None) -> int:

@@ -6,8 +6,10 @@ import builtins
 
 from crannog.model import codec
 from crannog.model.agents import Activation, AgentInfo, AgentSpec, RevisionInfo
+from crannog.model.errors import InvalidRequestError
 from crannog.sdk.aio.api import api_of
 from crannog.sdk.client import Client
+from crannog.sdk.command import LocalPath
 from crannog.sdk.paths import named_path
 
 
@@ -33,6 +35,23 @@ class AsyncAgent:
     @staticmethod
     async def delete(name: str, *, client: Client | None = None) -> None:
         await api_of(client).call("DELETE", named_path("agent", name))
+
+    @staticmethod
+    async def deploy(
+        folder: LocalPath, *, name: str | None = None, client: Client | None = None
+    ) -> RevisionInfo:
+        """Makes the next revision from a folder with an agent.yaml. It is not activated."""
+        from crannog.sdk.agent_files import read_package
+        from crannog.sdk.aio.tools import upload_skill
+
+        api, local = api_of(client), read_package(folder)
+        for path in local.skill_paths:
+            skill, checksum = await upload_skill(api, path)
+            if skill in local.package.skills:
+                raise InvalidRequestError(f"The package has two skills named {skill}.")
+            local.package.skills[skill] = checksum
+        url = f"{named_path('agent', name or local.name)}/revisions"
+        return codec.convert(await api.call("POST", url, codec.encode(local.package)), RevisionInfo)
 
     @staticmethod
     async def revisions(name: str, *, client: Client | None = None) -> builtins.list[RevisionInfo]:
