@@ -8,8 +8,7 @@ import click
 
 from crannog import Sandbox, Snapshot
 from crannog.cli.display import json_option, show_json, show_table
-from crannog.cli.messages import printable
-from crannog.cli.options import sandbox_argument
+from crannog.cli.options import complete_sandbox, sandbox_argument
 from crannog.model.units import format_bytes, format_duration
 
 
@@ -98,17 +97,18 @@ def fork(sandbox: str, given: int | None, count: int) -> None:
 
 
 @click.command()
-@sandbox_argument
-@click.option("--since", metavar="SNAPSHOT", help="In place of its start.")
+@click.argument("words", metavar="[SANDBOX|POINT] [PATH]...", nargs=-1, shell_complete=complete_sandbox)
+@click.option("--since", metavar="SNAPSHOT|POINT", help="In place of its start.")
+@click.option("-p", "--patch", is_flag=True, help="Show how the host directories' files differ.")
 @json_option
-def diff(sandbox: str, since: str | None, as_json: bool) -> None:
+def diff(words: tuple[str, ...], since: str | None, patch: bool, as_json: bool) -> None:
     """List the files that were added, modified or deleted.
 
-    Host directories are left out.
+    Those in a host directory are compared with its restore point, which is saved when an agent starts.
+    With no SANDBOX, it is the directory that holds the PATHs, or that you are in.
     """
-    changes = Sandbox.get(sandbox).diff(since)
-    if as_json:
-        return show_json(changes)
-    return click.echo(
-        "".join(f"{each.kind[0].upper()} {printable(each.path)}\n" for each in changes), nl=False
-    )
+    from crannog.cli.changes import show_changes
+
+    if patch and as_json:
+        raise click.UsageError("Give either --patch or --json.")
+    show_changes(words, since, patch, as_json)

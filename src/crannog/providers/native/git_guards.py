@@ -17,28 +17,31 @@ from crannog.model.errors import InvalidRequestError
 
 # Git takes its config and hooks from wherever this file points, so it must exist before a sandbox makes it.
 COMMONDIR = "commondir"
-_POINTS_AT_ITSELF = b"./\n"
+POINTS_AT_ITSELF = b"./\n"
 
 _MAX_CONFIG = 1 << 20
 _MAX_INCLUDE_DEPTH = 10  # As in Git.
 _KEYS = r"^(core\.hookspath|include\.path|includeif\..*\.path|extensions\.worktreeconfig)$"
 
 
-def paths_to_guard(directory: Path, modes: dict[str, int], share: Path) -> Iterator[Path]:
-    """`modes` describes what is in `directory`. A repository is known only by marks that are guarded."""
+def paths_to_guard(directory: Path, modes: dict[str, int], share: Path, *, prepare: bool) -> Iterator[Path]:
+    """`modes` describes what is in `directory`. A repository is known only by marks that are guarded.
+
+    With `prepare`, those that are missing are made.
+    """
     if ".git" in modes and not stat.S_ISDIR(modes[".git"]):  # It says where the repository is.
         yield _unlinked(directory / ".git")
     if directory.name == ".git" or _is_repository(directory):
-        yield from _Repository(directory, share).paths()
+        yield from _Repository(directory, share, prepare).paths()
     elif directory.parent.name == "worktrees" and _is_repository(directory.parent.parent):
-        if b"worktreeconfig" in _read(directory.parent.parent / "config").lower():
+        if prepare and b"worktreeconfig" in _read(directory.parent.parent / "config").lower():
             _ensure(directory / "config.worktree", b"")
         yield from (_unlinked(directory / name) for name in (COMMONDIR, "config.worktree"))
 
 
 def remove_placeholder(path: Path) -> None:
     with contextlib.suppress(OSError, InvalidRequestError):
-        if path.name == COMMONDIR and _read(path) == _POINTS_AT_ITSELF:
+        if path.name == COMMONDIR and _read(path) == POINTS_AT_ITSELF:
             with _opened(path.parent, os.O_PATH) as parent:
                 os.unlink(COMMONDIR, dir_fd=parent)
 
@@ -53,14 +56,15 @@ def disarm_impostor(guarded: Path) -> None:
 
 
 class _Repository:
-    def __init__(self, directory: Path, share: Path) -> None:
+    def __init__(self, directory: Path, share: Path, prepare: bool) -> None:
+        self._ensure = _ensure if prepare else lambda path, content: None
         self._directory = directory
         self._share = share
         self._tree = directory.parent if directory.name == ".git" else directory
 
     def paths(self) -> Iterator[Path]:
-        for name, content in {"config": b"", "hooks": None, COMMONDIR: _POINTS_AT_ITSELF}.items():
-            _ensure(self._directory / name, content)
+        for name, content in {"config": b"", "hooks": None, COMMONDIR: POINTS_AT_ITSELF}.items():
+            self._ensure(self._directory / name, content)
             yield _unlinked(self._directory / name)
         yield from _linked_hooks(self._directory / "hooks")
         xdg = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
@@ -87,7 +91,7 @@ class _Repository:
         if path.is_relative_to(self._share):
             for part in (path, *path.parents):
                 _unlinked(part)
-            _ensure(path, content)
+            self._ensure(path, content)
         return path
 
 

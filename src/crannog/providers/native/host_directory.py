@@ -5,6 +5,7 @@ Crannog runs on, and set-id programs. Each directory on the way to those is pinn
 renamed and replaced.
 """
 
+import contextlib
 import itertools
 import os
 import stat
@@ -18,6 +19,7 @@ from crannog.model.sandbox import Mount
 from crannog.providers.native import git_guards
 
 MAX_GUARDS = 2000
+OWN_CODE = (Path(sys.prefix), Path(sys.base_prefix), Path(crannog.__file__).parent)
 
 _KERNEL_TREES = ("/proc", "/sys", "/dev")
 _RESERVED_TARGETS = (*_KERNEL_TREES, "/.crannog")
@@ -51,8 +53,7 @@ def check_mount(mount: Mount, home: Path) -> Mount:
 def guards_for(source: Path) -> list[tuple[str, bool]]:
     """Paths relative to `source`, parents first, and whether each is read-only or only pinned."""
     guards: dict[Path, bool] = {}
-    own_code = (Path(sys.prefix), Path(sys.base_prefix), Path(crannog.__file__).parent)
-    for path in itertools.chain(_dangerous_paths(source), own_code):
+    for path in itertools.chain(_dangerous_paths(source, prepare=True), OWN_CODE):
         real = Path(os.path.realpath(path))
         if not real.is_relative_to(source) or not os.path.exists(real):
             continue
@@ -70,7 +71,13 @@ def guards_for(source: Path) -> list[tuple[str, bool]]:
     return [(str(path), read_only) for path, read_only in sorted(guards.items())]
 
 
-def _dangerous_paths(source: Path) -> Iterator[Path]:
+def run_by_host(source: Path) -> set[Path]:
+    """What a sandbox that started now could not write, present or not. It makes nothing, and refuses nothing."""
+    paths = set(_dangerous_paths(source, prepare=False))
+    return paths | {Path(os.path.realpath(path)) for path in paths}
+
+
+def _dangerous_paths(source: Path, *, prepare: bool) -> Iterator[Path]:
     """An earlier sandbox may have shaped this tree, so nothing that it could write steers the walk."""
     pending = [source]
     while pending:
@@ -89,7 +96,9 @@ def _dangerous_paths(source: Path) -> Iterator[Path]:
             elif stat.S_ISDIR(mode) and (directory.name != ".git" or name in ("modules", "worktrees")):
                 pending.append(directory / name)
         if ".git" in modes or "config" in modes or ".git" in directory.parts:
-            yield from git_guards.paths_to_guard(directory, modes, source)
+            # No sandbox starts beside a repository that is refused, so one made it, and it must be removable.
+            with contextlib.suppress(*() if prepare else (InvalidRequestError, OSError)):
+                yield from git_guards.paths_to_guard(directory, modes, source, prepare=prepare)
 
 
 def _mode(entry: os.DirEntry[str]) -> int:

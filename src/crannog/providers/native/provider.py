@@ -29,6 +29,7 @@ from crannog.providers.native.ids import recorded_ids
 from crannog.providers.native.instance import RUN_DIRECTORY, load_instance, open_guest
 from crannog.providers.native.jobs import Jobs
 from crannog.providers.native.layers import NativeLayers
+from crannog.providers.native.points.shelf import NativePoints
 from crannog.providers.native.sharing import Sharing
 from crannog.providers.native.startup import Startup
 from crannog.providers.native.trash import Trash
@@ -58,6 +59,7 @@ class NativeProvider:
         self.trees = NativeTrees(home, self._jobs, self._ids)
         self._startup = Startup(settings, self._ids)
         self._sharing = Sharing(home)
+        self.points = NativePoints(home, self._jobs, self._trash, self._sharing)
         # Sockets are reached through this, because their own paths may be too long for an address.
         self._sandboxes = os.open(home / "sandboxes", os.O_PATH)
         self._running: dict[str, _Running] = {}

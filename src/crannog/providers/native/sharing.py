@@ -53,6 +53,10 @@ class Sharing:
     def writes_to_host(self, sandbox_id: str) -> bool:
         return sandbox_id in self._guarded
 
+    def guarded(self) -> set[Path]:
+        """By all the sandboxes that run."""
+        return {Path(path) for paths in self._guarded.values() for path in paths}
+
     def end(self, sandbox_id: str) -> None:
         for guarded in self._guarded.pop(sandbox_id, []):
             git_guards.disarm_impostor(Path(guarded))

@@ -1,0 +1,178 @@
+"""A host directory that a sandbox may be changing. Every path is opened with no link followed."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from crannog.guest import linux
+from crannog.model.errors import TooLargeError
+from crannog.providers.native.git_guards import COMMONDIR, POINTS_AT_ITSELF
+
+TOP = "."
+MAX_ITEMS = 1_000_000
+
+_MAX_DIRECTORY_PATH = 3800  # Leaves room for a name within PATH_MAX.
+_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
+_KEPT_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
+# A file that is written again within one tick of its file system's clock keeps its times.
+_FINE_TICK, _COARSE_TICK = 20_000_000, 2_000_000_000
+
+
+class Item(NamedTuple):
+    """`changed` is 0 where it proves nothing. `place` is a link's target, or the piece with a file's content."""
+
+    mode: int = 0
+    uid: int = 0
+    gid: int = 0
+    modified: int = 0
+    size: int = 0
+    stored: int = 0
+    inode: int = 0
+    changed: int = 0
+    shared_on: int = 0  # The device of a file that has other names.
+    place: str = ""
+    offset: int = 0
+
+    def is_untouched_since(self, earlier: Item) -> bool:
+        return bool(self.changed) and (self.changed, self.inode, self.modified, self.size) == (
+            earlier.changed,
+            earlier.inode,
+            earlier.modified,
+            earlier.size,
+        )
+
+
+# What cannot be read. It is never compared, replaced or removed, and neither is anything beneath it.
+UNREADABLE = Item()
+
+Items = dict[str, Item]
+
+
+def parent_of(path: str) -> str:
+    return path.rpartition("/")[0] or TOP
+
+
+def lineage(path: str) -> Iterator[str]:
+    """The path, and each directory above it."""
+    while path != TOP:
+        yield path
+        path = parent_of(path)
+    yield TOP
+
+
+def item_of(status: os.stat_result, now: int, target: str = "") -> Item:
+    changed, size = status.st_ctime_ns, status.st_size
+    is_settled = now - changed > (_FINE_TICK if changed % 1_000_000 else _COARSE_TICK)
+    return Item(
+        status.st_mode,
+        status.st_uid,
+        status.st_gid,
+        status.st_mtime_ns,
+        size,
+        min(size, status.st_blocks * 512),
+        status.st_ino,
+        changed * is_settled,
+        status.st_dev if status.st_nlink > 1 else 0,
+        target,
+    )
+
+
+def is_passing(name: str, mode: int, directory: int) -> bool:
+    """Sockets, devices and the guards' placeholders belong to what runs now, and are in no restore point."""
+    if name != COMMONDIR or not stat.S_ISREG(mode):
+        return stat.S_IFMT(mode) not in _KEPT_KINDS
+    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory)
+    with open(descriptor, "rb") as file:
+        return file.read(len(POINTS_AT_ITSELF) + 1) == POINTS_AT_ITSELF
+
+
+class Tree:
+    """Making one makes the directory this process's root."""
+
+    def __init__(self, directory: str) -> None:
+        try:
+            self._top = linux.openat2(
+                linux.AT_FDCWD, directory, os.O_PATH | os.O_DIRECTORY, linux.RESOLVE_NO_SYMLINKS
+            )
+        except OSError as error:
+            error.filename = directory
+            raise
+        os.fchdir(self._top)
+        os.chroot(".")
+        sys.meta_path.clear()
+
+    def open(self, path: str, flags: int = 0) -> int:
+        flags |= os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
+        try:
+            return linux.openat2(self._top, path, flags, linux.RESOLVE_NO_SYMLINKS)
+        except OSError as error:
+            error.filename = path
+            raise
+
+    @contextlib.contextmanager
+    def directory(self, path: str) -> Iterator[int]:
+        descriptor = self.open(path, os.O_DIRECTORY)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def open_file(self, path: str) -> tuple[int, Item] | None:
+        """As it is now. None if it is no longer a plain file."""
+        try:
+            descriptor = self.open(path)
+        except OSError as error:
+            if error.errno in _GONE:
+                return None
+            raise
+        status = os.fstat(descriptor)
+        if stat.S_ISREG(status.st_mode):
+            return descriptor, item_of(status, time.time_ns())
+        os.close(descriptor)
+        return None
+
+    def scan(self, limit: int = MAX_ITEMS) -> Items:
+        items, pending = {TOP: item_of(os.fstat(self._top), 0)}, [TOP]
+        while pending:
+            path = pending.pop()
+            try:
+                with self.directory(path) as directory:
+                    pending += _list(directory, "" if path == TOP else f"{path}/", items)
+            except OSError as error:
+                if path == TOP or error.errno not in (*_GONE, errno.EACCES):
+                    raise
+                items[path] = UNREADABLE
+            if len(items) > limit:
+                raise TooLargeError(f"It has more than {limit:,} files.")
+        return items
+
+
+def _list(directory: int, prefix: str, items: Items) -> list[str]:
+    """Adds what is in it, and returns the directories among that."""
+    below, now = [], time.time_ns()
+    for name in os.listdir(directory):
+        path = prefix + name
+        try:
+            status = os.lstat(name, dir_fd=directory)
+            if is_passing(name, status.st_mode, directory):
+                continue
+            target = os.readlink(name, dir_fd=directory) if stat.S_ISLNK(status.st_mode) else ""
+        except FileNotFoundError:
+            continue
+        except OSError:
+            items[path] = UNREADABLE
+            continue
+        items[path] = item_of(status, now, target)
+        if stat.S_ISDIR(status.st_mode):
+            if len(os.fsencode(path)) > _MAX_DIRECTORY_PATH:
+                items[path] = UNREADABLE
+            else:
+                below.append(path)
+    return below
