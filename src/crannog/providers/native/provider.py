@@ -46,6 +46,7 @@ class _Running:
 
 class NativeProvider:
     name = "native"
+    capabilities = frozenset({"packages"})
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
