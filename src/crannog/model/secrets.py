@@ -23,7 +23,9 @@ class Service(NamedTuple):
 
 SERVICES = {
     "anthropic": Service(("api.anthropic.com",), ("ANTHROPIC_API_KEY",), "x-api-key", "{}", "sk-ant-"),
+    "claude": Service(("api.anthropic.com",), ("CLAUDE_CODE_OAUTH_TOKEN",), prefix="sk-ant-oat01-"),
     "openai": Service(("api.openai.com",), ("OPENAI_API_KEY",), prefix="sk-"),
+    "codex": Service(("chatgpt.com", "auth.openai.com"), ("CODEX_ACCESS_TOKEN",), prefix="at-"),
     "google": Service(
         ("generativelanguage.googleapis.com",), ("GEMINI_API_KEY", "GOOGLE_API_KEY"), "x-goog-api-key", "{}"
     ),
