@@ -29,6 +29,8 @@ def anthropic(body, text, command):
 
 def openai(body, text, command):
     response = {"id": _id("resp"), "usage": {"input_tokens": 10, "output_tokens": 1, "total_tokens": 11}}
+    if body.get("generate") is False:
+        return [{"type": kind, "response": response} for kind in ("response.created", "response.completed")]
     if command:
         item = {"type": "function_call", "call_id": _id("call"), "name": "exec_command"}
         item["arguments"], start = json.dumps({"cmd": command}), []

@@ -10,8 +10,14 @@ import re
 import threading
 from types import SimpleNamespace
 
+from websockets.frames import Opcode
+from websockets.protocol import State
+from websockets.server import ServerProtocol
+from websockets.utils import accept_key
+
 from tests.network.site import Handler, Site
 from tests.real_agents import dialects
+from tests.real_agents.tool_server import respond
 
 MODEL_HOSTS = (
     "api.anthropic.com",
@@ -27,12 +33,27 @@ _DIALECTS = {
     "/responses": dialects.openai,
     ":streamGenerateContent": dialects.google,
 }
-_ACCOUNT = {
-    "email": "someone@example.com",
-    "chatgpt_user_id": "user",
-    "chatgpt_account_id": "account",
-    "chatgpt_plan_type": "business",
-    "chatgpt_account_is_fedramp": False,
+_DOCUMENTS = {
+    "/whoami": {
+        "email": "someone@example.com",
+        "chatgpt_user_id": "user",
+        "chatgpt_account_id": "account",
+        "chatgpt_plan_type": "business",
+        "chatgpt_account_is_fedramp": False,
+    },
+    "/accounts/check": {
+        "accounts": [
+            {
+                "id": "account",
+                "workspace_backend_origin": "https://chatgpt.com",
+                "account_routing_override": "NO_CONSTRAINT",
+            }
+        ]
+    },
+    "/config/bundle": {},
+    "/models": {"models": []},
+    # Gemini asks a small model which model should answer.
+    ":generateContent": dialects.google({}, '{"complexity_reasoning": "", "complexity_score": 1}', None)[0],
 }
 
 
@@ -49,26 +70,44 @@ def next_step(conversation):
 
 class ModelHandler(Handler):
     def answer(self):
-        raw, path = self.read_body(), self.path.partition("?")[0]
-        if self.headers["Content-Encoding"] == "zstd":
-            from backports import zstd
-            raw = zstd.decompress(raw)
-        dialect = next((each for ending, each in _DIALECTS.items() if path.endswith(ending)), None)
-        request = SimpleNamespace(host=self.headers["Host"], path=path, headers=self.headers, text=raw.decode())
-        self.server.requests.append(request)
+        text, path = self.read_body().decode(), self.path.partition("?")[0]
+        self.note(text)
         if self.headers["Upgrade"]:
-            return self.reply(b"", 426)
-        if dialect:
-            return self.stream(dialect(json.loads(raw), *next_step(request.text)))
-        if path.endswith("/whoami"):
-            return self.reply_json(_ACCOUNT)
-        if path.endswith("/config/bundle"):
-            return self.reply_json({})
-        if request.host == TOOL_HOST and raw:
-            from tests.real_agents.tool_server import respond
-            answer = respond(json.loads(raw), "remote_probe")
-            return self.reply_json(answer) if answer else self.reply(b"", 202)
-        return self.reply(b"{}", 405 if request.host == TOOL_HOST else 404)
+            return self.converse()
+        if self.headers["Host"] == TOOL_HOST:
+            answer = text and respond(json.loads(text), "remote_probe")
+            return self.reply_json(answer) if answer else self.reply(b"", 202 if text else 405)
+        for ending, dialect in _DIALECTS.items():
+            if path.endswith(ending):
+                return self.stream(dialect(json.loads(text), *next_step(text)))
+        for ending, document in _DOCUMENTS.items():
+            if path.endswith(ending):
+                return self.reply_json(document)
+        return self.reply(b"{}", 404)
+
+    def note(self, text):
+        self.server.requests.append(SimpleNamespace(path=self.path, headers=self.headers, text=text))
+
+    def converse(self):
+        """Codex prefers a WebSocket, on which a request adds to the one before."""
+        self.send_response(101)
+        self.send_header("Upgrade", "websocket")
+        self.send_header("Connection", "Upgrade")
+        self.send_header("Sec-WebSocket-Accept", accept_key(self.headers["Sec-WebSocket-Key"]))
+        self.end_headers()
+        self.close_connection, conversation = True, ""
+        socket = ServerProtocol(state=State.OPEN, max_size=None)
+        while data := self.rfile.read1():
+            socket.receive_data(data)
+            for text in [each.data.decode() for each in socket.events_received() if each.opcode is Opcode.TEXT]:
+                body = json.loads(text)
+                conversation = conversation + text if body.get("previous_response_id") else text
+                self.note(conversation)
+                events = dialects.openai(body, *next_step(conversation))
+                for event in map(json.dumps, events):
+                    conversation += event
+                    socket.send_text(event.encode())
+            self.wfile.write(b"".join(socket.data_to_send()))
 
     def reply_json(self, value):
         self.reply(json.dumps(value).encode(), headers={"Content-Type": "application/json"})

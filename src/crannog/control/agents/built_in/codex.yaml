@@ -9,9 +9,13 @@ install: |
   #!/bin/sh
   exec "$vendor/bin/codex" -c check_for_update_on_startup=false -c analytics.enabled=false -c feedback.enabled=false \\
     -c sandbox_mode=danger-full-access -c approval_policy=never \\
-    --disable plugins --disable apps --disable daemon_auto_start \${CRANNOG_MODEL:+-c "model=\$CRANNOG_MODEL"} "\$@"
+    --disable plugins --disable apps --disable daemon_auto_start --disable api_key_model_discovery \\
+    \${CRANNOG_MODEL:+-c "model=\$CRANNOG_MODEL"} "\$@"
   END
   chmod +x bin/codex
+  # Node 20 lacks zstd, which the adapter needs only for compressed transcripts. Codex writes none unless told to.
+  sed -i 's/^import { createZstdDecompress as \(.*\) } from "node:zlib";/const \1 = () => zlib.createZstdDecompress();/' \
+    lib/node_modules/@agentclientprotocol/codex-acp/dist/index.js
 terminal: [codex]
 acp: [codex-acp]
 acp_mode: agent-full-access
