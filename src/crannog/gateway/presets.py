@@ -25,6 +25,7 @@ _CODE_HOSTS = (
 _MODEL_APIS = (
     "api.anthropic.com:443",
     "api.openai.com:443",
+    "chatgpt.com:443",  # Where Codex reaches its models on a ChatGPT plan.
     "generativelanguage.googleapis.com:443",
     "api.mistral.ai:443",
     "api.groq.com:443",

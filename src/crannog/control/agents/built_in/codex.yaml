@@ -33,6 +33,9 @@ prepare: |
     shift
     set -- codex -c "mcp_servers=$servers" -c "projects={\"$PWD\"={trust_level=\"trusted\"}}" "$@"
   fi
+env:
+  # The adapter sets features of its own, which would replace those on the command line.
+  CODEX_CONFIG: '{"features": {"plugins": false, "apps": false, "api_key_model_discovery": false}}'
 keys: [codex, openai]
 secrets: [github]
 skills_directory: ~/.agents/skills
