@@ -19,14 +19,15 @@ from tests.network.site import Handler, Site
 from tests.real_agents import dialects
 from tests.real_agents.tool_server import respond
 
-MODEL_HOSTS = (
+TOOL_HOST = "tools.test"
+HOSTS = (
     "api.anthropic.com",
     "api.openai.com",
     "auth.openai.com",
     "chatgpt.com",
     "generativelanguage.googleapis.com",
+    TOOL_HOST,
 )
-TOOL_HOST = "tools.test"
 ADDRESS = "127.77.{}.{}".format(*divmod(os.getpid() % 65536, 256))
 _DIALECTS = {
     "/v1/messages": dialects.anthropic,
