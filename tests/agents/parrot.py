@@ -48,7 +48,8 @@ class Parrot:
         self.cancelled.set()
 
     async def say(self, session_id, text):
-        await self.client.session_update(session_id, acp.update_agent_message_text(text))
+        content = schema.TextContentBlock(type="text", text=text)
+        await self.client.session_update(session_id, schema.AgentMessageChunk(content=content))
 
     async def prompt(self, session_id, prompt, **_):
         heard, text = Path.home() / session_id, prompt[0].text
@@ -80,11 +81,14 @@ class Parrot:
 
     async def run(self, session_id, command):
         await self.say(session_id, "On it.")
-        await self.client.session_update(session_id, acp.start_tool_call("1", command))
+        await self.client.session_update(session_id, schema.ToolCallStart(tool_call_id="1", title=command))
         options = [
-            schema.PermissionOption(option_id=kind, name=kind, kind=kind) for kind in ("reject_once", "allow_once")
+            schema.PermissionOption(option_id=kind, name=kind, kind=kind)
+            for kind in ("reject_once", "allow_once")
         ]
-        answer = await self.client.request_permission(session_id, schema.ToolCallUpdate(tool_call_id="1"), options)
+        answer = await self.client.request_permission(
+            session_id, schema.ToolCallUpdate(tool_call_id="1"), options
+        )
         assert answer.outcome.option_id == "allow_once"
         process = await asyncio.create_subprocess_shell(command, stdin=asyncio.subprocess.DEVNULL, stdout=-1)
         await self.say(session_id, (await process.communicate())[0].decode())

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from crannog import Session
 from crannog.api.app import ROUTES
 from crannog.api.route import ANYONE, OPEN, SOCKET
 from crannog.model.scopes import ALL_SCOPES
@@ -20,7 +21,7 @@ UPGRADE = {
 THEIRS = "theirs"
 # With what a route needs to get past parsing, and so to its look-up.
 QUERIES = {"name": THEIRS, "target": "a.test", "registry": THEIRS}
-BODIES = {"set_secret": {"value": "a-value", "readable": True}}
+BODIES = {"set_secret": {"value": "a-value", "readable": True}, "deploy_agent": {"agent": "none"}}
 
 
 def attempt(caller, route, query="", **names):
@@ -49,6 +50,8 @@ def victim(server):
     admin = server.new_workspace()
     admin.sandbox = admin.create(name=THEIRS)
     admin.snapshot = admin.sandbox.snapshot(THEIRS)
+    admin.session = Session.start("shell", name=THEIRS, client=admin.client)
+    admin.call("POST", f"/v1/agents/{THEIRS}/revisions", {"agent": "shell"})
     admin.call("PUT", f"/v1/secrets/{THEIRS}", {"value": "a-value", "readable": True})
     admin.call("PATCH", f"/v1/environments/{THEIRS}", {"variables": {"A": THEIRS}})
     admin.call("PUT", f"/v1/profiles/{THEIRS}", {})
@@ -58,6 +61,7 @@ def victim(server):
     admin.key_id = admin.colleague.call("POST", "/v1/keys", {"name": THEIRS})["id"]
     admin.sandbox.exec(f"getent ahostsv4 {THEIRS}.invalid")
     yield admin
+    admin.session.delete()
     admin.snapshot.delete()
     admin.sandbox.delete()
 
@@ -90,11 +94,11 @@ def test_every_route_refuses_a_key_with_all_scopes_but_its_own(server):
 
 def test_no_route_finds_another_workspaces_sandbox_or_snapshot(server, victim):
     """Not even for the server's own administrator."""
-    by_id = {"sandbox": victim.sandbox.id, "snapshot": victim.snapshot.id}
+    by_id = {"sandbox": victim.sandbox.id, "snapshot": victim.snapshot.id, "session": victim.session.id}
     checked = 0
     for route in GUARDED:
         for names in ({}, by_id):
-            if "{sandbox}" in route.path or "{snapshot}" in route.path:
+            if any(f"{{{kind}}}" in route.path for kind in by_id):
                 query = ""
             elif "sandbox" in route.query.__struct_fields__:
                 query = f"{required(route)}&sandbox={names.get('sandbox', THEIRS)}"
@@ -136,7 +140,7 @@ def test_no_other_route_shows_or_changes_what_another_workspace_has(admin, victi
 def test_a_colleague_reaches_nothing_inside_a_sandbox_and_an_operator_only_manages_it(victim):
     operator = victim.invite("operator", "operator")
     for route in GUARDED:
-        if "{sandbox}" in route.path and route.need != "read":
+        if re.search("{sandbox}|{session}", route.path) and route.need != "read":
             assert attempt(victim.colleague, route)[0] == 403, route.name
             assert route.need == "manage" or attempt(operator, route)[0] == 403, route.name
         if "{snapshot}" in route.path and route.scopes == OPEN:
