@@ -1,11 +1,16 @@
 """A session goes on through sleep, the loss of its sandbox, and crashes."""
 
+import itertools
+import json
+import signal
+import subprocess
 import threading
 
 import pytest
 
 from crannog import Session, Snapshot
 from tests.agents.support import GATE, add_parrot, kinds, reply, start
+from tests.daemon.test_crashes import dying_daemons
 from tests.support import eventually
 
 GATED = [("shell", GATE), ("parrot", f"run {GATE}")]
@@ -103,3 +108,31 @@ def test_turns_outlive_the_daemon_and_none_runs_twice(own_home):
     home.cli("daemon", "stop")
     session = Session.get(sessions[0].id, client=home.client)
     assert (session.turn(3).status, session.turn(4, wait=True).text) == ("interrupted", "ran\nran\n")
+
+
+@pytest.mark.slow
+def test_a_kill_after_each_step_of_a_turn_runs_it_exactly_once(own_home):
+    home = own_home()
+    fuse = home.path / "die-at"
+    with dying_daemons(home) as start_daemon:
+        daemon = start_daemon()
+        add_parrot(home.client)
+        for agent, prefix in (("shell", ""), ("parrot", "run ")):
+            session = start(home, agent)
+            reply(session, f"{prefix}true")
+            url = f"http://crannog/v1/sessions/{session.id}/messages?wait=true"
+            for steps in itertools.count():
+                body = json.dumps({"text": f"{prefix}echo {steps} | tee -a runs"})
+                fuse.write_text(str(steps))
+                curl = ["curl", "-sfo/dev/null", "--unix-socket", home.path / "daemon.sock", "-d", body, url]
+                died = subprocess.run(curl).returncode
+                fuse.unlink(missing_ok=True)
+                if died:
+                    assert daemon.wait() == -signal.SIGKILL
+                    daemon = start_daemon()
+                turn = session.turn(steps + 2, wait=True)
+                assert (turn.status, turn.text.removeprefix("On it.").strip()) == ("completed", str(steps))
+                if not died:
+                    break
+            assert steps >= 5
+            assert session.sandbox().files.read_text("runs").split() == [str(each) for each in range(steps + 1)]

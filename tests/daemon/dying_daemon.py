@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from crannog.control.lifecycle import Lifecycle
+from crannog.control.process_link import ProcessLink
 from crannog.control.registry import Registry
 from crannog.daemon.__main__ import main
 from crannog.providers.native.forkserver_client import ForkServerProcess
@@ -18,6 +19,7 @@ from crannog.providers.native.layers import NativeLayers
 from crannog.providers.native.provider import NativeProvider
 from crannog.providers.native.startup import Startup
 from crannog.store.database import Store
+from crannog.store.session_events import EventTable
 
 FUSE = Path(sys.argv[1], "die-at")
 
@@ -49,6 +51,8 @@ def with_steps(method):
 
 for owner, names in {
     Store: "add",
+    EventTable: "add",
+    ProcessLink: "ask write",
     Registry: "update",
     Lifecycle: "_revive",
     NativeProvider: "start freeze thaw _kill stop delete",
