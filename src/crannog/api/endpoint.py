@@ -13,7 +13,8 @@ from crannog.api import paging, parsing
 from crannog.api.auditing import Audited
 from crannog.api.open_calls import OpenCall
 from crannog.api.responses import Responder
-from crannog.api.route import ANYONE, SOCKET, Call, Raw, Route, Server, Stream
+from crannog.api.route import ANYONE, SOCKET, Call, Raw, RawStream, Route, Server, Stream
+from crannog.control.control import Control
 from crannog.control.principal import Principal
 from crannog.model import wire
 from crannog.model.errors import CrannogError, DaemonOutdatedError, UnsupportedError
@@ -117,16 +118,7 @@ class _Exchange:
             raise DaemonOutdatedError(f"The daemon is Crannog {__version__}, older than this client.")
 
     def _authorise(self) -> SandboxRecord | None:
-        route, parameters = self._route, self._request.path_params
-        if route.scopes:
-            self.principal.require(*route.scopes)
-        if "snapshot" in parameters:
-            self._server.control.snapshots.find(self.principal, parameters["snapshot"], route.need)
-        if "sandbox" not in parameters:
-            return None
-        record = self._server.control.sandboxes.record_for(self.principal, parameters["sandbox"], route.need)
-        parameters["sandbox"] = record.id  # So that the name cannot come to mean another meanwhile.
-        return record
+        return authorise(self._server.control, self._route, self.principal, self._request.path_params)
 
     def _authorise_again(self) -> SandboxRecord | None:
         self.principal = self._server.authenticate(self._request)
@@ -149,13 +141,29 @@ class _Exchange:
         elif isinstance(reply, Stream):
             await responder.stream(reply, wire.MEDIA_TYPE if call.wants_frames else route.gives or "")
         elif isinstance(reply, Raw):
-            await responder.whole(route.status, reply.body, reply.media_type)
+            await responder.whole(reply.status or route.status, reply.body, reply.media_type, reply.headers)
+        elif isinstance(reply, RawStream):
+            await responder.raw_stream(reply)
         elif route.order and isinstance(reply, list):
             page = parsing.read_query([pair for pair in pairs if pair not in own], paging.Page)
             items, link = paging.cut(reply, route.order, page, route.path, own)
             await responder.json(route.status, items, {"link": link} if link else {})
         else:
             await responder.json(route.status, reply)
+
+
+def authorise(
+    control: Control, route: Route, principal: Principal, parameters: dict[str, str]
+) -> SandboxRecord | None:
+    if route.scopes:
+        principal.require(*route.scopes)
+    if "snapshot" in parameters:
+        control.snapshots.find(principal, parameters["snapshot"], route.need)
+    if "sandbox" not in parameters:
+        return None
+    record = control.sandboxes.record_for(principal, parameters["sandbox"], route.need)
+    parameters["sandbox"] = record.id  # So that the name cannot come to mean another meanwhile.
+    return record
 
 
 def _numbers(version: str) -> list[int]:

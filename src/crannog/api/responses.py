@@ -7,7 +7,7 @@ from typing import cast
 
 from starlette.types import Message, Scope, Send
 
-from crannog.api.route import Stream
+from crannog.api.route import RawStream, Stream
 from crannog.model import codec, wire
 from crannog.model.errors import CrannogError
 from crannog.providers.guest_client import validated
@@ -73,6 +73,13 @@ class Responder:
                     await self._start(200, {"content-type": media_type} | _STREAM_HEADERS)
                 has_ended = bool(frames) and frames[-1][0] == wire.END
                 await self._send({"type": "http.response.body", "body": body, "more_body": not has_ended})
+
+    async def raw_stream(self, stream: RawStream) -> None:
+        async with contextlib.aclosing(stream.pieces) as pieces:
+            await self._start(200, {"content-type": stream.media_type} | _STREAM_HEADERS)
+            async for piece in pieces:
+                await self._send({"type": "http.response.body", "body": piece, "more_body": True})
+        await self._send({"type": "http.response.body", "body": b""})
 
     def _notices(self, status: int) -> list[tuple[bytes, bytes]]:
         with contextlib.suppress(CrannogError):  # The call itself may have removed the sandbox.

@@ -1,6 +1,6 @@
 """What a route is. One description serves to parse requests and to write the OpenAPI document."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -31,6 +31,13 @@ _NEEDS: dict[tuple[str, ...] | None, Need] = {READ: "read", MANAGE: "manage", OP
 
 class Raw(NamedTuple):
     body: bytes
+    media_type: str
+    status: int | None = None  # In place of the route's.
+    headers: Mapping[str, str] = {}
+
+
+class RawStream(NamedTuple):
+    pieces: AsyncGenerator[bytes]
     media_type: str
 
 

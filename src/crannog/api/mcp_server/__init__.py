@@ -1,0 +1,1 @@
+"""A sandbox as tools for an MCP client."""
