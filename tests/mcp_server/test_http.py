@@ -59,12 +59,12 @@ def test_tools_are_audited_as_their_routes_and_without_content(admin):
     entries = [each for each in admin.call("GET", "/v1/audit")[::-1] if each["action"] != "join"]
     assert [(each["action"], each["detail"], each["outcome"]) for each in entries[-5:]] == [
         ("create_sandbox", "", "ok"),
-        ("exec_command", "command='echo hi'", "ok"),
+        ("exec_command", "command='exec 2>&1; echo hi'", "ok"),
         ("write_file", "path=a", "ok"),
         ("read_file", "path=b", "path_not_found"),
-        ("publish_port", "port=80", "ok"),
+        ("publish_port", "port=80 public=False", "ok"),
     ]
-    assert {each["sandbox"] for each in entries[-5:]} == {sandbox["id"]}
+    assert {each["target"] for each in entries[-5:]} == {sandbox["name"]}
 
 
 def test_a_named_sandbox_is_only_for_those_who_may_open_it(server, admin):

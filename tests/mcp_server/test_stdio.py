@@ -88,3 +88,15 @@ def test_it_reaches_a_server_and_tells_the_model_of_a_revoked_key(admin):
         assert len(admin.call("GET", "/v1/sandboxes")) == 1
         admin.call("DELETE", f"/v1/keys/{key['id']}")
         assert "key" in model.refused("run", command="true")
+
+
+def test_a_call_that_a_crash_cuts_off_is_not_repeated(own_home):
+    home = own_home()
+    with over_stdio(home.env) as model:
+        model.write(path="count", content="")
+        (sandbox,) = home.sandboxes()
+        call = model.begin("run", command="echo once >>count; sleep 600")
+        eventually(lambda: sandbox.files.read_text("count"))
+        home.kill_daemon()
+        assert "may have taken effect" in call.result().content[0].text
+        assert model.read(path="count") == "1\tonce"

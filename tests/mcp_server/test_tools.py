@@ -51,7 +51,7 @@ def test_the_tools_are_described_and_none_takes_anything_of_the_host(model):
 
 
 def test_run_gives_both_streams_and_the_exit_code(model):
-    assert model.run(command="pwd; echo no >&2; exit 3", cwd="/tmp") == "/tmp\nno\n[Exit code 3]"
+    assert model.run(command="echo a; pwd >&2; echo b; exit 3", cwd="/tmp") == "a\n/tmp\nb\n[Exit code 3]"
     assert model.run(command="cat", timeout="30", cwd=None) == "[Exit code 0]"
     noisy = r"printf '\033[31mred\033[0m\r\n10%%\r100%%\n\377\n'"
     assert model.run(command=noisy) == "red\n100%\n\ufffd\n[Exit code 0]"
@@ -65,10 +65,11 @@ def test_a_command_that_times_out_is_killed_and_keeps_its_output(model):
     )
 
 
-def test_long_output_is_shown_by_its_ends_and_left_whole_in_a_file(model, sandbox):
-    text = model.run(command="seq 200000; exit 1")
+@pytest.mark.parametrize("count", [10_000, 500_000])
+def test_long_output_is_shown_by_its_ends_and_left_whole_in_a_file(model, sandbox, count):
+    text = model.run(command=f"seq {count}; exit 1")
     head, tail = re.split(r"\n\[.* left out .*\]\n", text.removesuffix("\n[Exit code 1]"))
-    numbers = [str(number) for number in range(1, 200_001)]
+    numbers = [str(number) for number in range(1, count + 1)]
     assert head.split() == numbers[: len(head.split())] and tail.split() == numbers[-len(tail.split()) :]
     assert 19_000 < len(text) < 20_500
     assert sandbox.files.read_text(file_named_in(text)).split() == numbers

@@ -19,6 +19,7 @@ from crannog.sdk.paths import with_query
 
 _MAX_LINE = 64 << 20  # The server's limit is lower, but its refusal can name the request.
 _LAST_CALLS_SECONDS = 1
+_UNCERTAIN = "It may have taken effect, so check before you repeat it."
 _HEADERS = f"accept: {rpc.EVENT_STREAM}\r\ncontent-type: application/json\r\n"
 
 
@@ -82,9 +83,11 @@ class _Relay:
                 error.hint = "Its files are gone. The next call gets a new sandbox."
             _fail(message, error)
         except CrannogError as error:
+            if reference and isinstance(error, UnreachableError):
+                error.hint = _UNCERTAIN
             _fail(message, error)
         except OSError as error:
-            _fail(message, UnreachableError(f"The call was cut off: {error}.", "It may have taken effect."))
+            _fail(message, UnreachableError(f"The call was cut off: {error}.", _UNCERTAIN))
 
 
 async def _pass_on(response: AsyncResponse) -> None:

@@ -20,6 +20,7 @@ from crannog.providers.guest_client import validated
 
 _HEAD = 8_000
 _TAIL = overflow.MAX_SHOWN - _HEAD
+_MAX_HELD = 1 << 20
 _SETTLE_SECONDS = 1
 _KILL_SECONDS = 10
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
@@ -62,14 +63,15 @@ async def run(caller: Caller, given: Run) -> str:
 
 
 async def _run_to_end(caller: Caller, process_id: str, given: Run) -> str:
-    spec = {"id": process_id, "command": given.command, "cwd": given.cwd or None, "timeout": given.timeout}
+    command = f"exec 2>&1; {given.command}"  # Two pipes would lose the order of the lines.
+    spec = {"id": process_id, "command": command, "cwd": given.cwd or None, "timeout": given.timeout}
     async with caller.frames(commands.exec_command, None, **spec) as frames:
-        start, end = await _gather(frames, overflow.MAX_SHOWN)
+        start, end = await _gather(frames, _MAX_HELD)
     if end:
-        process, output = validated(end, ProcessInfo), _readable(start)
+        process, output = validated(end, ProcessInfo), await _fitted(caller, start)
     else:  # The guest keeps the output, so gigabytes of it need not come through here.
         process = await caller.ask(commands.get_process, process_id, wait=True)
-        output = await _shortened(caller, process_id, start, process.output_bytes)
+        output = await _fitted_from_guest(caller, process_id, start, process.output_bytes)
     if process.reason == "stopped":
         raise cut_off()
     if process.reason == "timeout":
@@ -100,17 +102,27 @@ async def _start(caller: Caller, process_id: str, given: Run) -> str:
     return _lines(output, f"[Running. Its output goes to {log}. To stop it: kill -- -{process.pid}]")
 
 
-async def _shortened(caller: Caller, process_id: str, start: bytes, size: int) -> str:
-    head = start[:_HEAD]
+async def _fitted(caller: Caller, output: bytes) -> str:
+    if len(output) <= overflow.MAX_SHOWN:
+        return _readable(output)
+    where = await overflow.leave_in_file(caller, "The whole output", output)
+    return _ends(output[:_HEAD], output[-_TAIL:], len(output), where)
+
+
+async def _fitted_from_guest(caller: Caller, process_id: str, start: bytes, size: int) -> str:
     tail = await _output_from(caller, process_id, max(size - _TAIL, 0))
-    # Each is cut at the end of a line, if one is near.
-    head = head[: head.rfind(b"\n", -500) + 1 or None]
-    tail = tail[tail.find(b"\n", 0, 500) + 1 :]
     wanted = max(size - overflow.MAX_FILE, 0)
     async with caller.frames(commands.read_output, process_id, offset=wanted, follow=False) as frames:
         offset = validated((await anext(frames))[1], OutputStart).offset
         what = f"Only the end, {size - offset:,} bytes," if offset else "The whole output"
         where = await overflow.leave_in_file(caller, what, _bounded(frames))
+    return _ends(start[:_HEAD], tail, size, where)
+
+
+def _ends(head: bytes, tail: bytes, size: int, where: str) -> str:
+    """Each is cut at the end of a line, if one is near."""
+    head = head[: head.rfind(b"\n", -500) + 1 or None]
+    tail = tail[tail.find(b"\n", 0, 500) + 1 :]
     gap = f"[{size - len(head) - len(tail):,} of {size:,} bytes are left out here. {where}]"
     return _lines(_readable(head), gap, _readable(tail))
 

@@ -63,9 +63,10 @@ class _Request:
         except asyncio.CancelledError:
             self._abandon(message, work)
             raise
-        if work.done():
-            return self._whole(_outcome(message, work))
-        return RawStream(self._events(message, work), rpc.EVENT_STREAM)
+        if not work.done():
+            return RawStream(self._events(message, work), rpc.EVENT_STREAM)
+        # A cancelled request gets no answer.
+        return Raw(b"", rpc.EVENT_STREAM) if work.cancelled() else self._whole(work.result())
 
     async def _events(self, message: protocol.Message, work: "asyncio.Task[Json]") -> AsyncGenerator[bytes]:
         token = message.meta.get("progressToken")
@@ -76,7 +77,8 @@ class _Request:
                 yield _event(progress) if rpc.is_id(token) else b":\n\n"
                 if (await asyncio.wait([work], timeout=_BEAT_SECONDS))[0]:
                     break
-            yield _event(_outcome(message, work))
+            if not work.cancelled():
+                yield _event(work.result())
         finally:
             self._abandon(message, work)
 
@@ -108,12 +110,6 @@ class _Request:
         """In the revisions with a handshake, a lost connection is not a cancellation."""
         if message.is_stateless or self._call.query.stdio:
             work.cancel()
-
-
-def _outcome(message: protocol.Message, work: "asyncio.Task[Json]") -> Json:
-    if work.cancelled():  # HTTP wants an answer, which the client ignores.
-        return rpc.error_reply(message.id, rpc.INTERNAL_ERROR, "The request was cancelled.")
-    return work.result()
 
 
 def _event(message: Json) -> bytes:
