@@ -37,4 +37,4 @@ async def snapshot(caller: Caller, given: Snapshot) -> str:
     """Save the sandbox's files as they are now, so that the user can start new sandboxes from them. Running
     processes and directories shared from the user's machine are not saved. You cannot restore it yourself."""
     saved: SnapshotInfo = await caller.ask(take_snapshot, name=given.name or None)
-    return f"Saved. The user can start from it with: crannog create --snapshot {saved.name}"
+    return f"Saved. The user can create a sandbox from it with the option --snapshot {saved.name}"
