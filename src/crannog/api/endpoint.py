@@ -159,6 +159,8 @@ def authorise(
         principal.require(*route.scopes)
     if "snapshot" in parameters:
         control.snapshots.find(principal, parameters["snapshot"], route.need)
+    if "session" in parameters:  # By its id from here on, as below.
+        parameters["session"] = control.sessions.find(principal, parameters["session"], route.need).id
     if "sandbox" not in parameters:
         return None
     record = control.sandboxes.record_for(principal, parameters["sandbox"], route.need)
