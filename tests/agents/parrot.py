@@ -82,9 +82,12 @@ class Parrot:
         await self.say(session_id, "On it.")
         await self.client.session_update(session_id, acp.start_tool_call("1", command))
         options = [
-            schema.PermissionOption(option_id=kind, name=kind, kind=kind) for kind in ("reject_once", "allow_once")
+            schema.PermissionOption(option_id=kind, name=kind, kind=kind)
+            for kind in ("reject_once", "allow_once")
         ]
-        answer = await self.client.request_permission(session_id, schema.ToolCallUpdate(tool_call_id="1"), options)
+        answer = await self.client.request_permission(
+            session_id, schema.ToolCallUpdate(tool_call_id="1"), options
+        )
         assert answer.outcome.option_id == "allow_once"
         process = await asyncio.create_subprocess_shell(command, stdin=asyncio.subprocess.DEVNULL, stdout=-1)
         await self.say(session_id, (await process.communicate())[0].decode())

@@ -95,7 +95,9 @@ def test_a_failed_checkpoint_is_reported_and_the_sandbox_is_kept(world, talk, mo
         talk.state_after(16 * MINUTE)
         talk.state_after(16 * MINUTE)
         assert (talk.info.failure, talk.info.checkpoint) == ("No space left.", None)
-        assert talk.notes("checkpoint_failed") == ["The checkpoint failed, so the sandbox is kept. No space left."]
+        assert talk.notes("checkpoint_failed") == [
+            "The checkpoint failed, so the sandbox is kept. No space left."
+        ]
         assert talk.info.sandbox not in prunable()
     talk.state_after(1)
     assert not talk.info.failure and talk.info.sandbox in prunable()

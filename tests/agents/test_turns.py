@@ -27,7 +27,13 @@ def test_a_shells_messages_are_commands_that_keep_their_directory(home):
     session = start(home, "shell", name="talk", env={"WORD": "é"})
     assert (session.info().status, session.last_seen.provider, home.sandboxes()) == ("new", None, [])
     turn = session.send("mkdir 'a b'\r\ncd 'a b'; echo $WORD; echo oh >&2; exit 3")
-    assert (turn.status, turn.text, turn.stderr, turn.exit_code, turn.success) == ("completed", "é\n", "oh\n", 3, False)
+    assert (turn.status, turn.text, turn.stderr, turn.exit_code, turn.success) == (
+        "completed",
+        "é\n",
+        "oh\n",
+        3,
+        False,
+    )
     assert reply(Session.get("talk", client=home.client), "pwd; id -u") == "/workspace/a b\n1000\n"
     info = session.info()
     assert (info.status, info.turns, info.provider) == ("idle", 2, "native")
@@ -43,7 +49,12 @@ def test_messages_run_in_order_and_events_replay_from_any_point(home):
     assert [event.id for event in events] == list(range(1, len(events) + 1))
     for after in (1, 37, len(events), len(events) + 5):
         assert list(session.events(after)) == events[after:]
-    assert [event.type for event in session.events(turn=7, follow=True)] == ["message", "started", "text", "ended"]
+    assert [event.type for event in session.events(turn=7, follow=True)] == [
+        "message",
+        "started",
+        "text",
+        "ended",
+    ]
     assert list(session.events(len(events), turn=7, follow=True)) == []
     with pytest.raises(NotFoundError, match="no turn 99"):
         session.turn(99, wait=True)
@@ -59,9 +70,16 @@ def test_a_message_sent_twice_under_one_id_runs_once(home):
 
 def test_an_acp_agent_is_set_up_allowed_its_tools_and_heard_out(home):
     session = start(home, "parrot", model="small")
-    assert json.loads(reply(session, "facts")) == {"cwd": "/workspace", "mcp": [], "mode": "free", "model": "small"}
+    assert json.loads(reply(session, "facts")) == {
+        "cwd": "/workspace",
+        "mcp": [],
+        "mode": "free",
+        "model": "small",
+    }
     assert reply(session, "run echo made | tee file") == "On it.\n\nmade\n"
-    assert [event.text for event in session.events(turn=2) if event.type == "tool"] == ["echo made | tee file"]
+    assert [event.text for event in session.events(turn=2) if event.type == "tool"] == [
+        "echo made | tee file"
+    ]
     assert session.sandbox().files.read_text("file") == "made\n"
     long = "say " + "é\n\u2028" * 100_000
     assert reply(session, long) == long
@@ -150,7 +168,11 @@ def test_what_cannot_work_is_refused_before_anything_is_queued(home):
     session = start(home, "shell", name="taken")
     for error, words, attempt in [
         (NotFoundError, "no agent 'clod'", lambda: start(home, "clod")),
-        (NotFoundError, "`crannog secret set anthropic` or `crannog secret set openai`", lambda: start(home, "keyed")),
+        (
+            NotFoundError,
+            "`crannog secret set anthropic` or `crannog secret set openai`",
+            lambda: start(home, "keyed"),
+        ),
         (UnsupportedError, "no `acp` command", lambda: start(home, "mute")),
         (ConflictError, "named taken", lambda: start(home, "shell", name="taken")),
         (InvalidRequestError, "ttl", lambda: start(home, "shell", ttl=60)),

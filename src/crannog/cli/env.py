@@ -8,6 +8,8 @@ from typing import Any
 import click
 
 from crannog import Sandbox, UnsupportedError
+from crannog.cli.agent_start import at_work, prepare
+from crannog.cli.attach import join
 from crannog.cli.console import run_command
 from crannog.cli.display import json_option, show_json
 from crannog.cli.env_plan import OUTDATED, described, seek_approval, show_setup_output, summary
@@ -142,13 +144,20 @@ def run(ctx: click.Context, /, words: tuple[str, ...], detach: bool, **options: 
     if detach:
         click.echo(Sandbox.wake(sandbox.id).id)
         return 0
-    command = deployment.project.launch(arguments)
-    if not command or command[0].startswith("-"):
+    command, variables = deployment.project.launch(arguments), definition.env
+    has_terminal = os.isatty(0) and os.isatty(1)
+    if sandbox.last_seen.agent and definition.entrypoint is None:
+        arguments = arguments or definition.cmd
+        if has_terminal and (process := at_work(sandbox, arguments)):
+            return join(sandbox, process)
+        launch = prepare(sandbox, arguments, deployment.project.workspace or deployment.project.directory)
+        command, variables = tuple(launch.command), launch.env | variables
+    elif not command or command[0].startswith("-"):
         command = (*SHELL, *command)
     elif definition.entrypoint is None and AGENTS[definition.agent]:
         _require_agent(sandbox, command[0], definition.env)
-    spec = command_spec(command, None, definition.env, None, None)
-    return run_command(sandbox.name, spec, stdin=True, tty=os.isatty(0) and os.isatty(1))
+    spec = command_spec(command, None, variables, None, None)
+    return run_command(sandbox.name, spec, stdin=True, tty=has_terminal)
 
 
 def _require_agent(sandbox: Sandbox, program: str, variables: dict[str, str]) -> None:

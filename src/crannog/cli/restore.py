@@ -75,9 +75,7 @@ def _report(point: RestorePoint, outcome: Restored) -> None:
         undo = f"; `crannog restore {outcome.undo}` undoes this" if outcome.undo else ""
         say(f"restored {count:,} path{'s' * (count != 1)} in {point.info.directory}{undo}")
     elif not outcome.failed:
-        say(
-            f"nothing to restore since {point.id}, {age(point)} ago; `crannog restore ls` lists earlier points"
-        )
+        say(f"nothing to restore since {point.id}, {age(point)} ago; `crannog restore ls` lists others")
 
 
 def _first(lines: list[str]) -> list[str]:

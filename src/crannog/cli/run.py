@@ -1,12 +1,10 @@
-"""`crannog run`: a command in a sandbox of its own, or a shell in one that is kept."""
+"""`crannog run`: a command in a sandbox of its own, or a shell or an agent in one that is kept."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
-import hashlib
 import os
-import re
 import signal
 from datetime import UTC, datetime
 from typing import Any
@@ -16,43 +14,37 @@ import click
 from crannog import (
     Client,
     CommandInterruptedError,
-    ConflictError,
     CrannogError,
+    Process,
     Sandbox,
-    SandboxNotFoundError,
     UnauthenticatedError,
     UnreachableError,
 )
 from crannog.cli.attach import join
 from crannog.cli.console import run_command
 from crannog.cli.create import create_arguments, sandbox_options
-from crannog.cli.execute import SHELL, CommandLine
+from crannog.cli.execute import SHELL
+from crannog.cli.kept_sandbox import find_or_create, keyed
 from crannog.cli.messages import say
 from crannog.cli.options import command_options
-from crannog.model import codec
-from crannog.sdk.arguments import image_reference, parse_mounts, refuse_on_server
+from crannog.cli.run_line import SHELL_AGENT, Line, RunCommand
+from crannog.sdk.arguments import parse_mounts, refuse_on_server
 from crannog.sdk.client import default_client
 from crannog.sdk.command import command_spec
-from crannog.sdk.sync.api import Api
 
 
-class _RunLine(CommandLine):
-    def options_anywhere(self, args: list[str]) -> bool:
-        return "--" in args or "shell" in args
-
-
-@click.command(cls=_RunLine, options_metavar="[OPTIONS] [shell] [PATH[:ro]]...")
+@click.command(cls=RunCommand, options_metavar="[OPTIONS] [AGENT] [PATH[:ro]]...")
 @click.argument("words", metavar="[-- ARGS]", nargs=-1, type=click.Path(readable=False))
+@click.option("--clone", is_flag=True, help="Work on a copy of the first PATH, a Git project.")
+@click.option("--model", help="The agent's model.")
 @click.option("-t/-T", "--tty/--no-tty", default=None, help="Give it a terminal. Default: if you have one.")
 @click.option("-i", "--interactive", is_flag=True, hidden=True, expose_value=False)
 @click.option("-d", "--detach", is_flag=True, help="Leave it running, and print the sandbox's id.")
 @command_options
 @sandbox_options
-@click.pass_context
 def run(
-    ctx: click.Context,
-    /,
-    words: tuple[str, ...],
+    words: Line,
+    clone: bool,
     tty: bool | None,
     detach: bool,
     cwd: str | None,
@@ -60,38 +52,117 @@ def run(
     timeout: str | None,
     **options: Any,
 ) -> int | None:
-    """Run a command or a shell in a new sandbox.
+    """Run a command, a shell or an agent in a new sandbox.
 
-    A command's sandbox is deleted afterwards, unless it has a --name. A shell's is kept, and the
-    same line returns to it. The first PATH is shared as /workspace; nothing else of yours is.
+    A command's sandbox is deleted afterwards, unless it has a --name. A shell's or an agent's is kept,
+    and the same line returns to it. The first PATH is shared as /workspace; nothing else of yours is.
+    On a server it is cloned, and `crannog pull` brings the work back.
 
     \b
       crannog run -- python -V
       crannog run .:ro -- pytest
       crannog run shell .
+      crannog run claude . -- -p "fix the tests"
     """
-    is_shell, paths, arguments = _split(words, ctx.meta["after_dashes"])
-    as_shell = is_shell and (not arguments or arguments[0].startswith("-"))
-    command = (*SHELL, *arguments) if as_shell else arguments
+    line, client = words, default_client()
     has_input = _may_read_input()
     tty = has_input and os.isatty(0) and os.isatty(1) if tty is None else tty
     variables = options.pop("env")
-    spec = command_spec(command, cwd, variables, user, timeout)
-    client = default_client()
-    refuse_on_server(client, (*paths, *options["mounts"]))
-    wanted = create_arguments(paths, options)
-    kept = is_shell or detach or "name" in wanted or "key" in wanted
-    sandbox = _find_or_create(_for_shell(wanted) if is_shell else wanted)
+    command_spec(
+        line.arguments, cwd, variables, user, timeout
+    )  # A mistake is found before a sandbox is made.
+    if clone and not line.paths:
+        raise click.UsageError("--clone needs the PATH of a project, such as `.`.")
+    clone |= bool(client.server and line.agent and line.paths)
+    kept = bool(line.agent or detach or options["name"] or options["key"])
+    began, sandbox = datetime.now(UTC), _sandbox_for(line, clone, options)
+    try:
+        if clone:
+            _clone(sandbox, line.paths[0])
+        if (tty or detach) and (process := _at_work(sandbox, line, detach)):
+            if not detach:
+                return join(sandbox, process)
+            click.echo(sandbox.id)
+            return 0
+        command, own_variables = _command_for(sandbox, line, clone)
+    except (CrannogError, KeyboardInterrupt):
+        # Only by this machine's clock can it be sure that the sandbox is new, and so holds nothing.
+        if not kept or (
+            not client.server and sandbox.last_seen.created_at >= began and not sandbox.processes()
+        ):
+            sandbox.delete()
+        raise
+    variables = own_variables | variables
     if detach:
-        sandbox.spawn(command, pty=tty or is_shell, cwd=cwd, env=variables, user=user, timeout=timeout)
+        sandbox.spawn(
+            command, pty=tty or bool(line.agent), cwd=cwd, env=variables, user=user, timeout=timeout
+        )
         click.echo(sandbox.id)
         return 0
-    if is_shell and tty and not arguments and sandbox.last_seen.kept != "disk":
-        shells = [
-            each for each in sandbox.processes() if each.command == SHELL and each.last_seen.exit_code is None
-        ]
-        if shells:
-            return join(sandbox, shells[-1])
+    return _follow(sandbox, command_spec(command, cwd, variables, user, timeout), has_input, tty, kept)
+
+
+def _sandbox_for(line: Line, clone: bool, options: dict[str, Any]) -> Sandbox:
+    refuse_on_server(default_client(), (*line.paths[clone:], *options["mounts"]))
+    given, project = create_arguments(line.paths, options), None
+    if clone:
+        from crannog.sdk.clone_source import project_at, project_label
+
+        git = project_at(line.paths[0])
+        project = git.directory
+        given["mounts"] = parse_mounts(given["mounts"])[1:]
+        given["used_by"] = given.get("used_by", {}) | project_label(git)
+    if line.agent in (None, SHELL_AGENT):
+        return find_or_create(keyed(given, line.agent, None, project) if line.agent else given, given)
+    from crannog.cli.agent_start import explaining_delay
+
+    given["agent"] = line.agent
+    with explaining_delay(
+        f"getting {line.agent} ready; its first start installs it, which can take a minute"
+    ):
+        return find_or_create(keyed(given, given["agent"], line.revision, project), given)
+
+
+def _clone(sandbox: Sandbox, path: str) -> None:
+    from crannog.cli.agent_start import explaining_delay
+    from crannog.sdk.sync.clone import clone_into
+
+    with explaining_delay("cloning the project"):
+        is_new = clone_into(sandbox, path)
+    if not is_new:
+        say(f"{sandbox.name} goes on with the clone that it has, without your changes since")
+
+
+def _at_work(sandbox: Sandbox, line: Line, detach: bool) -> Process | None:
+    if line.agent not in (None, SHELL_AGENT):
+        from crannog.cli.agent_start import at_work
+
+        return at_work(sandbox, line.arguments)
+    if not line.agent or detach or line.arguments or sandbox.last_seen.kept == "disk":
+        return None
+    running = (each for each in reversed(sandbox.processes()) if each.last_seen.exit_code is None)
+    return next((each for each in running if each.command == SHELL), None)
+
+
+def _command_for(sandbox: Sandbox, line: Line, clone: bool) -> tuple[tuple[str, ...], dict[str, str]]:
+    """With the variables that it needs."""
+    project = parse_mounts(line.paths[0])[0].source if line.paths else "."
+    if line.agent not in (None, SHELL_AGENT):
+        from crannog.cli.agent_start import prepare
+
+        launch = prepare(sandbox, line.arguments, project)
+        return tuple(launch.command), launch.env
+    as_shell = line.agent and (not line.arguments or line.arguments[0].startswith("-"))
+    command = (*SHELL, *line.arguments) if as_shell else line.arguments
+    if not clone:
+        return command, {}
+    from crannog.sdk.git_identity import git_identity
+
+    return command, git_identity(project)
+
+
+def _follow(sandbox: Sandbox, spec: dict[str, Any], has_input: bool, tty: bool, kept: bool) -> int | None:
+    client = default_client()
     if client.server:
         _leave_on_hang_up(sandbox.name)
     began, is_in_reach = datetime.now(UTC), True
@@ -145,53 +216,6 @@ def _may_read_input() -> bool:
         return os.tcgetpgrp(0) == os.getpgrp()
     except OSError as error:
         return error.errno != errno.EBADF
-
-
-def _split(words: tuple[str, ...], after_dashes: int | None) -> tuple[bool, tuple[str, ...], tuple[str, ...]]:
-    is_shell = words[:1] == ("shell",) and after_dashes != len(words)
-    if after_dashes is None:
-        after_dashes = 0 if is_shell else len(words)
-    paths, arguments = words[is_shell : len(words) - after_dashes], words[len(words) - after_dashes :]
-    if not is_shell and not arguments:
-        raise click.UsageError("Say what to run: `crannog run -- COMMAND` or `crannog run shell`.")
-    return is_shell, paths, arguments
-
-
-def _for_shell(wanted: dict[str, Any]) -> dict[str, Any]:
-    """The same directories and options make the same key, and so find the same sandbox."""
-    if "name" in wanted or "key" in wanted:
-        return wanted
-    mounts = parse_mounts(wanted.get("mounts", ()))
-    identity = wanted | {
-        "mounts": mounts,
-        "image": image_reference(wanted.get("image", "host")),
-        "wait": None,
-    }
-    # A server's names are shared by a workspace, and its keys are each member's own.
-    client = default_client()
-    member = Api(client).call("GET", "/v1/me")["member"] if client.server else None
-    identity |= {"member": member} if member else {}
-    digest = hashlib.sha256(codec.encode(sorted(identity.items()))).hexdigest()
-    place = member or (os.path.basename(mounts[0].source) if mounts else "")
-    name = f"shell-{re.sub(r'[^A-Za-z0-9_.]+', '-', place)[:40]}".strip("-")
-    with contextlib.suppress(SandboxNotFoundError):
-        # Another member's sandbox may have the name and not be visible.
-        if member or Sandbox.get(name).last_seen.key != f"shell:{digest}":
-            name += f"-{digest[:6]}"
-    return wanted | {"key": f"shell:{digest}", "name": name}
-
-
-def _find_or_create(wanted: dict[str, Any]) -> Sandbox:
-    """A name that is taken means that sandbox, unless this line asks for more than it may have."""
-    try:
-        return Sandbox.create(**wanted)
-    except ConflictError:
-        if not wanted.keys() <= {"name", "mounts", "wait"} or "name" not in wanted:
-            raise
-        existing = Sandbox.get(wanted["name"])
-        if "mounts" in wanted and set(parse_mounts(wanted["mounts"])) != set(existing.last_seen.mounts):
-            raise
-        return existing
 
 
 def _explain_blocks(sandbox: Sandbox, since: datetime, kept: bool) -> None:

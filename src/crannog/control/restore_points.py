@@ -171,7 +171,7 @@ class RestorePoints:
 
     @contextlib.asynccontextmanager
     async def _held_still(self, directory: str) -> AsyncIterator[None]:
-        """Every sandbox that can write there. They are taken in one order, so two restores cannot deadlock."""
+        """Every sandbox that can write there. They are taken in one order, or restores could deadlock."""
         async with contextlib.AsyncExitStack() as held:
             for entry in sorted(self._registry, key=lambda entry: entry.id):
                 sources = [mount.source for mount in entry.record.spec.mounts if not mount.read_only]
@@ -217,4 +217,5 @@ def _relative(point: RestorePointRecord, paths: tuple[str, ...]) -> list[str]:
 
 def _describe(point: RestorePointRecord) -> RestorePointInfo:
     fields = {name: getattr(point, name) for name in RestorePointInfo.__struct_fields__}
-    return RestorePointInfo(**fields | {"created_at": datetime.fromtimestamp(point.created_at, UTC)})
+    fields["created_at"] = datetime.fromtimestamp(point.created_at, UTC)
+    return RestorePointInfo(**fields)

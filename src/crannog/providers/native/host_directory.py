@@ -72,7 +72,7 @@ def guards_for(source: Path) -> list[tuple[str, bool]]:
 
 
 def run_by_host(source: Path) -> set[Path]:
-    """What a sandbox that started now could not write, present or not. It makes nothing, and refuses nothing."""
+    """What a sandbox that started now could not write, present or not. It makes and refuses nothing."""
     paths = set(_dangerous_paths(source, prepare=False))
     return paths | {Path(os.path.realpath(path)) for path in paths}
 
@@ -88,6 +88,11 @@ def _dangerous_paths(source: Path, *, prepare: bool) -> Iterator[Path]:
         except FileNotFoundError:
             continue
         except PermissionError:  # A sandbox could open it up again, and find a repository in it.
+            yield directory
+            continue
+        except OSError:  # Such as a path that is too long.
+            if prepare:
+                raise
             yield directory
             continue
         for name, mode in modes.items():

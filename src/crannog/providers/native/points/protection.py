@@ -1,4 +1,4 @@
-"""What a restore leaves alone. A point may hold a sandbox's work, so it gets no more rights than a sandbox."""
+"""What a restore leaves alone. A point may hold a sandbox's work, so it gets only a sandbox's rights."""
 
 from __future__ import annotations
 

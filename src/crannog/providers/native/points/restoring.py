@@ -33,7 +33,7 @@ class Restoring:
 
     def run(self) -> dict[str, object]:
         saved, present = self._point.items, self._present
-        allowed = []
+        allowed: list[str] = []
         for path in self._changes:
             is_allowed = (
                 self._protection.allows_writing(path, saved[path])

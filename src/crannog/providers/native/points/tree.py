@@ -26,7 +26,7 @@ _FINE_TICK, _COARSE_TICK = 20_000_000, 2_000_000_000
 
 
 class Item(NamedTuple):
-    """`changed` is 0 where it proves nothing. `place` is a link's target, or the piece with a file's content."""
+    """`changed` is 0 where it proves nothing. `place` is a link's target, or a file's piece."""
 
     mode: int = 0
     uid: int = 0

@@ -1,0 +1,187 @@
+import json
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from crannog import DiskFullError, InvalidRequestError, PathNotFoundError
+from crannog.control.restore_points import outdated
+from crannog.sdk.sync.api import Api
+from tests.projects.support import picture, sh
+from tests.support import out
+
+
+def start(sandbox, home):
+    Api(home.client).call("POST", f"/v1/sandboxes/{sandbox.id}/agent", b"{}")
+    return sandbox
+
+
+@pytest.fixture
+def agent_on(home, points):
+    return lambda directory: start(home.create(agent="robot", mounts=directory), home)
+
+
+def test_damage_is_shown_and_undone_after_the_sandbox_is_gone(home, project, points):
+    sh(
+        project,
+        r"""mkdir -p deep/er empty; echo a >deep/er/a; ln deep/er/a twin; ln -s src/app.py link; mkfifo pipe
+        head -c 3000000 /dev/urandom >large; truncate -s 5M large; echo odd >"$(printf 'new\nline\377')"
+        echo x >tool; chmod 751 tool; touch -d 2001-01-01 tool; chmod 555 deep""",
+    )
+    before = picture(project)
+    damage = """git commit -q --allow-empty -m wrong; chmod 755 deep; rm -r deep twin .env new* pipe
+        chmod 600 tool; sed -i s/two/2/ src/app.py
+        printf x | dd of=large bs=1 seek=4000000 conv=notrunc 2>/dev/null
+        rmdir empty; echo >empty; rm link; mkdir -p link/below; touch .gitignore ~/own"""
+    home.cli("run", "robot", ".", "--", "-ec", damage, cwd=project)
+    damaged = picture(project)
+    shown = home.cli("diff", "robot-project").stdout.splitlines()
+    assert {"A /home/user/own", "D /workspace/.env", "M /workspace/large", "M /workspace/tool"} < set(shown)
+    assert [line[:18] for line in shown if "/.git/" in line] == ["M /workspace/.git/"]
+    home.cli("rm", "robot-project")
+
+    patch = home.cli("diff", "-p", "robot-project", "src", cwd=project).stdout
+    assert patch.endswith("--- a/src/app.py\n+++ b/src/app.py\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n")
+    unasked = home.cli("restore", cwd=project / "src", check=False)
+    assert (unasked.returncode, "D .env" in unasked.stderr, picture(project)) == (2, True, damaged)
+    told = home.cli("restore", "-f", cwd=project / "src").stderr
+    touched = {".gitignore": damaged[".gitignore"]}  # Times alone are no change.
+    assert picture(project) == before | touched
+    assert "nothing to restore" in home.cli("restore", "-f", cwd=project).stderr
+    home.cli("restore", "-f", told.split("`")[1].split()[-1])
+    assert picture(project) == damaged
+
+
+def test_single_paths_come_back_with_their_directories(home, project, points, agent_on):
+    sh(project, "echo b >src/other.py")
+    sandbox = agent_on(project)
+    out(sandbox, "rm -r src .env; ln -s /etc src; echo new >new")
+    home.cli("restore", "-f", "src/app.py", cwd=project)
+    home.cli("restore", "-f", sandbox.name, "/workspace/new")
+    changes = json.loads(home.cli("diff", "--json", cwd=project).stdout)
+    assert changes == [{"kind": "deleted", "path": ".env"}, {"kind": "deleted", "path": "src/other.py"}]
+    count = len(points())
+    with pytest.raises(PathNotFoundError, match="typo is neither"):
+        points()[0].restore("typo")
+    with pytest.raises(InvalidRequestError, match="is outside"):
+        points()[0].restore("../elsewhere")
+    assert len(points()) == count
+
+
+def test_a_second_start_keeps_the_first_point_and_shares_its_files(home, project, points, agent_on):
+    (project / "large").write_bytes(os.urandom(2 << 20))
+    sandbox = start(agent_on(project), home)
+    assert len(points()) == 1
+    out(sandbox, "rm .env")
+    start(sandbox, home)
+    first, second = points()
+    pieces = [path.stat() for path in (home.path / "restore-points").glob("rp-*/*")]
+    assert len({status.st_ino for status in pieces if status.st_size == 2 << 20}) == 1
+    assert "D /workspace/.env" in home.cli("diff", sandbox.name, "--since", first.id).stdout
+    assert first.id in home.cli("restore", "ls").stdout
+    home.cli("restore", "rm", first.id)
+    content = (project / "large").read_bytes()
+    out(sandbox, "rm large")
+    second.restore()
+    assert (project / "large").read_bytes() == content
+
+
+def test_links_that_a_sandbox_made_are_not_followed(project, tmp_path, points, agent_on):
+    outside = tmp_path / "outside"
+    outside.mkdir()
+    (outside / "app.py").write_text("the host's")
+    before, untouched = picture(project), picture(outside)
+    out(agent_on(project), f"rm -r src .env; ln -s {outside} src; ln -s {outside}/app.py .env; ln -s / root")
+    assert "the host's" not in points()[0].patch()
+    assert not points()[0].restore().failed
+    assert (picture(project), picture(outside)) == (before, untouched)
+
+
+def test_a_restore_writes_nothing_that_the_host_would_run(home, project, points, agent_on):
+    sh(project, "echo x >setid; chmod 4755 setid")
+    sandbox = agent_on(project)
+    out(
+        sandbox,
+        """git init -q inner; echo evil >inner/.git/hooks/pre-commit; git -C inner config core.pager evil
+        mkdir linked later; echo 'gitdir: ../inner/.git' >linked/.git; echo evil >later/pre-commit""",
+    )
+    start(sandbox, home).delete()
+    sh(
+        project,
+        "rm -r inner linked later setid; git config core.hooksPath later; echo mine >.git/hooks/pre-push",
+    )
+    outcome = points()[1].restore()
+    assert sh(project, "grep -rl evil . || true; find . -perm -4000; ls setid inner/.git/HEAD").split() == [
+        "inner/.git/HEAD",
+        "setid",
+    ]
+    assert sh(project, "git config core.hooksPath; cat .git/hooks/pre-push").split() == ["later", "mine"]
+    assert {".git/config", "inner/.git/config", "later/pre-commit", "linked/.git"} < set(outcome.guarded)
+    assert not (project / ".git/commondir").exists()
+
+
+def test_a_repository_that_a_sandbox_made_is_removed_even_if_it_would_be_refused(project, points, agent_on):
+    before = picture(project)
+    out(
+        agent_on(project),
+        "git init -q inner; rm -r inner/.git/hooks; ln -s .. inner/.git/hooks; ln -s x src/.git",
+    )
+    points()[0].restore()
+    assert picture(project) == before
+
+
+def test_the_guards_of_a_running_sandbox_hold_after_a_restore(home, project, points, agent_on):
+    agent_on(project).delete()
+    sh(project, "git config alias.mine status; git init -q inner")
+    sandbox = home.create(mounts=project)
+    out(sandbox, "rm -rf .git inner src 2>/dev/null; true")
+    assert not points()[0].restore().failed
+    for path in (".git/config", ".git/commondir", ".git/hooks/pre-commit", "inner/.git/config"):
+        assert "Read-only" in sandbox.exec(f"echo x >{path}").stderr, path
+    assert out(sandbox, "git log --format=%s; git status --short -- src") == "first"
+
+
+def test_a_tree_too_deep_for_a_path_does_not_bar_the_way_back(project, points, agent_on):
+    dig = "import os\nfor _ in range(30): os.mkdir('d' * 200); os.chdir('d' * 200)"
+    sandbox = agent_on(project)
+    out(sandbox, ["python", "-c", dig])
+    out(sandbox, "rm .env")
+    outcome = points()[0].restore()
+    assert (project / ".env").exists()
+    assert "It cannot be read" in outcome.failed.values()
+    out(sandbox, "rm -r ddd*")
+
+
+def test_no_agent_starts_without_a_point(home, project, points):
+    (project / "large").write_bytes(os.urandom(20 << 20))
+    refused = home.cli("run", "robot", project, "--disk", "16M", "--", "-c", "rm .env", check=False)
+    assert (refused.returncode, "It holds 20" in refused.stderr, "--clone" in refused.stderr) == (
+        125,
+        True,
+        True,
+    )
+    assert ((project / ".env").exists(), points(), home.sandboxes()) == (True, [], [])
+
+
+def test_points_outlast_a_daemon_and_go_with_a_purge(own_home, project):
+    home = own_home()
+    home.start()
+    Api(home.client).call("PUT", "/v1/agents/robot", b'{"terminal": ["sh"]}')
+    sandbox = start(home.create(agent="robot", mounts=project), home)
+    out(sandbox, "rm .env")
+    home.cli("daemon", "restart", env=home.env | {"CRANNOG_DISK_RESERVE": "900000G"})
+    with pytest.raises(DiskFullError, match=r"No restore point.*--clone"):
+        start(sandbox, home)
+    assert "--no-undo" in home.cli("restore", "-f", project, check=False).stderr
+    home.cli("restore", "-f", "--no-undo", project)
+    assert (project / ".env").exists()
+    home.cli("daemon", "stop", "--purge", "--force")
+    assert not os.listdir(home.path / "restore-points")
+
+
+def test_many_starts_do_not_displace_the_first_of_the_day():
+    day, noon = 86400, 1_800_000_000
+    times = [noon - 40 * day, noon - 35 * day, noon - day, noon - day + 1, *range(noon, noon + 20)]
+    made = [SimpleNamespace(id=at, created_at=at, before="start", sandboxes={f"sb{at}": ""}) for at in times]
+    gone = [point.id for point in outdated(made, noon + 20, {f"sb{times[1]}"})]
+    assert gone == [times[0], noon - day + 1, *range(noon + 1, noon + 10)]
