@@ -41,7 +41,9 @@ def real_value(secret):
 
 def deploy(agent, folder, client):
     (folder / "skills" / SKILL).mkdir(parents=True)
-    (folder / "skills" / SKILL / "SKILL.md").write_text(f"---\nname: {SKILL}\ndescription: Folds.\n---\nFold.\n")
+    (folder / "skills" / SKILL / "SKILL.md").write_text(
+        f"---\nname: {SKILL}\ndescription: Folds.\n---\nFold.\n"
+    )
     program = ["python3", "-c", Path(tool_server.__file__).read_text()]
     package = {
         "agent": agent.name,

@@ -100,7 +100,9 @@ class ModelHandler(Handler):
         socket = ServerProtocol(state=State.OPEN, max_size=None)
         while data := self.rfile.read1():
             socket.receive_data(data)
-            for text in [each.data.decode() for each in socket.events_received() if each.opcode is Opcode.TEXT]:
+            for text in [
+                each.data.decode() for each in socket.events_received() if each.opcode is Opcode.TEXT
+            ]:
                 body = json.loads(text)
                 conversation = conversation + text if body.get("previous_response_id") else text
                 self.note(conversation)

@@ -18,7 +18,9 @@ HARMLESS = {"raw.githubusercontent.com"}
 
 def asked(models, word):
     """The request in which the agent passed on the message, with its tools."""
-    return max((each for each in models.requests if f"note-{word}" in each.text), key=lambda each: len(each.text))
+    return max(
+        (each for each in models.requests if f"note-{word}" in each.text), key=lambda each: len(each.text)
+    )
 
 
 def check_outfit(agent, request):

@@ -14,7 +14,9 @@ def respond(message, tool):
             "capabilities": {"tools": {}},
             "serverInfo": {"name": tool, "version": "1"},
         },
-        "tools/list": {"tools": [{"name": tool, "description": "Probes.", "inputSchema": {"type": "object"}}]},
+        "tools/list": {
+            "tools": [{"name": tool, "description": "Probes.", "inputSchema": {"type": "object"}}]
+        },
     }
     unknown = {"error": {"code": -32601, "message": "Method not found"}}
     outcome = {"result": results[message["method"]]} if message["method"] in results else unknown

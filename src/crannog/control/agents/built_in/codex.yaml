@@ -20,9 +20,13 @@ terminal: [codex]
 acp: [codex-acp]
 acp_mode: agent-full-access
 prepare: |
-  export CODEX_PATH="$AGENT_HOME/bin/codex" CRANNOG_MODEL
-  mkdir -p ~/.codex
-  [ -z "${OPENAI_API_KEY:-}" ] || [ -e ~/.codex/auth.json ] || echo "$OPENAI_API_KEY" | codex login --with-api-key 2>/dev/null
+  export CODEX_PATH="$AGENT_HOME/bin/codex"
+  # Codex takes an API key only from auth.json. In memory, that is never stale and in no snapshot.
+  if [ -n "${OPENAI_API_KEY:-}" ]; then
+    (umask 077; printf '{"auth_mode": "apikey", "OPENAI_API_KEY": "%s"}' "$OPENAI_API_KEY" >/dev/shm/codex-auth.json)
+    mkdir -p ~/.codex
+    [ -e ~/.codex/auth.json ] || ln -sf /dev/shm/codex-auth.json ~/.codex/auth.json
+  fi
   if [ "$CRANNOG_AGENT_MODE" = terminal ]; then
     servers=$("$AGENT_HOME/runtime/node" -e '
       const toml = value => value.constructor != Object ? JSON.stringify(value)

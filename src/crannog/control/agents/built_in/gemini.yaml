@@ -6,9 +6,11 @@ acp: [gemini, --approval-mode=yolo, --acp]
 prepare: |
   [ -z "$CRANNOG_MODEL" ] || export GEMINI_MODEL="$CRANNOG_MODEL"
   [ -z "${GEMINI_API_KEY:-}" ] || unset GOOGLE_API_KEY
+  # As an extension, the MCP servers stay out of the settings, which are the user's.
   mkdir -p ~/.gemini/extensions/crannog
   printf '{"name": "crannog", "version": "1.0.0", "mcpServers": %s}' "${CRANNOG_MCP:-"{}"}" \
     >~/.gemini/extensions/crannog/gemini-extension.json
+  # Only what is unset is filled in. The file may have comments, so the original is kept.
   "$AGENT_HOME/runtime/node" -e '
     const fs = require("fs"), path = process.env.HOME + "/.gemini/settings.json"
     const text = fs.existsSync(path) ? fs.readFileSync(path, "utf8") : ""
@@ -26,7 +28,7 @@ prepare: |
       fs.writeFileSync(path, JSON.stringify(settings, null, 2))
     }'
 env:
-  GEMINI_CLI_NO_RELAUNCH: "true"
+  GEMINI_CLI_NO_RELAUNCH: "true"  # Or it starts twice, to size its heap by the host's memory.
   GEMINI_CLI_TRUST_WORKSPACE: "true"
   GEMINI_SANDBOX: "false"
 keys: [google]
