@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from tests.support import temporary_home
 
+pytest.register_assert_rewrite("tests.contract")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 

@@ -11,7 +11,7 @@ _EXPORTS = {
         DiskFullError FileError InvalidRequestError NotFoundError PathNotFoundError ProcessNotFoundError
         SandboxFailedError SandboxNotFoundError SandboxNotRunningError SnapshotNotFoundError TooLargeError
         ForbiddenError QuotaError SessionNotFoundError UnauthenticatedError UnreachableError
-        UnsupportedError""",
+        ProviderOfflineError UnsupportedError""",
     "model.files": "FileEvent FileInfo GrepMatch",
     "sdk.aio.image": "AsyncImage",
     "sdk.sync.image": "Image",
@@ -46,6 +46,7 @@ _EXPORTS = {
     "model.sessions": "SessionEvent SessionInfo Turn",
     "sdk.aio.session": "AsyncSession",
     "sdk.sync.session": "Session",
+    "model.providers": "ProviderInfo",
     "model.sizes": "Size",
     "model.version": "__version__",
     "sdk.aio.process": "AsyncProcess",

@@ -16,6 +16,7 @@ from crannog.model.errors import InvalidRequestError as InvalidRequestError
 from crannog.model.errors import NotFoundError as NotFoundError
 from crannog.model.errors import PathNotFoundError as PathNotFoundError
 from crannog.model.errors import ProcessNotFoundError as ProcessNotFoundError
+from crannog.model.errors import ProviderOfflineError as ProviderOfflineError
 from crannog.model.errors import QuotaError as QuotaError
 from crannog.model.errors import SandboxFailedError as SandboxFailedError
 from crannog.model.errors import SandboxNotFoundError as SandboxNotFoundError
@@ -51,6 +52,7 @@ from crannog.model.profiles import PoolInfo as PoolInfo
 from crannog.model.profiles import ProfileInfo as ProfileInfo
 from crannog.model.profiles import ProfileSpec as ProfileSpec
 from crannog.model.profiles import Service as Service
+from crannog.model.providers import ProviderInfo as ProviderInfo
 from crannog.model.results import ExecResult as ExecResult
 from crannog.model.results import OutputEvent as OutputEvent
 from crannog.model.sandbox import Mount as Mount

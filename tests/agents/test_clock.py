@@ -148,7 +148,7 @@ def test_deploy_activate_and_run_refuse_a_provider_that_takes_no_packages(world,
     agents = world.control.agents
     agents.deploy(ME, "packed", Package("shell"))
     agents.activate(ME, "packed", 1)
-    monkeypatch.setattr(world.control._provider, "capabilities", frozenset())
+    monkeypatch.setattr(world.control._fleet.local, "capabilities", frozenset())
     for attempt in (
         lambda: agents.deploy(ME, "packed", Package("shell")),
         lambda: agents.activate(ME, "packed", 1),

@@ -43,7 +43,8 @@ def restarted():
 
 @pytest.fixture
 def gateway(in_daemon, cleanup, restarted, authority):
-    gateway = Gateway([("mirror.test", 443), ("::1", 8080)], authority, b"", restarted.set)
+    gateway = Gateway([("mirror.test", 443), ("::1", 8080)], authority, b"")
+    gateway.on_restart.append(restarted.set)
     cleanup.callback(lambda: in_daemon(gateway.stop()))
     in_daemon(gateway.start())
     return gateway

@@ -1,8 +1,9 @@
 """Routes for sandboxes themselves."""
 
-from crannog.api.paging import by_age
+from crannog.api.paging import by_age, by_name
 from crannog.api.route import MANAGE, OPEN, READ, USE, Call, Routes
 from crannog.model.errors import InvalidRequestError
+from crannog.model.providers import ProviderInfo
 from crannog.model.sandbox import SandboxFilter, SandboxInfo, SandboxSpec
 
 routes = Routes()
@@ -27,6 +28,12 @@ async def create_sandbox(call: Call) -> SandboxInfo:
 async def list_sandboxes(call: Call) -> list[SandboxInfo]:
     """List sandboxes, oldest first."""
     return call.control.sandboxes.select(call.principal, call.query)
+
+
+@routes.add("GET", "/v1/providers", READ, returns=list[ProviderInfo], order=by_name)
+async def list_providers(call: Call) -> list[ProviderInfo]:
+    """List where sandboxes can run: the server's own providers, and the workspace's runners."""
+    return call.control.placement.select(call.principal)
 
 
 @routes.add("GET", SANDBOX, READ, returns=SandboxInfo)

@@ -48,7 +48,19 @@ term_options = combined(
     on_timeout_option,
     click.option("--idle-timeout", metavar="DURATION", help="Pause after this long unused; 0 is never."),
 )
+provider_option = click.option(
+    "--sandbox-provider", "provider", metavar="NAME", help="Where it runs. Default: auto."
+)
 source_options = combined(
+    provider_option,
+    click.option(
+        "--runner-label",
+        "runner_labels",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=_parse_labels,
+        help="Only on a runner with this label.",
+    ),
     click.option(
         "--image", help="A registry reference, an archive or a directory. Default: the host's /usr."
     ),

@@ -17,9 +17,6 @@ from crannog.sdk.client import default_client
 from crannog.sdk.git_identity import git_identity
 from crannog.sdk.text_file import read_text
 
-provider_option = click.option(
-    "--sandbox-provider", "provider", metavar="NAME", help="Where it runs. The first message locks it."
-)
 _session_options = combined(
     click.argument("paths", metavar="[PATH[:ro]]...", nargs=-1, type=click.Path(readable=False)),
     click.option("--name", help="A name to find it by."),
@@ -27,7 +24,6 @@ _session_options = combined(
     click.option(
         "--clone", is_flag=True, help="Work on a copy of PATH; `crannog pull` brings the work back."
     ),
-    provider_option,
     source_options,
     work_options,
     click.option("--idle-timeout", metavar="DURATION", help="Checkpoint and stop after this long idle."),

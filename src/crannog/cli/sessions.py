@@ -5,11 +5,12 @@ from __future__ import annotations
 import click
 
 from crannog import Session, SessionInfo, Workspace
+from crannog.cli.create import provider_option
 from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.messages import printable, say
 from crannog.cli.sandboxes import confirm, for_each
 from crannog.cli.session_attach import attach
-from crannog.cli.session_start import message_from, provider_option, start, task
+from crannog.cli.session_start import message_from, start, task
 from crannog.cli.turns import Printer, converse
 from crannog.model import codec
 from crannog.sdk.client import default_client

@@ -37,6 +37,7 @@ _VERBS = {
         "pool": "pools",
         "env": "env",
     },
+    "Choose where they run": {"providers": "providers", "runner": "runners", "move": "move"},
     "Work with a server": {"login": "login", "logout": "login", "share": "share", "events": "events"},
     "Run a server": {"serve": "serve", "backup": "backup", "audit": "events"}
     | {"workspace": "workspaces"}

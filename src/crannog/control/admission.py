@@ -42,10 +42,6 @@ class Admission:
                 raise CapacityError(reason, "Remove some sandboxes, or wait longer.").retried_after(10)
             await asyncio.sleep(min(_POLL_SECONDS, deadline - time.monotonic()))
 
-    async def wait_for_memory(self, seconds: float) -> None:
-        """For a wake, which a short disk must not bar: it may be the way to free some."""
-        await self.wait_for_room(seconds, of_disk=False)
-
     def has_disk(self) -> bool:
         return self.available_disk() >= self._settings.disk_reserve // 4
 

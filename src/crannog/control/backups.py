@@ -40,7 +40,7 @@ Part = tuple[Heading, IO[bytes]]
 
 
 def has_own_files(record: SandboxRecord) -> bool:
-    return record.role == "user" and record.status in ("running", "paused")
+    return record.role == "user" and record.status in ("running", "paused") and record.provider == "native"
 
 
 class Backups:
@@ -168,6 +168,11 @@ class Backups:
 def _contents(copy: Path) -> tuple[list[str], set[str]]:
     with contextlib.closing(Store(copy)) as store:
         sandboxes = [record for record in store.load(SandboxRecord) if has_own_files(record)]
-        layers = {layer for record in store.load(SnapshotRecord) for layer in record.rootfs.layers}
+        layers = {
+            layer
+            for record in store.load(SnapshotRecord)
+            if "@" not in record.rootfs.layers[0]
+            for layer in record.rootfs.layers
+        }
         layers.update(*map(layers_needed, store.load(ImageRecord)))
     return [record.id for record in sandboxes], layers

@@ -8,7 +8,10 @@ import msgspec
 from crannog.control.agents.catalog import Agents
 from crannog.control.grants import Grants, widenings
 from crannog.control.images import Images
-from crannog.control.names import NODE, check_name, new_id
+from crannog.control.names import check_name, new_id
+from crannog.control.nodes.base import Node
+from crannog.control.nodes.fleet import Fleet
+from crannog.control.nodes.placement import Placement
 from crannog.control.principal import Principal
 from crannog.control.profiles import Profile, Profiles
 from crannog.control.snapshots import Snapshots
@@ -16,16 +19,15 @@ from crannog.gateway.rules import check_policy
 from crannog.images.library import ImageLibrary
 from crannog.model.agents import Outfit
 from crannog.model.commands import check_environment
-from crannog.model.errors import InvalidRequestError
+from crannog.model.errors import InvalidRequestError, UnsupportedError
 from crannog.model.rootfs import RootFileSystem
-from crannog.model.sandbox import SandboxSpec
+from crannog.model.sandbox import Mount, SandboxSpec
 from crannog.model.sizes import DEFAULT_SIZE, limits_of
-from crannog.providers.base import Provider
 from crannog.store.records import Role, SandboxRecord
 
 T = TypeVar("T")
 
-FROM_PROFILE = ("profile_version", "recipe", "provider", "image", "limits", "services", "idle_timeout")
+FROM_PROFILE = ("profile_version", "recipe", "image", "limits", "services", "idle_timeout")
 _TERM = ("ttl", "ttl_is_default", "on_timeout")
 
 
@@ -36,7 +38,9 @@ class Blueprints:
         agents: Agents,
         grants: Grants,
         snapshots: Snapshots,
-        provider: Provider,
+        fleet: Fleet,
+        placement: Placement,
+        check_mounts: Callable[[tuple[Mount, ...]], tuple[Mount, ...]],
         images: Images,
         library: ImageLibrary,
         default_ttl: float,
@@ -46,13 +50,22 @@ class Blueprints:
         self._agents = agents
         self._grants = grants
         self._snapshots = snapshots
-        self._provider = provider
+        self._fleet = fleet
+        self._placement = placement
+        self._check_mounts = check_mounts
         self._images = images
         self._library = library
         self._default_ttl = default_ttl
         self._clock = clock
 
-    def checked(self, principal: Principal, spec: SandboxSpec, outfit: Outfit | None = None) -> SandboxRecord:
+    def checked(
+        self,
+        principal: Principal,
+        spec: SandboxSpec,
+        outfit: Outfit | None = None,
+        *,
+        is_session: bool = False,
+    ) -> SandboxRecord:
         """The record of a sandbox that does not exist yet. `outfit` is its agent, if that is settled."""
         if not outfit:
             spec, outfit = self._agents.outfit(principal, spec)
@@ -67,43 +80,52 @@ class Blueprints:
                 "A sandbox on a server cannot share a directory.",
                 "`crannog --cloud cp` copies files in and out.",
             )
-        spec = msgspec.structs.replace(spec, mounts=self._provider.check_mounts(spec.mounts))
-        record = self.draft(principal, spec, profile)
-        record.bounded = self._grants.bound(principal, record, spec.network)
-        record.outfit = outfit
-        if outfit:
-            self._grants.require_key(record, outfit)
-        if outfit and outfit.revision:
-            self._agents.require_packages(outfit.name, record.provider)
+        spec = msgspec.structs.replace(spec, mounts=self._check_mounts(spec.mounts))
+        record = self.draft(principal, spec, profile, self._fleet.default)
+        record.bounded, record.outfit = self._grants.bound(principal, record, spec.network), outfit
         if record.on_timeout == "delete" and not record.ttl:
             raise InvalidRequestError(
                 "on_timeout is `delete`, but there is no ttl to time out.", "Give a ttl."
             )
-        if not spec.snapshot:
-            self._images.check(principal, record.image)
-            return record
-        if spec.image:
+        if spec.snapshot and spec.image:
             raise InvalidRequestError("A sandbox starts from an image or from a snapshot, not from both.")
-        snapshot = self._snapshots.find(principal, spec.snapshot)
-        self._library.check_distribution(snapshot.rootfs.distribution)
-        record.spec = msgspec.structs.replace(spec, snapshot=snapshot.name)
-        record.image, record.rootfs = snapshot.image, snapshot.rootfs
+        snapshot = self._snapshots.find(principal, spec.snapshot) if spec.snapshot else None
+        if snapshot:
+            record.spec, record.image = msgspec.structs.replace(spec, snapshot=snapshot.name), snapshot.image
+        else:
+            self._images.check(principal, record.image)
+        near = self._fleet.of(snapshot) if snapshot else None
+        node = self._placement.place(
+            record, spec.provider or profile.spec.provider, near, is_session=is_session
+        )
+        if outfit:
+            self._grants.require_key(record, outfit)
+        if snapshot:
+            if snapshot.node != node.id:
+                raise UnsupportedError(f"The snapshot {snapshot.name} is not on the provider {node.name}.")
+            if node is self._fleet.local:
+                self._library.check_distribution(snapshot.rootfs.distribution)
+            record.rootfs = snapshot.rootfs
         return record
 
     def fork_of(self, principal: Principal, parent: SandboxRecord, rootfs: RootFileSystem) -> SandboxRecord:
         """It is as its parent is now, whatever has become of their profile."""
         mounts = tuple(mount for mount in parent.spec.mounts if mount.read_only)
         spec = msgspec.structs.replace(parent.spec, name=None, key=None, snapshot=None, mounts=mounts)
-        record = self.draft(principal, spec, self._profiles.find(principal, parent.profile))
+        record = self.draft(
+            principal, spec, self._profiles.find(principal, parent.profile), node := self._fleet.of(parent)
+        )
         inherited = {field: getattr(parent, field) for field in (*FROM_PROFILE, *_TERM, "outfit")}
         if not principal.has("policy.manage"):  # What was allowed to one sandbox is not theirs to multiply.
             record.bounded = widenings(spec.network)
         else:
             record.bounded = parent.bounded
-        return msgspec.structs.replace(record, rootfs=rootfs, **inherited)
+        record = msgspec.structs.replace(record, rootfs=rootfs, **inherited)
+        self._placement.put(record, node)
+        return record
 
     def draft(
-        self, principal: Principal, spec: SandboxSpec, profile: Profile, role: Role = "user"
+        self, principal: Principal, spec: SandboxSpec, profile: Profile, node: Node, role: Role = "user"
     ) -> SandboxRecord:
         sandbox_id, now, defaults = new_id("sb"), self._clock(), profile.spec
         ttl = _given(spec.ttl, defaults.ttl) if role == "user" else 0
@@ -111,7 +133,7 @@ class Blueprints:
             id=sandbox_id,
             workspace=principal.workspace,
             owner=principal.member,
-            node=NODE,
+            node=node.id,
             name=spec.name or sandbox_id,
             request_id=None,
             spec=spec,
@@ -119,7 +141,7 @@ class Blueprints:
             profile=profile.name,
             profile_version=profile.version,
             recipe=profile.recipe,
-            provider=self._profiles.provider_called(spec.provider or defaults.provider),
+            provider=node.name,
             image=spec.image or defaults.image,
             limits=limits_of(spec.size or defaults.size or DEFAULT_SIZE),
             services=() if role == "builder" else defaults.services,

@@ -21,7 +21,7 @@ from crannog.model.network import allow_command
 from crannog.model.rootfs import RootFileSystem
 from crannog.store.records import SandboxRecord, Setup, SnapshotRecord
 
-_Key = tuple[str, Setup]
+_Key = tuple[str, Setup, str]  # With the workspace before it, and the node after.
 
 
 class Recipe(NamedTuple):
@@ -54,13 +54,11 @@ class Builds:
     async def result(self, recipe: Recipe, base: RootFileSystem) -> RootFileSystem:
         """`base` after the recipe. All who ask meanwhile share one run, which goes on if they leave."""
         recipe.builder.rootfs = base
-        workspace, setup = key = (
-            recipe.builder.workspace,
-            Setup(recipe.subject, recipe.definition, digest(base)),
-        )
+        setup = Setup(recipe.subject, recipe.definition, digest(base))
+        workspace, _, node = key = recipe.builder.workspace, setup, recipe.builder.node
         while True:
             for kept in self._kept(workspace, recipe.subject):
-                if kept.setup == setup:
+                if (kept.setup, kept.node) == (setup, node):
                     return kept.rootfs
             if key not in self._builds:
                 self._builds[key] = self._lifecycle.in_background(self._build(recipe, setup))
@@ -120,7 +118,7 @@ class Builds:
         return [
             kept
             for kept in self._kept(recipe.builder.workspace, recipe.subject)
-            if kept.image == recipe.builder.image
+            if (kept.image, kept.node) == (recipe.builder.image, recipe.builder.node)
             or (kept.setup and kept.setup.definition != recipe.definition)
         ]
 
@@ -135,7 +133,14 @@ class Builds:
             async with self._snapshots.captured(entry) as (rootfs, size):
                 outdated = self._outdated_by(recipe) if recipe.is_current() else []
                 self._snapshots.add(
-                    principal, new_id(recipe.label[:46]), None, builder.image, rootfs, size, setup
+                    principal,
+                    new_id(recipe.label[:46]),
+                    builder.node,
+                    None,
+                    builder.image,
+                    rootfs,
+                    size,
+                    setup,
                 )
                 for kept in outdated:
                     self._snapshots.delete(principal, kept.id)

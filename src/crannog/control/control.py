@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from crannog.control.parts import Parts
 from crannog.control.principal import Principal
 from crannog.gateway.sources import PackageSources
-from crannog.images.runtime import write_runtime
 from crannog.model.diagnosis import Check
 from crannog.model.errors import CrannogError
+from crannog.model.providers import CLOUD
 from crannog.model.sandbox import SandboxSpec
 from crannog.model.settings import Settings
 from crannog.model.units import format_bytes
@@ -40,10 +40,7 @@ class Control(Parts):
         self._syncing: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
-        home, sources = self._settings.home, self._sources
-        write_runtime(home, self._egress.trusted_in_sandboxes, sources.pip_conf, sources.npmrc)
-        await self._egress.open()
-        await self._lifecycle.recover(self._heartbeat.stat().st_mtime if self._heartbeat.exists() else 0)
+        await self._recovery.begin(self._heartbeat.stat().st_mtime if self._heartbeat.exists() else 0)
         self.secrets.recover()
         self.snapshots.recover()
         self.restore_points.recover()
@@ -70,8 +67,9 @@ class Control(Parts):
         ):
             with _logging_failure():
                 chore()
-        with _logging_failure():
-            await self._provider.tend()
+        for node in self._fleet:
+            with _logging_failure():
+                await node.tend()
 
     async def wind_down(self, *, purge: bool) -> None:
         """Hibernates every sandbox, or with `purge` deletes them and all snapshots and images."""
@@ -83,7 +81,11 @@ class Control(Parts):
             if entry.record.holder:  # A stop of the daemon promises to keep what it hibernates.
                 self._registry.note(entry, holder=UNWATCHED)
         end = self._lifecycle.destroy if purge else self._lifecycle.hibernate
-        users = [entry for entry in self._registry if entry.record.role == "user"]
+        users = [
+            entry
+            for entry in self._registry
+            if entry.record.role == "user" and (purge or self._fleet.of(entry.record).online.is_set())
+        ]
         for outcome in await asyncio.gather(*map(end, users), return_exceptions=True):
             if outcome:
                 logger.error("A sandbox did not stop: %s", outcome)
@@ -103,8 +105,9 @@ class Control(Parts):
             await self._syncing
         self._logged_at = 0
         await self._sync()
-        await self._egress.close()
-        await self._provider.close()
+        self._egress.close()
+        for node in reversed(list(self._fleet)):  # This machine's gateway serves others too.
+            await node.close()
         with _logging_failure():
             self._registry.flush()
         self._store.close()
@@ -185,7 +188,9 @@ class Control(Parts):
 
     async def _try_a_sandbox(self, principal: Principal) -> Check:
         """The only sure test of overlay, nftables and seccomp is to use them."""
-        spec = SandboxSpec("host", name=f"diagnose-{time.monotonic_ns():x}", profile="default", wait=0)
+        spec = SandboxSpec(
+            "host", provider=CLOUD, name=f"diagnose-{time.monotonic_ns():x}", profile="default", wait=0
+        )
         try:
             await self.sandboxes.create(principal, spec, None)
         except CrannogError as error:

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from crannog.control.grants import Grants
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.registry import Entry
 from crannog.model import wire
 from crannog.model.commands import ProcessInfo
 from crannog.model.errors import CrannogError, cut_off
-from crannog.providers.base import Provider
 from crannog.providers.guest_client import GuestCall, GuestGoneError, in_pieces, read_error, validated
 
 MAX_OUTPUT = 64 * 1024
@@ -25,8 +25,8 @@ class Outcome(NamedTuple):
 
 
 class Errands:
-    def __init__(self, provider: Provider, grants: Grants) -> None:
-        self._provider = provider
+    def __init__(self, fleet: Fleet, grants: Grants) -> None:
+        self._fleet = fleet
         self._grants = grants
 
     async def run(self, entry: Entry, command: str | list[str], timeout: float, **details: object) -> Outcome:
@@ -48,7 +48,7 @@ class Errands:
         """None if the guest does not answer."""
         variables = self._grants.variables(entry.record) if operation == "start" else {}
         return await GuestCall.ask_briefly(
-            lambda: self._provider.connect(entry.id),
+            lambda: self._fleet.connect(entry.id),
             operation,
             arguments | {"variables": variables},
             ProcessInfo,
@@ -56,7 +56,7 @@ class Errands:
 
     async def write(self, entry: Entry, path: str, content: bytes, user: str | None) -> None:
         try:
-            with GuestCall(self._provider.connect(entry.id)) as call:
+            with GuestCall(self._fleet.connect(entry.id)) as call:
                 await call.begin("write", {"path": path, "user": user})
                 await call.upload(in_pieces(content))
                 await call.result(object)
@@ -66,7 +66,7 @@ class Errands:
     async def is_listening(self, entry: Entry, port: int) -> bool:
         try:
             async with asyncio.timeout(_GRACE_SECONDS):
-                with GuestCall(self._provider.connect(entry.id)) as call:
+                with GuestCall(self._fleet.connect(entry.id)) as call:
                     await call.begin("tunnel", {"port": port})
                     (await call.take_stream()).close()
         except (OSError, CrannogError, GuestGoneError):
@@ -79,7 +79,7 @@ class Errands:
         output = b""
         try:
             async with asyncio.timeout(patience or None):
-                with GuestCall(self._provider.connect(entry.id)) as call:
+                with GuestCall(self._fleet.connect(entry.id)) as call:
                     await call.begin(operation, dict(request))
                     last = wire.DATA
                     while last < wire.END:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from crannog.control import secret_rules
 from crannog.control.environments import Environments
 from crannog.control.names import stamp
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.control.profiles import Profiles
 from crannog.control.secrets import Secrets
@@ -46,6 +47,7 @@ class Grants:
         environments: Environments,
         secrets: Secrets,
         servers: McpServers,
+        fleet: Fleet,
         sources: tuple[Rule, ...],
         clock: Callable[[], float],
     ) -> None:
@@ -54,6 +56,7 @@ class Grants:
         self._environments = environments
         self._secrets = secrets
         self._servers = servers
+        self._fleet = fleet
         self._sources = sources
         self._clock = clock
 
@@ -124,6 +127,17 @@ class Grants:
                 variables |= dict.fromkeys(secret.use.env, self._secrets.value_of(secret))
         return variables | record.spec.env
 
+    def withheld(self, record: SandboxRecord, *, optional_too: bool = False) -> list[str]:
+        """The secrets that it should have and that its node may not."""
+        if "all_secrets" in self._fleet.of(record).capabilities:
+            return []
+        optional = _aliases(record.outfit.spec.secrets) if record.outfit and not optional_too else []
+        return [
+            name
+            for name, secret in self._wanted_by(record, self._profile_of(record)).items()
+            if not secret.use.runners and (name not in optional or name in record.spec.secrets)
+        ]
+
     def require_key(self, record: SandboxRecord, outfit: Outfit) -> None:
         """Its agent's. A variable of the user's own will do."""
         keys = outfit.spec.keys
@@ -158,6 +172,12 @@ class Grants:
         return list(filter(None, (self._environments.get(record.workspace, name) for name in names)))
 
     def _secrets_of(self, record: SandboxRecord, profile: ProfileSpec) -> dict[str, SecretRecord]:
+        wanted = self._wanted_by(record, profile)
+        if not wanted or "all_secrets" in self._fleet.of(record).capabilities:
+            return wanted
+        return {name: secret for name, secret in wanted.items() if secret.use.runners}
+
+    def _wanted_by(self, record: SandboxRecord, profile: ProfileSpec) -> dict[str, SecretRecord]:
         names = _secret_names(record.spec, profile, self._environments_of(record, profile))
         if record.spec.mcp or record.outfit:
             names += [name for server in self._servers.of(record).values() for name in server.secrets]

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from crannog.control.admission import Admission
 from crannog.control.grants import Grants
 from crannog.control.lifecycle import Lifecycle
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
 from crannog.control.renewal import Renewal
@@ -22,7 +23,6 @@ from crannog.model.errors import (
     SandboxNotRunningError,
     UnreachableError,
 )
-from crannog.providers.base import Provider
 from crannog.providers.guest_client import GuestCall, GuestGoneError, read_error
 
 T = TypeVar("T")
@@ -42,14 +42,14 @@ class Guests:
         self,
         registry: Registry,
         lifecycle: Lifecycle,
-        provider: Provider,
+        fleet: Fleet,
         admission: Admission,
         grants: Grants,
         renewal: Renewal,
     ) -> None:
         self._registry = registry
         self._lifecycle = lifecycle
-        self._provider = provider
+        self._fleet = fleet
         self._admission = admission
         self._grants = grants
         self._renewal = renewal
@@ -160,6 +160,7 @@ class Guests:
             if operation in _ABOUT_A_PROCESS:
                 raise _interruption(entry)
             raise SandboxNotFoundError(f"The sandbox {entry.record.name} was deleted.")
+        await self._fleet.of(entry.record).until_online()
         if operation in _MAY_WRITE:
             self._admission.require_disk()
         if operation not in _WATCHING:
@@ -178,7 +179,7 @@ class Guests:
     @contextlib.contextmanager
     def _connect(self, entry: Entry, operation: str) -> Iterator[GuestCall]:
         try:
-            stream = self._provider.connect(entry.id)
+            stream = self._fleet.connect(entry.id)
         except BlockingIOError:
             raise UnreachableError(f"The sandbox {entry.record.name} has too many calls waiting.") from None
         except (ConnectionError, FileNotFoundError):

@@ -13,6 +13,7 @@ from crannog.control import deadlines
 from crannog.control.admission import Admission
 from crannog.control.holders import Holders
 from crannog.control.lifecycle import Lifecycle
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.registry import Entry, Registry
 from crannog.control.transitions import FROZEN, Event, state_of
 from crannog.model.errors import CrannogError
@@ -21,6 +22,7 @@ from crannog.model.settings import Settings
 LINGER_SECONDS = 60
 MAX_FAILED = 200  # In each workspace.
 
+_TOMBSTONE_SECONDS = 365 * 86400
 _BUSY_SHARE = 0.02  # Of one CPU. An idle server's timers stay well below it.
 _LOOKS_PER_TIMEOUT = 10
 _LONGEST_BETWEEN_LOOKS = 30
@@ -47,6 +49,7 @@ class Keeper:
         self,
         registry: Registry,
         lifecycle: Lifecycle,
+        fleet: Fleet,
         admission: Admission,
         holders: Holders,
         settings: Settings,
@@ -54,6 +57,7 @@ class Keeper:
     ) -> None:
         self._registry = registry
         self._lifecycle = lifecycle
+        self._fleet = fleet
         self._admission = admission
         self._holders = holders
         self._settings = settings
@@ -68,11 +72,15 @@ class Keeper:
         crowded_out = self._crowded_out()
         self._drop_old_failures()
         for entry in self._registry:
+            is_in_reach = self._fleet.of(entry.record).online.is_set()
             if entry.record.status == "destroyed":
-                if now - entry.record.changed_at > LINGER_SECONDS and not entry.lock.locked():
-                    self._registry.forget(entry)
+                is_awaited = entry.record.role == "tombstone" and not is_in_reach
+                linger = _TOMBSTONE_SECONDS if is_awaited else LINGER_SECONDS
+                if now - entry.record.changed_at > linger and not entry.lock.locked():
+                    self._lifecycle.forget(entry)
             elif (
                 entry.record.role == "user"
+                and is_in_reach
                 and entry.id not in self._errands
                 and (entry is crowded_out or self._needs_attention(entry, now))
             ):
@@ -108,7 +116,9 @@ class Keeper:
         paused = [
             entry
             for entry in self._registry
-            if entry.record.status == "paused" and entry.record.role == "user"
+            if entry.record.status == "paused"
+            and entry.record.role == "user"
+            and entry.record.node == self._fleet.local.id
         ]
         if any(entry.id in self._errands for entry in paused):
             return None

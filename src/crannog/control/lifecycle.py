@@ -1,7 +1,7 @@
 """Carries out transitions.
 
 The record changes first and the provider follows, except that a start is recorded once it has worked.
-So after a crash between any two steps, `recover` only has to make the provider agree with the record.
+So after a crash between any two steps, recovery only has to make the node agree with the record.
 """
 
 import asyncio
@@ -14,20 +14,19 @@ from typing import Any, TypeVar
 import msgspec
 
 from crannog.control import transitions
-from crannog.control.admission import Admission
 from crannog.control.egress import Egress
 from crannog.control.grants import Grants
+from crannog.control.nodes.base import Node
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.quotas import Quotas
 from crannog.control.registry import Entry, Registry
 from crannog.control.services import Services
 from crannog.control.setup_failure import SetupFailure
 from crannog.control.transitions import FROZEN, HIBERNATED, RUNNING, Event, state_of
-from crannog.guest.linux import boot_id
 from crannog.model.errors import CrannogError, SandboxNotRunningError
 from crannog.model.rootfs import RootFileSystem
-from crannog.providers.base import Launch, Provider
+from crannog.providers.base import Launch
 from crannog.providers.guest_client import GuestCall
-from crannog.store.records import UNWATCHED
 
 T = TypeVar("T")
 Step = Callable[[], Awaitable[None]]
@@ -46,60 +45,24 @@ class Lifecycle:
     def __init__(
         self,
         registry: Registry,
-        provider: Provider,
+        fleet: Fleet,
         egress: Egress,
         grants: Grants,
         services: Services,
-        admission: Admission,
         quotas: Quotas,
         stop_grace: float,
     ) -> None:
         self._registry = registry
-        self._provider = provider
+        self._fleet = fleet
         self._egress = egress
         self._grants = grants
         self._services = services
-        self._admission = admission
         self._quotas = quotas
         self._stop_grace = stop_grace
         self._tasks: set[asyncio.Task[Any]] = set()
         self.on_destroyed: list[Callable[[Entry], object]] = []
         self.before_destroy: Callable[[], Awaitable[None]] | None = None
         self.closing = False
-
-    async def recover(self, last_seen: float) -> None:
-        """`last_seen` is when the daemon before this one was last known to live."""
-        alive = await self._provider.open(self._on_exit)
-        for entry in self._registry:
-            try:
-                await self._reconcile(entry, entry.id in alive, last_seen)
-            except (CrannogError, OSError) as error:  # One sandbox must not keep the daemon from the others.
-                logger.error("%s could not be recovered: %s", entry.id, error)
-            alive.discard(entry.id)
-        for stranger in alive:  # Its record is lost. Its files may be all that is left of someone's work.
-            await self._provider.stop(stranger)
-
-    async def _reconcile(self, entry: Entry, is_alive: bool, last_seen: float) -> None:
-        if entry.record.role != "user" and entry.record.status != "destroyed":
-            self._registry.transition(entry, "destroy")
-        if entry.record.status == "creating":
-            self._registry.transition(entry, "fail", failure=INTERRUPTED)
-        state = state_of(entry.record)
-        if holder := entry.record.holder:
-            self._registry.note(
-                entry, holder=holder if not holder[0] or holder[1].startswith(boot_id()) else UNWATCHED
-            )
-        if entry.is_over:
-            await self._provider.delete(entry.id)
-        elif state == HIBERNATED:
-            await self._provider.stop(entry.id)
-        elif is_alive:
-            self._egress.attach(entry)
-            await (self._provider.freeze if state == FROZEN else self._provider.thaw)(entry.id)
-            if state == RUNNING:
-                await self._revive(entry)
-        else:
-            self._registry.transition(entry, "hibernate", at=max(last_seen, entry.record.changed_at))
 
     async def create(
         self,
@@ -109,7 +72,7 @@ class Lifecycle:
     ) -> None:
         """Without `files` it has its own. It is `creating` until `finish` is done in it."""
         async with self._creating(entry):
-            await self._admission.wait_for_room(entry.record.spec.wait)
+            await self._node(entry).wait_for_room(entry.record.spec.wait)
             rootfs = await files() if files else entry.record.rootfs
             assert rootfs
             self._registry.note(entry, rootfs=rootfs)  # From here on its layers count as in use.
@@ -131,7 +94,7 @@ class Lifecycle:
                 yield
             except BaseException as error:
                 await self._egress.detach(entry)
-                await self._provider.delete(entry.id)
+                await self._node(entry).delete(entry.id)
                 if not isinstance(error, asyncio.CancelledError) or self.closing:
                     failure = str(error) if isinstance(error, CrannogError) else f"{error!r}."
                     log = ""
@@ -142,17 +105,19 @@ class Lifecycle:
 
     async def wake(self, entry: Entry) -> None:
         """Returns when the sandbox runs, whatever transition was under way."""
+        await self._node(entry).until_online()
         async with entry.lock:
             record = entry.record
             if state_of(record) == FROZEN:
                 await self._thaw(entry)
             elif state_of(record) == HIBERNATED and record.rootfs:
                 self._quotas.admit_wake(entry)
-                await self._admission.wait_for_memory(record.spec.wait)
+                # A short disk must not bar it: waking may be the way to free some.
+                await self._node(entry).wait_for_room(record.spec.wait, of_disk=False)
                 await self._finish_carrying(entry)
                 await self._start(entry, record.rootfs)
                 entry.restart_untold = True
-                await self._revive(entry)
+                await self.revive(entry)
                 try:
                     await self._services.start(entry)
                 except SetupFailure as error:  # Its owner must still get in, to mend it.
@@ -162,6 +127,7 @@ class Lifecycle:
 
     async def rebuild(self, entry: Entry, is_busy: Callable[[], Awaitable[bool]], swap: Step) -> None:
         """Unless it is busy, it is hibernated and `swap` gives it other layers. No use comes between."""
+        await self._node(entry).until_online()
         async with entry.lock:
             if state_of(entry.record) == FROZEN:
                 await self._thaw(entry)
@@ -177,6 +143,10 @@ class Lifecycle:
         if self.before_destroy and decide() == "destroy":
             with contextlib.suppress(CrannogError):  # Deleting must work on a host that is in trouble.
                 await self.before_destroy()
+        elif (
+            not self._node(entry).online.is_set() and decide() in ("pause", "hibernate") and not entry.is_over
+        ):
+            await self._node(entry).until_online()
         async with entry.lock:
             event = decide()
             if not event or not transitions.allows(entry.record, event):
@@ -195,9 +165,25 @@ class Lifecycle:
         entry.cut_reading_short()
         await self.apply(entry, lambda: "destroy")
 
+    async def lose(self, entry: Entry, reason: str) -> None:
+        """Its node no longer has its files."""
+        async with entry.lock:
+            if entry.record.status in ("running", "paused"):
+                self._registry.transition(entry, "fail", failure=reason)
+                await self._egress.detach(entry)
+                await self._node(entry).delete(entry.id)
+
+    def forget(self, entry: Entry) -> None:
+        """Of a destroyed one. While its node is away, enough is kept to have it deleted there later."""
+        record = entry.record
+        if self._node(entry).online.is_set() or record.role == "tombstone":
+            return self._registry.forget(entry)
+        return self._registry.bury(entry)
+
     @contextlib.asynccontextmanager
     async def held_still(self, entry: Entry) -> AsyncIterator[RootFileSystem]:
         """Nothing changes its files meanwhile. Uses wait, and its status stays as it is."""
+        await self._node(entry).until_online()
         async with entry.lock:
             if entry.is_over or not entry.record.rootfs:
                 raise transitions.not_usable(entry.record)
@@ -205,7 +191,7 @@ class Lifecycle:
             running = entry.record.status == "running"
             try:
                 if running:
-                    await self._provider.freeze(entry.id)
+                    await self._node(entry).freeze(entry.id)
                 async with asyncio.timeout(_MAX_READING_SECONDS) as entry.reading:
                     yield entry.record.rootfs
             except TimeoutError:
@@ -215,25 +201,26 @@ class Lifecycle:
             finally:
                 entry.reading = None
                 if running:
-                    await self._provider.thaw(entry.id)
+                    await self._node(entry).thaw(entry.id)
 
     @contextlib.asynccontextmanager
     async def visited(self, entry: Entry) -> AsyncIterator[None]:
         """Its guest answers meanwhile, yet a paused sandbox stays paused, and nothing is restarted."""
+        await self._node(entry).until_online(0)
         async with entry.lock:
             state, rootfs = state_of(entry.record), entry.record.rootfs
             if entry.is_over or not rootfs:
                 raise transitions.not_usable(entry.record)
             try:
                 if state == FROZEN:
-                    await self._provider.thaw(entry.id)
+                    await self._node(entry).thaw(entry.id)
                 elif state == HIBERNATED:
                     await self._finish_carrying(entry)
-                    await self._provider.start(msgspec.structs.replace(_launch(entry, rootfs), mounts=()))
+                    await self._node(entry).start(msgspec.structs.replace(_launch(entry, rootfs), mounts=()))
                 yield
             finally:
                 if state != RUNNING:
-                    await (self._provider.freeze if state == FROZEN else self._provider.stop)(entry.id)
+                    await (self._node(entry).freeze if state == FROZEN else self._node(entry).stop)(entry.id)
 
     def in_background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
@@ -245,17 +232,20 @@ class Lifecycle:
         self, entry: Entry, operation: str, kind: type[T], grace: float = 0, **arguments: object
     ) -> T | None:
         return await GuestCall.ask_briefly(
-            lambda: self._provider.connect(entry.id),
+            lambda: self._fleet.connect(entry.id),
             operation,
             {"grace": grace, **arguments},
             kind,
             10 + grace,
         )
 
+    def _node(self, entry: Entry) -> Node:
+        return self._fleet.of(entry.record)
+
     async def _start(self, entry: Entry, rootfs: RootFileSystem, finish: Step | None = None) -> None:
         if self.closing:
             raise SandboxNotRunningError("The daemon is stopping.")
-        await self._provider.start(_launch(entry, rootfs))
+        await self._node(entry).start(_launch(entry, rootfs))
         self._egress.attach(entry)
         try:
             if finish:
@@ -263,56 +253,47 @@ class Lifecycle:
             self._registry.transition(entry, "start", rootfs=rootfs, generation=entry.record.generation + 1)
         except CrannogError:
             await self._egress.detach(entry)
-            await self._provider.stop(entry.id)
+            await self._node(entry).stop(entry.id)
             raise
         entry.started_at = time.monotonic()
 
-    async def _revive(self, entry: Entry) -> None:
+    async def revive(self, entry: Entry) -> None:
         if entry.record.has_restarts:
             await self.ask(entry, "revive", object, variables=self._grants.variables(entry.record))
 
     async def _finish_carrying(self, entry: Entry) -> None:
         """Before anything reads its files: a crash or a full disk may have cut a rebuild short."""
         if entry.record.carry_from and entry.record.rootfs:
-            await self._provider.layers.carry(entry.id, entry.record.carry_from, entry.record.rootfs)
+            await self._node(entry).layers.carry(entry.id, entry.record.carry_from, entry.record.rootfs)
             self._registry.update(entry, carry_from=None)
             self._registry.make_durable()  # To carry again would undo all that it does from now on.
 
     async def _thaw(self, entry: Entry) -> None:
         self._registry.transition(entry, "thaw")
-        await self._provider.thaw(entry.id)
+        await self._node(entry).thaw(entry.id)
 
     async def _pause(self, entry: Entry) -> None:
         self._registry.transition(entry, "pause")
         try:
-            await self._provider.freeze(entry.id)
+            await self._node(entry).freeze(entry.id)
         except CrannogError:
             self._registry.transition(entry, "thaw")
             raise
 
     async def _hibernate(self, entry: Entry) -> None:
         self._registry.transition(entry, "hibernate")
-        await self._provider.thaw(entry.id)
+        await self._node(entry).thaw(entry.id)
         if farewell := await self.ask(entry, "retire", _Farewell, self._stop_grace):
             self._registry.note(entry, branch=farewell.branch and farewell.branch[:256])
         await self._egress.detach(entry)
-        await self._provider.stop(entry.id)
+        await self._node(entry).stop(entry.id)
 
     async def _destroy(self, entry: Entry) -> None:
         self._registry.transition(entry, "destroy")
         await self._egress.detach(entry)
-        await self._provider.delete(entry.id)
+        await self._node(entry).delete(entry.id)
         for listener in self.on_destroyed:
             listener(entry)
-
-    def _on_exit(self, sandbox_id: str) -> None:
-        """Its files are whole, so it is as good as hibernated."""
-        if entry := self._registry.get(sandbox_id):
-            logger.warning("The guest of %s ended unasked", sandbox_id)
-            generation = entry.record.generation
-            self.in_background(
-                self.apply(entry, lambda: "hibernate" if entry.record.generation == generation else None)
-            )
 
 
 def _launch(entry: Entry, rootfs: RootFileSystem) -> Launch:

@@ -1,15 +1,18 @@
 """What each sandbox reached and was refused. It is kept for a while after the sandbox has gone."""
 
+import asyncio
+import itertools
 from collections.abc import Callable
 
 import msgspec
 
-from crannog.control.egress import Egress
 from crannog.control.names import stamp
+from crannog.control.nodes.base import RUNNER, Node
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
 from crannog.gateway.events import EventLog
-from crannog.model.errors import SandboxNotFoundError
+from crannog.model.errors import CrannogError, SandboxNotFoundError
 from crannog.model.network import NetworkEvent
 from crannog.store.catalog import Catalog
 from crannog.store.database import Store
@@ -18,12 +21,14 @@ from crannog.store.definitions import NetworkLogRecord
 MAX_PAST_SANDBOXES = 200
 MAX_LISTED = 1000
 
+_RUNNER_SECONDS = 2
+
 
 class NetworkLog:
-    def __init__(self, store: Store, registry: Registry, egress: Egress, clock: Callable[[], float]) -> None:
+    def __init__(self, store: Store, registry: Registry, fleet: Fleet, clock: Callable[[], float]) -> None:
         self._catalog = Catalog(store, NetworkLogRecord)
         self._registry = registry
-        self._egress = egress
+        self._fleet = fleet
         self._clock = clock
         self._departed: dict[str, Entry] = {}
 
@@ -34,7 +39,8 @@ class NetworkLog:
     async def collect(self) -> None:
         """Takes from the gateway what is new."""
         workspaces, departed, self._departed = set(), self._departed, {}
-        for sandbox_id, events in (await self._egress.take_events()).items():
+        taken = await asyncio.gather(*(_take(node) for node in self._fleet if node.online.is_set()))
+        for node, sandbox_id, events in itertools.chain(*taken):
             if not (
                 entry := self._registry.get(sandbox_id)
                 or departed.get(sandbox_id)
@@ -42,6 +48,8 @@ class NetworkLog:
             ):
                 continue
             record = entry.record
+            if node.kind == RUNNER and record.node != node.id:
+                continue
             earlier = self._catalog.get(record.workspace, sandbox_id)
             self._catalog.put(
                 NetworkLogRecord(
@@ -99,3 +107,12 @@ class NetworkLog:
                 raise
             found = past[-1]
         return [found] if found else []
+
+
+async def _take(node: Node) -> list[tuple[Node, str, list[NetworkEvent]]]:
+    """One runner must not hold up the log of all."""
+    try:
+        async with asyncio.timeout(_RUNNER_SECONDS if node.kind == RUNNER else None):
+            return [(node, *each) for each in (await node.take_events()).items()]
+    except (TimeoutError, CrannogError):
+        return []

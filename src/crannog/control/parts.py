@@ -24,6 +24,10 @@ from crannog.control.keys import Keys
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.members import Members
 from crannog.control.network_log import NetworkLog
+from crannog.control.nodes.fleet import Fleet
+from crannog.control.nodes.local import LocalNode
+from crannog.control.nodes.placement import Placement
+from crannog.control.nodes.runners import Runners
 from crannog.control.policies import Policies
 from crannog.control.pool_settings import PoolSettings
 from crannog.control.pools import Pools
@@ -32,6 +36,7 @@ from crannog.control.profiles import Profiles
 from crannog.control.provisioning import Provisioning
 from crannog.control.pruning import Pruning
 from crannog.control.quotas import Quotas
+from crannog.control.recovery import Recovery
 from crannog.control.registry import Registry
 from crannog.control.renewal import Renewal
 from crannog.control.restore_points import RestorePoints
@@ -58,6 +63,7 @@ from crannog.gateway.sources import PackageSources
 from crannog.images.library import ImageLibrary
 from crannog.model.settings import Settings
 from crannog.providers.native.provider import NativeProvider
+from crannog.store.blobs import DirectoryBlobs
 from crannog.store.catalog import Catalog
 from crannog.store.database import Store
 from crannog.store.people import WorkspaceRecord
@@ -85,56 +91,74 @@ class Parts:
         workspaces = Catalog(store, WorkspaceRecord)
         quotas = Quotas(workspaces, registry)
 
-        # What defines a sandbox.
+        # Where sandboxes run.
         self.images = images = Images(store, vault, library, admission, settings, clock)
+        local = LocalNode(provider, images, library, admission, sources, settings)
+        self._fleet = fleet = Fleet(local, registry, settings.providers)
+        blobs = DirectoryBlobs(home / "blobs")
+
+        # What defines a sandbox.
         self.secrets = secrets = Secrets(store, vault, registry, clock)
         self.environments = environments = Environments(store, secrets, clock)
         self.profiles = profiles = Profiles(
-            store, images, environments, (provider.name,), settings.default_profile, clock
+            store, images, environments, fleet, settings.default_profile, clock
         )
         source_rules = tuple(
             parse_rule(join_port(canonical_host(host), port)) for host, port in sources.endpoints
         )
         self.skills = skills = Skills(store, clock)
         self.mcp_servers = mcp_servers = McpServers(store, clock)
-        self.agents = agents = Agents(store, profiles, skills, mcp_servers, {provider.name: provider}, clock)
-        grants = Grants(store, profiles, environments, secrets, mcp_servers, source_rules, clock)
+        self.agents = agents = Agents(store, profiles, skills, mcp_servers, fleet, clock)
+        grants = Grants(store, profiles, environments, secrets, mcp_servers, fleet, source_rules, clock)
 
         # Its network.
-        self._egress = egress = Egress(provider, grants, sources, settings)
-        self.policies = Policies(registry, grants, profiles, egress.settings)
-        self.network_log = NetworkLog(store, registry, egress, clock)
+        self._egress = egress = Egress(fleet, grants)
+        self.policies = Policies(registry, grants, profiles, local.gateway.settings)
+        self.network_log = NetworkLog(store, registry, fleet, clock)
 
         # Its life.
-        errands = Errands(provider, grants)
+        errands = Errands(fleet, grants)
         services = Services(errands)
         self._lifecycle = lifecycle = Lifecycle(
-            registry, provider, egress, grants, services, admission, quotas, settings.stop_grace
+            registry, fleet, egress, grants, services, quotas, settings.stop_grace
         )
         lifecycle.on_destroyed += [secrets.forget_sandbox, self.network_log.note_departure]
-        self.keeper = keeper = Keeper(registry, lifecycle, admission, holders, settings, clock)
+        self.keeper = keeper = Keeper(registry, lifecycle, fleet, admission, holders, settings, clock)
         self.sleep = Sleep(registry, lifecycle, keeper, holders, clock)
-        self.ports = Ports(registry, lifecycle, keeper, provider, settings)
-        root = "root" if library.many_ids else None
-        self.pruning = Pruning(registry, lifecycle, provider, root)
-        self.usage = Usage(store, registry, provider, settings.prices, clock)
-        self.snapshots = snapshots = Snapshots(
-            store, registry, lifecycle, provider, library, admission, quotas, clock
-        )
-        self.snapshot_files = SnapshotFiles(snapshots, provider, library, admission, settings)
+        self.ports = Ports(registry, lifecycle, keeper, fleet, settings)
+        self.pruning = Pruning(registry, lifecycle, fleet)
+        self.usage = Usage(store, registry, fleet, settings.prices, clock)
+        self.snapshots = snapshots = Snapshots(store, registry, lifecycle, fleet, library, quotas, clock)
+        self.snapshot_files = SnapshotFiles(snapshots, fleet, admission, settings)
         images.users.append(snapshots.layers_in_use)
 
+        self._recovery = recovery = Recovery(registry, fleet, lifecycle, egress, clock)
+        self.runners = Runners(store, fleet, recovery, registry, members, images, snapshots, settings, clock)
+        if "kubernetes" in settings.providers:
+            from crannog.control.nodes.kubernetes import kubernetes_node
+
+            fleet.add(kubernetes_node(fleet, registry, images, snapshots, blobs, vault, settings))
+
         # Making one.
+        self.placement = placement = Placement(fleet, registry, grants)
         blueprints = Blueprints(
-            profiles, agents, grants, snapshots, provider, images, library, settings.default_ttl, clock
+            profiles,
+            agents,
+            grants,
+            snapshots,
+            fleet,
+            placement,
+            provider.check_mounts,
+            images,
+            library,
+            settings.default_ttl,
+            clock,
         )
         self._builds = builds = Builds(registry, lifecycle, snapshots, errands, self.network_log)
         setups = Setups(builds, blueprints, profiles, grants)
-        self.installs = installs = Installs(
-            builds, blueprints, grants, errands, settings, sources.ca_bundle, root
-        )
+        self.installs = installs = Installs(builds, blueprints, grants, errands, settings, sources.ca_bundle)
         provisioning = Provisioning(
-            registry, lifecycle, profiles, images, setups, installs, snapshots, services, errands
+            registry, lifecycle, profiles, fleet, setups, installs, snapshots, services, errands
         )
         self.pool_settings = PoolSettings(store, profiles, holders, clock)
         self.pools = pools = Pools(
@@ -144,16 +168,19 @@ class Parts:
             blueprints,
             provisioning,
             images,
+            fleet,
+            placement,
             setups,
             services,
             grants,
             quotas,
             clock,
         )
-        renewal = Renewal(registry, lifecycle, profiles, blueprints, provisioning, snapshots)
+        renewal = Renewal(registry, lifecycle, fleet, profiles, blueprints, provisioning, snapshots)
         self.sandboxes = Sandboxes(
             registry,
             lifecycle,
+            fleet,
             keeper,
             snapshots,
             profiles,
@@ -165,23 +192,25 @@ class Parts:
             quotas,
         )
         self.backups = Backups(store, registry, lifecycle, snapshots, provider, settings)
-        self.guests = guests = Guests(registry, lifecycle, provider, admission, grants, renewal)
+        self.guests = guests = Guests(registry, lifecycle, fleet, admission, grants, renewal)
         self.workspaces = Workspaces(
             store, workspaces, members, keys, quotas, secrets, registry, lifecycle, self.ports, clock
         )
 
         # The agent in it.
-        self.toolbox = Toolbox(registry, lifecycle, provider, guests, grants, errands, skills, mcp_servers)
+        self.toolbox = Toolbox(registry, lifecycle, fleet, guests, grants, errands, skills, mcp_servers)
         self.restore_points = RestorePoints(
             store, registry, lifecycle, snapshots, provider, library, admission, settings, clock
         )
         self.launcher = Launcher(registry, guests, self.toolbox, self.restore_points)
-        housing = Housing(store, registry, lifecycle, blueprints, self.sandboxes, guests, snapshots, clock)
-        drivers = Drivers(store, provider, grants, errands, self.toolbox, self.restore_points)
+        housing = Housing(
+            store, registry, lifecycle, fleet, blueprints, self.sandboxes, guests, snapshots, clock
+        )
+        drivers = Drivers(store, fleet, grants, errands, self.toolbox, self.restore_points)
         roster = Roster(store, lifecycle, housing, drivers, admission, clock)
-        self.upkeep = Upkeep(roster, store, registry, lifecycle, keeper, housing, settings, clock)
+        self.upkeep = Upkeep(roster, store, registry, lifecycle, fleet, keeper, housing, settings, clock)
         self.sessions = Sessions(
-            roster, self.upkeep, store, lifecycle, blueprints, profiles, snapshots, housing, admission, clock
+            roster, self.upkeep, store, lifecycle, blueprints, snapshots, housing, admission, clock
         )
         snapshots.is_session_open = roster.is_open
         self.pruning.is_spared = self.upkeep.holds_unsaved_work

@@ -12,6 +12,9 @@ from crannog.control.blueprints import Blueprints
 from crannog.control.grants import Grants
 from crannog.control.images import Images
 from crannog.control.lifecycle import Lifecycle
+from crannog.control.nodes.base import Node
+from crannog.control.nodes.fleet import Fleet
+from crannog.control.nodes.placement import Placement
 from crannog.control.pool import Edition, Pool
 from crannog.control.pool_settings import PoolSettings
 from crannog.control.principal import Principal, workspace_itself
@@ -41,6 +44,8 @@ class Pools:
         blueprints: Blueprints,
         provisioning: Provisioning,
         images: Images,
+        fleet: Fleet,
+        placement: Placement,
         setups: Setups,
         services: Services,
         grants: Grants,
@@ -52,7 +57,8 @@ class Pools:
         self._profiles = profiles
         self._blueprints = blueprints
         self._provisioning = provisioning
-        self._images = images
+        self._fleet = fleet
+        self._placement = placement
         self._setups = setups
         self._services = services
         self._grants = grants
@@ -119,7 +125,7 @@ class Pools:
         pool.clearing += 1
         try:
             self._drain(pool)
-            await self._images.resolve(principal, profile.spec.image, refresh=True)
+            await self._node(pool.workspace, profile).resolve(principal, profile.spec.image, refresh=True)
             await self._setups.forget(principal.workspace, name)
         finally:
             pool.clearing -= 1
@@ -150,17 +156,31 @@ class Pools:
     def _fits(self, wanted: SandboxRecord) -> bool:
         if wanted.rootfs or wanted.spec.mounts or needs_install(wanted.outfit):
             return False
-        if not (wanted.spec.image or wanted.spec.size or wanted.spec.provider):
+        profile = self._profile(wanted.workspace, wanted.profile)
+        if wanted.node != self._node(wanted.workspace, profile).id:
+            return False
+        if not (wanted.spec.image or wanted.spec.size):
             return True
-        usual = self._draft(wanted.workspace, self._profile(wanted.workspace, wanted.profile))
-        return (wanted.image, wanted.limits, wanted.provider) == (usual.image, usual.limits, usual.provider)
+        usual = self._draft(wanted.workspace, profile)
+        return (wanted.image, wanted.limits) == (usual.image, usual.limits)
+
+    def _node(self, workspace: str, profile: Profile) -> Node:
+        """The one that the profile names, or else the server's default: never a runner that `auto` picks."""
+        return self._fleet.named(workspace_itself(workspace), profile.spec.provider)
 
     def _draft(self, workspace: str, profile: Profile) -> SandboxRecord:
-        return self._blueprints.draft(workspace_itself(workspace), SandboxSpec(wait=0), profile, "member")
+        return self._blueprints.draft(
+            workspace_itself(workspace),
+            SandboxSpec(wait=0),
+            profile,
+            self._node(workspace, profile),
+            "member",
+        )
 
     async def _base(self, pool: Pool) -> RootFileSystem:
-        image = self._profile(pool.workspace, pool.profile).spec.image
-        return await self._images.resolve(workspace_itself(pool.workspace), image)
+        profile = self._profile(pool.workspace, pool.profile)
+        await (node := self._node(pool.workspace, profile)).until_online(0)
+        return await node.resolve(workspace_itself(pool.workspace), profile.spec.image)
 
     def _edition(self, record: SandboxRecord, base: RootFileSystem) -> Edition:
         recipe = self._profile(record.workspace, record.profile).recipe
@@ -216,6 +236,7 @@ class Pools:
             return
         record = self._draft(pool.workspace, profile)
         self._grants.check(workspace_itself(pool.workspace), record.spec, profile.spec)
+        self._placement.put(record, self._fleet.of(record))
         self._quotas.admit(pool.workspace, record.limits)
         edition, member = self._edition(record, base), self._provisioning.begin(record, base)
         try:

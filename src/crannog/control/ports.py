@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from crannog.control.keeper import Keeper
 from crannog.control.lifecycle import Lifecycle
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.preview_domain import preview_domain_of
 from crannog.control.previews import MAX_PORTS, Previews, describe_preview
 from crannog.control.principal import Principal
@@ -16,7 +17,6 @@ from crannog.control.tunnels import Tunnel, Tunnels
 from crannog.model.errors import ConflictError, CrannogError, NotFoundError, TooLargeError
 from crannog.model.ports import Port, PortRequest
 from crannog.model.settings import Settings
-from crannog.providers.base import Provider
 from crannog.store.records import SandboxRecord
 
 _LOOPBACK = "127.0.0.1"
@@ -34,11 +34,11 @@ def describe_ports(record: SandboxRecord, opener: Principal | None = None) -> tu
 
 class Ports:
     def __init__(
-        self, registry: Registry, lifecycle: Lifecycle, keeper: Keeper, provider: Provider, settings: Settings
+        self, registry: Registry, lifecycle: Lifecycle, keeper: Keeper, fleet: Fleet, settings: Settings
     ) -> None:
         self._registry = registry
         self._is_server = bool(settings.serving)
-        self.tunnels = Tunnels(registry, lifecycle, keeper, provider)
+        self.tunnels = Tunnels(registry, lifecycle, keeper, fleet)
         self.previews = Previews(registry, preview_domain_of(settings.serving))
         self._listeners: dict[int, socket.socket] = {}
         self._connections: dict[str, dict[asyncio.Task[None], int]] = {}

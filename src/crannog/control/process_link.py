@@ -1,13 +1,14 @@
 """Crannog's own end of a process in a sandbox, which may outlive the daemon that started it."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+import secrets
+from collections.abc import AsyncIterator
 from typing import Any
 
+from crannog.control.nodes.fleet import Fleet
 from crannog.model import wire
 from crannog.model.commands import OutputStart, ProcessInfo
 from crannog.model.errors import CommandInterruptedError, TooLargeError, cut_off
-from crannog.providers.base import Provider
 from crannog.providers.guest_client import GuestCall, GuestGoneError, in_pieces, read_error, validated
 
 MAX_LINE = 16 << 20
@@ -18,45 +19,52 @@ _KEPT_ERRORS = 4096
 class ProcessLink:
     """It neither wakes the sandbox nor counts as a use. A stop raises CommandInterruptedError."""
 
-    def __init__(self, provider: Provider, sandbox_id: str, process_id: str) -> None:
+    def __init__(self, fleet: Fleet, sandbox_id: str, process_id: str) -> None:
         self.sandbox_id, self.process_id = sandbox_id, process_id
         self.ending: ProcessInfo | None = None
         self.errors = b""  # The end of what `lines` has seen on standard error.
-        self._provider = provider
+        self._fleet = fleet
 
     async def ask(self, operation: str, **arguments: Any) -> ProcessInfo:
         """`start` or `describe`."""
-        with self._connect() as call:
-            await call.begin(operation, {"id": self.process_id, **arguments})
-            return await call.result(ProcessInfo)
+        while True:
+            async with self._connected() as call:
+                await call.begin(operation, {"id": self.process_id, **arguments})
+                return await call.result(ProcessInfo)
 
     async def signal(self, number: int) -> None:
-        with self._connect() as call:
-            await call.begin("signal", {"id": self.process_id, "signal": number})
-            await call.result(object)
+        while True:
+            async with self._connected() as call:
+                await call.begin("signal", {"id": self.process_id, "signal": number})
+                await call.result(object)
+                return
 
     async def write(self, data: bytes, once_as: str | None = None) -> None:
         """The process gets the data of one `once_as` only once, however often it is written."""
-        with self._connect() as call:
-            await call.begin("input", {"id": self.process_id, "close": False, "writer": once_as})
-            await call.upload(in_pieces(data))
-            await call.result(object)
+        request = {"id": self.process_id, "close": False, "writer": once_as or secrets.token_hex(6)}
+        while True:
+            async with self._connected() as call:
+                await call.begin("input", request)
+                await call.upload(in_pieces(data))
+                await call.result(object)
+                return
 
     async def output(self, offset: int) -> AsyncIterator[tuple[int, bytes, int]]:
         """Each piece's kind, bytes and the offset after it, until the process ends and `ending` is set."""
-        with self._connect() as call:
-            await call.begin("output", {"id": self.process_id, "offset": offset, "follow": True})
-            while True:
-                for kind, data in await call.receive():
-                    if kind <= wire.STDERR:
-                        yield kind, bytes(data), (offset := offset + len(data))
-                    elif kind == wire.EVENT:
-                        offset = validated(data, OutputStart).offset
-                    elif kind == wire.ERROR:
-                        raise read_error(data)
-                    else:
-                        self.ending = validated(data, ProcessInfo)
-                        return
+        while True:
+            async with self._connected() as call:
+                await call.begin("output", {"id": self.process_id, "offset": offset, "follow": True})
+                while True:
+                    for kind, data in await call.receive():
+                        if kind <= wire.STDERR:
+                            yield kind, bytes(data), (offset := offset + len(data))
+                        elif kind == wire.EVENT:
+                            offset = validated(data, OutputStart).offset
+                        elif kind == wire.ERROR:
+                            raise read_error(data)
+                        else:
+                            self.ending = validated(data, ProcessInfo)
+                            return
 
     async def lines(self, offset: int) -> AsyncIterator[tuple[bytes, int]]:
         """Each line of standard output, and the offset after it."""
@@ -74,12 +82,21 @@ class ProcessLink:
             if len(held) > MAX_LINE:
                 raise TooLargeError(f"The process wrote a line of more than {MAX_LINE >> 20} MiB.")
 
-    @contextlib.contextmanager
-    def _connect(self) -> Iterator[GuestCall]:
+    @contextlib.asynccontextmanager
+    async def _connected(self) -> AsyncIterator[GuestCall]:
+        """If it is the node that was cut off, and not the sandbox, the block is left to be tried again."""
+        node = self._fleet.hosting(self.sandbox_id)
+        await node.until_online(None)
+        epoch = node.epoch
         try:
-            with GuestCall(self._provider.connect(self.sandbox_id)) as call:
-                yield call
-        except (ConnectionError, FileNotFoundError, GuestGoneError):
+            stream = node.connect(self.sandbox_id)
+        except (ConnectionError, FileNotFoundError):
             raise cut_off() from None
         except BlockingIOError:
             raise CommandInterruptedError("The sandbox has too many calls waiting.") from None
+        try:
+            with GuestCall(stream) as call:
+                yield call
+        except GuestGoneError:
+            if node.epoch == epoch:
+                raise cut_off() from None

@@ -10,6 +10,7 @@ import msgspec
 from crannog.control.environments import Environments
 from crannog.control.images import Images
 from crannog.control.names import check_name, stamp
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.gateway.rules import check_policy
 from crannog.model import codec
@@ -49,14 +50,14 @@ class Profiles:
         store: Store,
         images: Images,
         environments: Environments,
-        providers: tuple[str, ...],
+        fleet: Fleet,
         default: str,
         clock: Callable[[], float],
     ) -> None:
         self._catalog = Catalog(store, ProfileRecord)
         self._images = images
         self._environments = environments
-        self._providers = providers
+        self._fleet = fleet
         self._default = default
         self._clock = clock
         self._built_in = {name: Profile(name, spec) for name, spec in BUILT_IN.items()}
@@ -128,13 +129,8 @@ class Profiles:
         self._catalog.remove(record)
         del self._defined[principal.workspace, name]
 
-    def provider_called(self, name: str | None) -> str:
-        if name not in (None, *self._providers):
-            raise InvalidRequestError(f"There is no provider {name!r}.", f"Use {', '.join(self._providers)}.")
-        return name or self._providers[0]
-
     def _check(self, principal: Principal, spec: ProfileSpec) -> None:
-        self.provider_called(spec.provider)
+        self._fleet.named(principal, spec.provider)
         limits_of(spec.size or DEFAULT_SIZE)
         check_environment(spec.env)
         check_policy(spec.network)

@@ -2,8 +2,8 @@
 
 from crannog.control.agents.installs import Installs, home_of, needs_install, with_agent
 from crannog.control.errands import Errands
-from crannog.control.images import Images
 from crannog.control.lifecycle import Lifecycle
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.control.profiles import Profile, Profiles
 from crannog.control.registry import Entry, Registry
@@ -29,7 +29,7 @@ class Provisioning:
         registry: Registry,
         lifecycle: Lifecycle,
         profiles: Profiles,
-        images: Images,
+        fleet: Fleet,
         setups: Setups,
         installs: Installs,
         snapshots: Snapshots,
@@ -39,7 +39,7 @@ class Provisioning:
         self._registry = registry
         self._lifecycle = lifecycle
         self._profiles = profiles
-        self._images = images
+        self._fleet = fleet
         self._setups = setups
         self._installs = installs
         self._snapshots = snapshots
@@ -84,10 +84,11 @@ class Provisioning:
         )
         if files and has_agent:
             return files
-        base = base or await self._images.resolve(Principal(record.workspace, record.owner), record.image)
-        agent = None if has_agent else await self._installs.layer(record, base)
+        node = self._fleet.of(record)
+        base = base or await node.resolve(Principal(record.workspace, record.owner), record.image)
+        agent = None if has_agent else await self._installs.layer(record, base, node)
         with self._snapshots.pinning(*(agent.layers if agent else ())):
-            files = files or await self._setups.applied(record.workspace, profile, record.image, base)
+            files = files or await self._setups.applied(record.workspace, profile, record.image, base, node)
         return with_agent(files, agent) if agent else files
 
     def _profile_of(self, record: SandboxRecord) -> Profile:

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable
 
 from crannog.control.lifecycle import Lifecycle
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
 from crannog.control.sandboxes import describe, matches
@@ -12,7 +13,6 @@ from crannog.model import wire
 from crannog.model.commands import ProcessInfo
 from crannog.model.errors import CrannogError
 from crannog.model.sandbox import Inactive, SandboxFilter
-from crannog.providers.base import Provider
 from crannog.providers.guest_client import GuestCall, GuestGoneError, validated
 
 _INACTIVE = ("paused", "failed", "destroyed")
@@ -37,14 +37,10 @@ done
 
 
 class Pruning:
-    def __init__(
-        self, registry: Registry, lifecycle: Lifecycle, provider: Provider, user: str | None
-    ) -> None:
-        """`user` is the most powerful one that sandboxes have."""
-        self._user = user
+    def __init__(self, registry: Registry, lifecycle: Lifecycle, fleet: Fleet) -> None:
         self._registry = registry
         self._lifecycle = lifecycle
-        self._provider = provider
+        self._fleet = fleet
         self.is_spared: Callable[[Entry], bool] = lambda _entry: False
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
@@ -79,7 +75,7 @@ class Pruning:
         ):
             return False
         if was_destroyed:
-            self._registry.forget(entry)
+            self._lifecycle.forget(entry)
         return True
 
     async def _unsaved_work(self, entry: Entry) -> tuple[str, ...]:
@@ -91,12 +87,12 @@ class Pruning:
             "timeout": _SECONDS,
             "follow": True,
             "unlisted": True,
-            "user": self._user,
+            "user": self._fleet.of(entry.record).root,
         }
         report = b""
         try:
             async with self._turns, self._lifecycle.visited(entry), asyncio.timeout(2 * _SECONDS):
-                with GuestCall(self._provider.connect(entry.id)) as call:
+                with GuestCall(self._fleet.connect(entry.id)) as call:
                     await call.begin("start", request)
                     while True:
                         frames = await call.receive()

@@ -10,6 +10,7 @@ from crannog.control import deadlines, transitions
 from crannog.control.events import Events
 from crannog.control.principal import Need, Principal
 from crannog.model.errors import SandboxNotFoundError
+from crannog.model.sandbox import SandboxSpec
 from crannog.store.database import Store
 from crannog.store.records import Record, SandboxRecord, UsageRecord
 
@@ -141,22 +142,37 @@ class Registry:
 
     def forget(self, entry: Entry) -> None:
         """Only what it used is kept."""
-        record, limits = entry.record, entry.record.limits
-        if entry.id not in self._entries:
-            return
-        common = {field: getattr(record, field) for field in Record.__struct_fields__}
-        used = UsageRecord(
-            **common,
-            size=limits.name,
-            cpus=limits.cpus,
-            memory=limits.memory,
-            running_seconds=record.running_seconds,
-        )
+        if entry.id in self._entries:
+            self._keep_usage(entry.record)
+            self._store.remove(entry.record)
+            self._unlist(entry)
+
+    def bury(self, entry: Entry) -> None:
+        """As `forget`, for all but its node."""
+        if entry.id in self._entries:
+            self._keep_usage(entry.record)
+            tombstone = msgspec.structs.replace(
+                entry.record, role="tombstone", spec=SandboxSpec(), outfit=None
+            )
+            self._store.save(tombstone)
+            self._unlist(entry)
+            self._enter(Entry(tombstone))
+
+    def _keep_usage(self, record: SandboxRecord) -> None:
         if record.generation and record.role == "user":
-            self._store.remove(used)  # A crash may have come between the next two steps before.
+            common, limits = (
+                {field: getattr(record, field) for field in Record.__struct_fields__},
+                record.limits,
+            )
+            used = UsageRecord(
+                **common,
+                size=limits.name,
+                cpus=limits.cpus,
+                memory=limits.memory,
+                running_seconds=record.running_seconds,
+            )
+            self._store.remove(used)  # A crash may have come before the sandbox's own record went.
             self._store.add(used)
-        self._store.remove(record)
-        self._unlist(entry)
 
     def _enter(self, entry: Entry) -> Entry:
         self._entries[entry.id] = entry

@@ -7,6 +7,7 @@ import msgspec
 from crannog.control.blueprints import FROM_PROFILE, Blueprints
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.names import new_id
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.control.profiles import Profile, Profiles
 from crannog.control.provisioning import Provisioning
@@ -27,6 +28,7 @@ class Renewal:
         self,
         registry: Registry,
         lifecycle: Lifecycle,
+        fleet: Fleet,
         profiles: Profiles,
         blueprints: Blueprints,
         provisioning: Provisioning,
@@ -34,6 +36,7 @@ class Renewal:
     ) -> None:
         self._registry = registry
         self._lifecycle = lifecycle
+        self._fleet = fleet
         self._profiles = profiles
         self._blueprints = blueprints
         self._provisioning = provisioning
@@ -55,9 +58,12 @@ class Renewal:
         record = entry.record
         if record.status == "running" and await self._is_busy(entry):
             return
-        successor = self._blueprints.draft(Principal(record.workspace, record.owner), record.spec, profile)
+        successor = self._blueprints.draft(
+            Principal(record.workspace, record.owner), record.spec, profile, node := self._fleet.of(record)
+        )
         successor.outfit = record.outfit
         try:
+            node.require("renewal")
             rootfs = await self._provisioning.files_for(successor, profile)
             with self._snapshots.pinning(*rootfs.layers):
                 await self._lifecycle.rebuild(
@@ -80,7 +86,13 @@ class Renewal:
         async with self._snapshots.captured_at_rest(entry) as (before, size):
             name = new_id(f"{record.name[:40]}-v{record.profile_version}")
             self._snapshots.add(
-                Principal(record.workspace, record.owner), name, record.name, record.image, before, size
+                Principal(record.workspace, record.owner),
+                name,
+                record.node,
+                record.name,
+                record.image,
+                before,
+                size,
             )
             await self._snapshots.sync()
             changes = {field: getattr(successor, field) for field in FROM_PROFILE}

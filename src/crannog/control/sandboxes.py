@@ -7,6 +7,7 @@ from crannog.control import transitions
 from crannog.control.blueprints import Blueprints
 from crannog.control.keeper import Keeper
 from crannog.control.lifecycle import INTERRUPTED, Lifecycle
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.pools import Pools
 from crannog.control.ports import describe_ports
 from crannog.control.principal import Need, Principal, workspace_itself
@@ -28,6 +29,7 @@ class Sandboxes:
         self,
         registry: Registry,
         lifecycle: Lifecycle,
+        fleet: Fleet,
         keeper: Keeper,
         snapshots: Snapshots,
         profiles: Profiles,
@@ -40,6 +42,7 @@ class Sandboxes:
     ) -> None:
         self._registry = registry
         self._lifecycle = lifecycle
+        self._fleet = fleet
         self._keeper = keeper
         self._snapshots = snapshots
         self._profiles = profiles
@@ -57,6 +60,7 @@ class Sandboxes:
             return await self._created(entry)
         record = self._blueprints.checked(principal, spec)
         self._quotas.pace_creates(principal.workspace)
+        await self._fleet.of(record).until_online(spec.wait)
         async with self._pools.offer(record) as member:
             if entry := self._existing(principal, spec, request_id):  # It came while a member was sought.
                 return await self._created(entry)
@@ -67,6 +71,7 @@ class Sandboxes:
 
     async def realise(self, record: SandboxRecord) -> Entry:
         """For a record that has been checked."""
+        await self._fleet.of(record).until_online(0)
         self._quotas.pace_creates(record.workspace)
         async with self._pools.offer(record) as member:
             await self._created(entry := self._begin(record, member))

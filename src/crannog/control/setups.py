@@ -3,6 +3,7 @@
 from crannog.control.blueprints import Blueprints
 from crannog.control.builds import Builds, Recipe, digest
 from crannog.control.grants import Grants
+from crannog.control.nodes.base import Node
 from crannog.control.principal import workspace_itself
 from crannog.control.profiles import Profile, Profiles
 from crannog.control.registry import Entry
@@ -21,16 +22,16 @@ class Setups:
         self.forget = builds.forget
 
     async def applied(
-        self, workspace: str, profile: Profile, image: str, base: RootFileSystem
+        self, workspace: str, profile: Profile, image: str, base: RootFileSystem, node: Node
     ) -> RootFileSystem:
         if not (profile.spec.setup or profile.spec.repository):
             return base
-        return await self._builds.result(self._recipe(workspace, profile, image), base)
+        return await self._builds.result(self._recipe(workspace, profile, image, node), base)
 
-    def _recipe(self, workspace: str, profile: Profile, image: str) -> Recipe:
+    def _recipe(self, workspace: str, profile: Profile, image: str, node: Node) -> Recipe:
         name, spec = profile.name, profile.spec
         builder = self._blueprints.draft(
-            workspace_itself(workspace), SandboxSpec(image=image), profile, "builder"
+            workspace_itself(workspace), SandboxSpec(image=image), profile, node, "builder"
         )
         builder.name = f"setup of {name}"
         variables = self._grants.variables(builder, spec)
@@ -48,6 +49,6 @@ class Setups:
 
         def is_current() -> bool:
             now = self._profiles.get(workspace, name)
-            return bool(now and self._recipe(workspace, now, image).definition == definition)
+            return bool(now and self._recipe(workspace, now, image, node).definition == definition)
 
         return Recipe(name, definition, f"setup-{name}", builder, make, is_current)

@@ -10,9 +10,9 @@ from typing import IO
 import msgspec
 
 from crannog.control.admission import Admission
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.control.snapshots import Snapshots
-from crannog.images.library import ImageLibrary
 from crannog.model import codec, wire
 from crannog.model.commands import check_environment
 from crannog.model.errors import CrannogError, InvalidRequestError, UnsupportedError, from_os_error
@@ -20,7 +20,6 @@ from crannog.model.rootfs import DEFAULT_SHARER, RootFileSystem, Sharer
 from crannog.model.sandbox import WORKSPACE_DIRECTORY, PathText, Word
 from crannog.model.settings import Settings
 from crannog.model.snapshots import SnapshotInfo
-from crannog.providers.base import Provider
 
 FORMAT = 1
 
@@ -48,21 +47,20 @@ class SnapshotFiles:
     def __init__(
         self,
         snapshots: Snapshots,
-        provider: Provider,
-        images: ImageLibrary,
+        fleet: Fleet,
         admission: Admission,
         settings: Settings,
     ) -> None:
         self._snapshots = snapshots
-        self._provider = provider
-        self._images = images
+        self._fleet = fleet
         self._admission = admission
         self._settings = settings
 
     async def export(self, principal: Principal, reference: str) -> "AsyncIterator[list[wire.Frame]]":
         record = self._snapshots.find(principal, reference)
         name = None if record.name == record.id else record.name
-        rootfs, many_ids = record.rootfs, self._images.many_ids
+        await (node := self._fleet.of(record)).until_online()
+        rootfs, many_ids = record.rootfs, node.many_ids
         manifest = _Manifest(
             FORMAT,
             name,
@@ -81,7 +79,7 @@ class SnapshotFiles:
 
         async def produce() -> None:
             with open(writing, "wb") as sink, self._snapshots.pinning(*record.rootfs.layers):
-                await self._provider.layers.export(record.rootfs.layers, sink)
+                await node.layers.export(record.rootfs.layers, sink)
 
         producer = asyncio.create_task(produce())
         producer.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -111,10 +109,10 @@ class SnapshotFiles:
                 size = file.tell()
                 manifest = _read_manifest(file)
                 self._snapshots.check_free(principal, name := name or manifest.name)
-                self._images.check_distribution(manifest.distribution)
-                with self._snapshots.new_layer() as layer:
-                    rootfs = await self._images.unpack(file, layer, manifest.rootfs(), manifest.many_ids)
-                    return self._snapshots.add(principal, name, None, manifest.image, rootfs, size)
+                await (node := self._fleet.default).until_online()
+                with self._snapshots.new_layer(node) as layer:
+                    rootfs = await node.unpack(file, layer, manifest.rootfs(), manifest.many_ids)
+                    return self._snapshots.add(principal, name, node.id, None, manifest.image, rootfs, size)
         except OSError as error:
             raise from_os_error(error) from None
 

@@ -8,9 +8,10 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from crannog.control.admission import Admission
 from crannog.control.lifecycle import Lifecycle
-from crannog.control.names import NODE, check_name, new_id
+from crannog.control.names import check_name, new_id
+from crannog.control.nodes.base import Node
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Need, Principal, workspace_itself
 from crannog.control.quotas import Quotas
 from crannog.control.registry import Entry, Registry
@@ -19,7 +20,6 @@ from crannog.images.library import ImageLibrary
 from crannog.model.errors import ConflictError, SnapshotNotFoundError
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.snapshots import Change, SnapshotInfo
-from crannog.providers.base import Provider
 from crannog.store.database import Store
 from crannog.store.records import Setup, SnapshotRecord
 
@@ -34,25 +34,23 @@ class Snapshots:
         store: Store,
         registry: Registry,
         lifecycle: Lifecycle,
-        provider: Provider,
+        fleet: Fleet,
         images: ImageLibrary,
-        admission: Admission,
         quotas: Quotas,
         clock: Callable[[], float],
     ) -> None:
         self._store = store
         self._registry = registry
         self._lifecycle = lifecycle
-        self._provider = provider
+        self._fleet = fleet
         self._images = images
-        self._admission = admission
         self._quotas = quotas
         quotas.bytes_in_snapshots = self._bytes_held
         self._clock = clock
         self._records = {record.id: record for record in store.load(SnapshotRecord)}
         self._pinned: Counter[str] = Counter()
         self.is_session_open: Callable[[str], bool] = lambda _session: False
-        self._has_new_layers = False
+        self._unsynced_nodes: set[str] = set()
         self._syncing = asyncio.Lock()
         # Its files may be the only copy on disk of what a snapshot or fork holds.
         lifecycle.before_destroy = self.sync
@@ -60,18 +58,21 @@ class Snapshots:
 
     def recover(self) -> None:
         for record in list(self._records.values()):
-            if record.unsynced_in not in (None, boot_id()):  # The power went before its files were on disk.
+            # The power went before its files were on disk.
+            if record.unsynced_in not in (None, boot_id()) and record.node == self._fleet.local.id:
                 self._store.remove(self._records.pop(record.id))
 
     async def sync(self) -> None:
         async with self._syncing:
             unsynced = [record for record in self._records.values() if record.unsynced_in]
-            if unsynced or self._has_new_layers:
-                self._has_new_layers = False
-                await self._images.sync()
-            for record in unsynced:
-                record.unsynced_in = None
-                self._store.save(record)
+            for node in map(self._fleet.get, self._unsynced_nodes | {record.node for record in unsynced}):
+                if node.online.is_set():
+                    self._unsynced_nodes.discard(node.id)
+                    await node.sync()
+                    for record in unsynced:
+                        if record.node == node.id:
+                            record.unsynced_in = None
+                            self._store.save(record)
 
     def find(self, principal: Principal, reference: str, need: Need = "open") -> SnapshotRecord:
         for record in self.of(principal):
@@ -105,14 +106,19 @@ class Snapshots:
         entry = self._registry.find(principal, reference)
         self.check_free(principal, name)
         async with self.captured(entry) as (rootfs, size):
-            return self.add(principal, name, entry.record.name, entry.record.image, rootfs, size)
+            return self.add(
+                principal, name, entry.record.node, entry.record.name, entry.record.image, rootfs, size
+            )
 
     async def diff(self, principal: Principal, reference: str, since: str | None) -> list[Change]:
         entry = self._registry.find(principal, reference)
+        (node := self._fleet.of(entry.record)).require("diff")
+        if since and self.find(principal, since).node != node.id:
+            raise ConflictError(f"The snapshot {since} is not on the sandbox's provider, {node.name}.")
         earlier = self.find(principal, since).rootfs.layers if since else ()
         with self.pinning(*earlier):
             async with self._lifecycle.held_still(entry) as rootfs:
-                return await self._provider.layers.diff(entry.id, rootfs.layers, earlier or rootfs.layers)
+                return await node.layers.diff(entry.id, rootfs.layers, earlier or rootfs.layers)
 
     @contextlib.asynccontextmanager
     async def captured(
@@ -122,22 +128,23 @@ class Snapshots:
 
         `with_shared` adds a copy of each writable host directory.
         """
-        await self._admission.wait_for_room(0)
+        (node := self._fleet.of(entry.record)).require("snapshots")
+        await node.wait_for_room(0)
         with contextlib.ExitStack() as pins:
             async with self._lifecycle.held_still(entry) as base:
                 pins.enter_context(self.pinning(*base.layers))
-                layers = (pins.enter_context(self.new_layer()), *base.layers)
-                size = await self._provider.layers.capture(entry.id, layers[0])
+                layers = (pins.enter_context(self.new_layer(node)), *base.layers)
+                size = await node.layers.capture(entry.id, layers[0])
                 for mount in entry.record.spec.mounts if with_shared else ():
                     if not mount.read_only:
-                        layers = (pins.enter_context(self.new_layer()), *layers)
+                        layers = (pins.enter_context(self.new_layer(node)), *layers)
                         await self._images.copy_directory(
                             mount, layers[0], layers[1:], entry.record.limits.disk, base.sharer
                         )
             if sum(layer.startswith(_OWN_LAYER) for layer in layers) > MAX_CHAIN:
-                merged = pins.enter_context(self.new_layer())
-                size, layers = await self._provider.layers.merge(layers, merged), (merged,)
-            self._has_new_layers = True
+                merged = pins.enter_context(self.new_layer(node))
+                size, layers = await node.layers.merge(layers, merged), (merged,)
+            self._unsynced_nodes.add(node.id)
             yield _stacked(base, layers, size), size
 
     @contextlib.asynccontextmanager
@@ -145,14 +152,14 @@ class Snapshots:
         """For a caller that holds it stopped. The top layer is exactly the sandbox's own changes."""
         base = entry.record.rootfs
         assert base
-        await self._admission.wait_for_room(0)
-        with self.new_layer() as layer, self.pinning(*base.layers):
-            size = await self._provider.layers.capture(entry.id, layer)
+        await (node := self._fleet.of(entry.record)).wait_for_room(0)
+        with self.new_layer(node) as layer, self.pinning(*base.layers):
+            size = await node.layers.capture(entry.id, layer)
             yield _stacked(base, (layer, *base.layers), size), size
 
     @contextlib.contextmanager
-    def new_layer(self) -> Iterator[str]:
-        with self.pinning(layer := f"layers/{new_id('snap')}"):
+    def new_layer(self, node: Node) -> Iterator[str]:
+        with self.pinning(layer := self._fleet.new_layer(node)):
             yield layer
 
     @contextlib.contextmanager
@@ -180,6 +187,7 @@ class Snapshots:
         self,
         principal: Principal,
         name: str | None,
+        node: str,
         sandbox: str | None,
         image: str,
         rootfs: RootFileSystem,
@@ -194,7 +202,7 @@ class Snapshots:
             id=snapshot_id,
             workspace=principal.workspace,
             owner=principal.member,
-            node=NODE,
+            node=node,
             name=name or snapshot_id,
             created_at=self._clock(),
             sandbox=sandbox,
@@ -239,7 +247,7 @@ class Snapshots:
         """Images' layers stay, since the next create will want them."""
         if own := {layer for layer in (rootfs.layers if rootfs else ()) if layer.startswith(_OWN_LAYER)}:
             for layer in own - self.layers_in_use():
-                self._images.discard(layer)
+                self._fleet.discard(layer)
 
 
 def _stacked(base: RootFileSystem, layers: tuple[str, ...], size_of_top: int) -> RootFileSystem:

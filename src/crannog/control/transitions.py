@@ -18,7 +18,7 @@ DESTROYED: State = ("destroyed", None)
 
 TRANSITIONS: dict[Event, tuple[set[State], State]] = {
     "start": ({CREATING, HIBERNATED}, RUNNING),
-    "fail": ({CREATING}, FAILED),
+    "fail": ({CREATING, RUNNING, FROZEN, HIBERNATED}, FAILED),
     "pause": ({RUNNING}, FROZEN),
     "thaw": ({FROZEN}, RUNNING),
     "hibernate": ({RUNNING, FROZEN}, HIBERNATED),

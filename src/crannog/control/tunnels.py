@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from crannog.control.keeper import Keeper
 from crannog.control.lifecycle import Lifecycle
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.registry import Entry, Registry
 from crannog.control.transitions import FROZEN, RUNNING, state_of
 from crannog.model.errors import CapacityError, CrannogError, NotFoundError, SandboxNotRunningError
-from crannog.providers.base import Provider
 from crannog.providers.guest_client import GuestCall, GuestGoneError
 
 MAX_CONNECTIONS = 1024  # For each sandbox.
@@ -33,11 +33,11 @@ class Tunnel(NamedTuple):
 
 
 class Tunnels:
-    def __init__(self, registry: Registry, lifecycle: Lifecycle, keeper: Keeper, provider: Provider) -> None:
+    def __init__(self, registry: Registry, lifecycle: Lifecycle, keeper: Keeper, fleet: Fleet) -> None:
         self._registry = registry
         self._lifecycle = lifecycle
         self._keeper = keeper
-        self._provider = provider
+        self._fleet = fleet
         self._counts: collections.Counter[str] = collections.Counter()
 
     @contextlib.asynccontextmanager
@@ -69,7 +69,7 @@ class Tunnels:
             raise error
         while True:
             try:
-                with GuestCall(self._provider.connect(entry.id)) as call:
+                with GuestCall(self._fleet.connect(entry.id)) as call:
                     await call.begin("tunnel", {"port": port})
                     return await call.take_stream()
             except (GuestGoneError, OSError):

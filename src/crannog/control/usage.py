@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.control.registry import Registry
 from crannog.control.transitions import running_seconds
 from crannog.model.sizes import GIB
 from crannog.model.usage import LiveUsage, SandboxUsage, SizeUsage, UsageReport
-from crannog.providers.base import Provider
 from crannog.store.database import Store
 
 
@@ -24,13 +24,13 @@ class Usage:
         self,
         store: Store,
         registry: Registry,
-        provider: Provider,
+        fleet: Fleet,
         prices: dict[str, float],
         clock: Callable[[], float],
     ) -> None:
         self._store = store
         self._registry = registry
-        self._provider = provider
+        self._fleet = fleet
         self._prices = prices
         self._clock = clock
 
@@ -45,11 +45,15 @@ class Usage:
             if reference or not principal.has("sandbox.read")
             else self._store.past_usage(principal.workspace)
         )
-        now, present = (
-            self._clock(),
-            [record.id for record in records if record.status in ("running", "paused")],
-        )
-        live = await self._provider.usage(present) if present else {}
+        now = self._clock()
+        live: dict[str, LiveUsage] = {}
+        for node in self._fleet:
+            present = [
+                each.id for each in records if each.node == node.id and each.status in ("running", "paused")
+            ]
+            if present and node.online.is_set():
+                measured = await node.usage(present)
+                live |= {name: measured[name] for name in present if name in measured}
         sandboxes = []
         for record in records:
             size, seconds = record.limits, running_seconds(record, now)

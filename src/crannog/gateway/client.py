@@ -39,7 +39,6 @@ class Gateway:
         sources: Sequence[tuple[str, int]],
         authority: bytes,
         roots: bytes,
-        on_restart: Callable[[], None],
         private: tuple[str, ...] | None = None,
     ) -> None:
         self.settings = Configure(
@@ -49,7 +48,7 @@ class Gateway:
             roots=roots,
             private=private,
         )
-        self._on_restart = on_restart
+        self.on_restart: list[Callable[[], None]] = []
         self._link: Link | None = None
         self._supervisor: asyncio.Task[None] | None = None
 
@@ -101,7 +100,8 @@ class Gateway:
             except OSError as error:
                 log.error("The gateway cannot be started: %s", error)
             else:
-                asyncio.get_running_loop().call_soon(self._on_restart)
+                for listener in self.on_restart:
+                    asyncio.get_running_loop().call_soon(listener)
 
 
 def _check_socket(fd: int, expected: tuple[int, ...], description: str) -> None:

@@ -24,6 +24,7 @@ CrannogError
 ├── UnsupportedError
 ├── SandboxFailedError
 └── UnreachableError
+    └── ProviderOfflineError
 """
 
 from __future__ import annotations
@@ -184,6 +185,12 @@ class UnreachableError(CrannogError):
 
     code = "unreachable"
     http_status = 424
+
+
+class ProviderOfflineError(UnreachableError):
+    """It may be back later. What runs there goes on."""
+
+    code = "provider_offline"
 
 
 _BY_CODE = {

@@ -43,6 +43,7 @@ class SandboxSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     name: Word | None = None
     profile: Word | None = None
     provider: Word | None = None
+    runner_labels: Labels = {}  # Only a runner with all of these will do.
     size: str | Size | None = None
     mounts: Annotated[tuple[Mount, ...], Meta(max_length=32)] = ()
     env: dict[str, str] = {}

@@ -50,6 +50,7 @@ class SecretUse(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only
     header: Word | None = None
     format: Word | None = None
     readable: bool = False
+    runners: bool = False  # It may be sent to runners.
 
 
 class SecretSpec(SecretUse, frozen=True, forbid_unknown_fields=True, kw_only=True):

@@ -13,7 +13,7 @@ MAX_MESSAGE = 1_000_000
 Number = Annotated[int, Meta(ge=0, lt=1 << 31)]
 Text = Annotated[str, Meta(min_length=1, max_length=MAX_MESSAGE)]
 
-SessionStatus = Literal["new", "working", "idle", "asleep", "ended"]
+SessionStatus = Literal["new", "working", "waiting", "idle", "asleep", "ended"]
 Outcome = Literal["completed", "failed", "cancelled", "interrupted"]
 EventType = Literal[
     # The course of a turn.

@@ -36,6 +36,7 @@ class Settings(msgspec.Struct, frozen=True):
     insecure_registries: tuple[str, ...]
     image_limit: int
     node_mirror: str
+    providers: tuple[str, ...]
     audit_for: float
     abandon_after: float
     serving: Serving | None = None  # None for the local daemon.
@@ -58,6 +59,13 @@ def _parse_prices(text: str) -> dict[str, float]:
 def _parse_mirror(text: str) -> str:
     """Whether plain HTTP may be used is for `insecure_registries` to say, as with any registry."""
     return text and parse_registry(text.removeprefix("https://").removeprefix("http://").rstrip("/"))
+
+
+def _parse_providers(text: str) -> tuple[str, ...]:
+    names = tuple(text.replace(",", " ").split())
+    if not names or not set(names) <= {"native", "kubernetes"}:
+        raise InvalidRequestError(f"{text!r} is not a list of providers.", "Use native, kubernetes or both.")
+    return names
 
 
 def _parse_url(text: str) -> str:
@@ -90,6 +98,11 @@ DEFINITIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
         "A server deletes what a client held this long after it has gone",
     ),
     "prices": ("", _parse_prices, "For an hour of a size, or of a `cpu` and a `gb` of memory"),
+    "providers": (
+        "native",
+        _parse_providers,
+        "Where sandboxes run, besides runners; the first is the default",
+    ),
     "default_profile": ("default", str, "The profile of sandboxes that name none"),
     "key_file": ("", str, "The key that encrypts secrets; by default secrets.key in the home"),
     "registry_mirror": ("", _parse_mirror, "The registry that is asked in place of Docker Hub"),

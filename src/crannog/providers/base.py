@@ -62,7 +62,6 @@ class Trees(Protocol):
 
 class Provider(Protocol):
     name: str
-    capabilities: frozenset[str]  # `packages`: it can be given a managed agent's.
 
     @property
     def layers(self) -> Layers: ...

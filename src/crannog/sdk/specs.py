@@ -15,7 +15,7 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "image": image_reference,
     "mounts": lambda mounts: parse_mounts(mounts or ()),
     "snapshot": lambda snapshot: getattr(snapshot, "id", snapshot),
-    **dict.fromkeys(("env", "used_by"), dict),
+    **dict.fromkeys(("env", "used_by", "runner_labels"), dict),
     **dict.fromkeys(("secrets", "skills", "mcp"), strings),
     **dict.fromkeys(("wait", "ttl", "idle_timeout"), parse_duration),
 }

@@ -48,6 +48,7 @@ class SessionRecord(Record, kw_only=True):
     keeps_sandbox: bool
     active_at: float
     provider: str | None = None  # Once it is locked.
+    bound_to: str | None = None  # That provider's node.
     conversation: str | None = None  # The agent's own id of it.
     process: str | None = None  # The agent's latest, which may still run.
     checkpoint: Checkpoint | None = None

@@ -11,7 +11,8 @@ from crannog.model.sandbox import Kept, OnTimeout, SandboxSpec, Status
 from crannog.model.sizes import Limits
 
 # Only a user's sandbox can be found or listed. A `member` waits in a pool, and a `builder` runs a setup.
-Role = Literal["user", "member", "builder"]
+# A `tombstone` is a destroyed one that its node, being away, has still to delete.
+Role = Literal["user", "member", "builder", "tombstone"]
 
 # A holder whose death cannot be seen, or came with the machine's, and so deletes nothing.
 UNWATCHED = (0, "")

@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = sa.MetaData()
 
@@ -38,6 +38,7 @@ for _name in (
     "skills",
     "mcp_servers",
     "restore_points",
+    "runners",
 ):
     _table(_name)
 

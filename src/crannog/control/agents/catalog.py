@@ -1,13 +1,14 @@
 """A workspace's agents: the built-in ones, those that it has added, and the revisions of managed ones."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 
 from crannog.control.names import check_name, stamp
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.control.profiles import Profiles
 from crannog.control.tools.mcp_servers import McpServers
@@ -32,7 +33,6 @@ from crannog.model.errors import (
 )
 from crannog.model.sandbox import SandboxSpec
 from crannog.model.tools import Toolkit
-from crannog.providers.base import Provider
 from crannog.store.agents import AgentRecord, RevisionRecord
 from crannog.store.catalog import Catalog
 from crannog.store.database import Store
@@ -56,7 +56,7 @@ class Agents:
         profiles: Profiles,
         skills: Skills,
         servers: McpServers,
-        providers: Mapping[str, Provider],
+        fleet: Fleet,
         clock: Callable[[], float],
     ) -> None:
         self._agents = Catalog(store, AgentRecord)
@@ -64,7 +64,7 @@ class Agents:
         self._profiles = profiles
         self._skills = skills
         self._servers = servers
-        self._providers = providers
+        self._fleet = fleet
         self._clock = clock
         skills.users.append(
             lambda: [
@@ -194,19 +194,16 @@ class Agents:
             name, package.agent, revision.program, agent.active, model, package.instructions, toolkit
         )
 
-    def require_packages(self, agent: str, provider: str) -> None:
-        if "packages" not in self._providers[provider].capabilities:
-            raise UnsupportedError(
-                f"The provider {provider} cannot receive packages, so it cannot run the agent {agent}.",
-                "Choose another provider.",
-            )
-
     def _require_packages(
         self, principal: Principal, name: str, package: Package, spec: SandboxSpec | None
     ) -> None:
         profile = self._profiles.find(principal, (spec or package).profile)
         wanted = (spec or package).provider or profile.spec.provider
-        self.require_packages(name, self._profiles.provider_called(wanted))
+        if "packages" not in (node := self._fleet.named(principal, wanted)).capabilities:
+            raise UnsupportedError(
+                f"The provider {node.name} cannot receive packages, so it cannot run the agent {name}.",
+                "Choose another provider.",
+            )
 
     def _claim(self, principal: Principal, name: str) -> AgentRecord | None:
         check_name(name)

@@ -9,6 +9,7 @@ from crannog.control.blueprints import Blueprints
 from crannog.control.builds import Builds, Recipe, digest
 from crannog.control.errands import Errands
 from crannog.control.grants import Grants
+from crannog.control.nodes.base import Node
 from crannog.control.principal import workspace_itself
 from crannog.control.profiles import Profile
 from crannog.control.registry import Entry
@@ -72,21 +73,18 @@ class Installs:
         errands: Errands,
         settings: Settings,
         ca_bundle: bytes,
-        root: str | None,
     ) -> None:
-        """`root` is the most powerful user that sandboxes have."""
         self._builds = builds
         self._blueprints = blueprints
         self._grants = grants
         self._errands = errands
         self._settings = settings
         self._ca_bundle = ca_bundle
-        self._root = root
 
     async def forget(self, workspace: str, program: str) -> None:
         await self._builds.forget(workspace, subject_of(program))
 
-    async def layer(self, record: SandboxRecord, image: RootFileSystem) -> RootFileSystem:
+    async def layer(self, record: SandboxRecord, image: RootFileSystem, node: Node) -> RootFileSystem:
         """The agent's alone. No secret, variable or file of any sandbox is there when it is made."""
         outfit, workspace = record.outfit, record.workspace
         assert outfit
@@ -95,7 +93,7 @@ class Installs:
         is_closed = self._grants.workspace_policy(workspace).preset == "deny-all"
         spec = SandboxSpec(record.image, network=NetworkPolicy("balanced" if is_closed else None))
         builder = self._blueprints.draft(
-            workspace_itself(workspace), spec, Profile(subject, ProfileSpec()), "builder"
+            workspace_itself(workspace), spec, Profile(subject, ProfileSpec()), node, "builder"
         )
         builder.name = f"install of {outfit.program}"
         recipe = Recipe(
@@ -103,22 +101,22 @@ class Installs:
             _definition(outfit),
             f"agent-{outfit.program}",
             builder,
-            lambda entry: self._install(entry, outfit),
+            lambda entry: self._install(entry, outfit, node.root),
             lambda: outfit.revision is None,
         )
         built = await self._builds.result(recipe, image)
         top = built.layers[0]
         return RootFileSystem((top,), sizes={top: built.sizes[top]}, agents=(home_of(outfit),))
 
-    async def _install(self, entry: Entry, outfit: Outfit) -> None:
+    async def _install(self, entry: Entry, outfit: Outfit, root: str | None) -> None:
         spec, home = outfit.spec, home_of(outfit)
         scratch = f"{home}/scratch"
-        how = {"user": self._root, "env": {"AGENT_HOME": home, "HOME": scratch, "TMPDIR": scratch}}
+        how = {"user": root, "env": {"AGENT_HOME": home, "HOME": scratch, "TMPDIR": scratch}}
         steps = {}
         if least := spec.node or (spec.npm and 18):
             if (await self._errands.run(entry, _NEW_ENOUGH.format(least), 60, **how)).failure:
                 archive = await self._fetch_node(entry.record.image, outfit.program, least)
-                await self._errands.write(entry, f"{scratch}/node.tar.gz", archive, self._root)
+                await self._errands.write(entry, f"{scratch}/node.tar.gz", archive, root)
                 steps["unpack Node.js"] = _UNPACK_NODE
             else:
                 steps["copy Node.js"] = _ADOPT_NODE

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from crannog.control.errands import ending_of
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.sessions import acp_messages as messages
 from crannog.control.sessions.driver import KILL, Driver
 from crannog.control.sessions.transcript import Place, Transcript
@@ -25,7 +26,6 @@ from crannog.model.errors import (
     cut_off,
 )
 from crannog.model.tools import McpServer
-from crannog.providers.base import Provider
 
 _FIRST_PROMPT = 1000  # Lower ids are for setting up.
 _STOPPED = "The sandbox stopped."
@@ -36,8 +36,8 @@ class AgentRefusal(SandboxFailedError):
 
 
 class AcpAgent(Driver):
-    def __init__(self, provider: Provider, transcript: Transcript, place: Place) -> None:
-        super().__init__(provider, transcript, place)
+    def __init__(self, fleet: Fleet, transcript: Transcript, place: Place) -> None:
+        super().__init__(fleet, transcript, place)
         self._writing = asyncio.Lock()
         self._serial = 0
         self._awaited: dict[object, asyncio.Future[messages.Incoming]] = {}

@@ -16,6 +16,7 @@ from crannog.model.errors import (
     CommandInterruptedError,
     CrannogError,
     DiskFullError,
+    ProviderOfflineError,
     SandboxNotFoundError,
     SandboxNotRunningError,
 )
@@ -45,6 +46,7 @@ class Conversation:
         self.record = record
         self.transcript = transcript
         self.retry_checkpoint_at = 0.0
+        self._is_cut_off = False
         self._store = store
         self._lifecycle = lifecycle
         self._housing = housing
@@ -59,6 +61,15 @@ class Conversation:
     def work(self) -> None:
         if not self._worker or self._worker.done():
             self._worker = self._lifecycle.in_background(self._work())
+
+    def watch_provider(self) -> None:
+        """Says so once, if its provider goes offline in the middle of a turn."""
+        outage = self._housing.outage_of(self.record)
+        if outage and not self._is_cut_off and self.transcript.current:
+            self.transcript.note(
+                f"{outage.message} The turn goes on there, and the rest comes when it is back."
+            )
+        self._is_cut_off = bool(outage)
 
     def thaw(self) -> None:
         async def thaw() -> None:
@@ -169,7 +180,7 @@ class Conversation:
         while turn in transcript.queue and not self._lifecycle.closing:
             try:
                 return await self._hand_over(turn)
-            except (CapacityError, DiskFullError) as error:
+            except (CapacityError, DiskFullError, ProviderOfflineError) as error:
                 if not has_waited:
                     transcript.note(f"The message waits. {error.message}")
                 has_waited = True

@@ -4,12 +4,12 @@ import abc
 import contextlib
 from typing import Any
 
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.process_link import ProcessLink
 from crannog.control.registry import Entry
 from crannog.control.sessions.transcript import Place, Transcript
 from crannog.model.errors import CrannogError
 from crannog.model.sessions import Outcome
-from crannog.providers.base import Provider
 
 KILL = 9
 
@@ -17,11 +17,11 @@ KILL = 9
 class Driver(abc.ABC):
     """It serves one start of one sandbox, and writes what the agent says into the transcript."""
 
-    def __init__(self, provider: Provider, transcript: Transcript, place: Place) -> None:
+    def __init__(self, fleet: Fleet, transcript: Transcript, place: Place) -> None:
         self.place = place
         self.is_open = True
         self.conversation: str | None = None
-        self._provider = provider
+        self._fleet = fleet
         self._transcript = transcript
         self._turn: int | None = None
         self._is_cancelled = False
@@ -51,7 +51,7 @@ class Driver(abc.ABC):
     async def _ask_to_stop(self) -> None: ...
 
     def _link(self) -> ProcessLink:
-        return ProcessLink(self._provider, self.place.sandbox, self.place.process)
+        return ProcessLink(self._fleet, self.place.sandbox, self.place.process)
 
     def _end(self, status: Outcome, **details: Any) -> None:
         if self._is_cancelled and status != "completed":

@@ -7,6 +7,7 @@ import secrets
 from crannog.control.agents.launcher import launch_of
 from crannog.control.errands import Errands
 from crannog.control.grants import Grants
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.process_link import ProcessLink
 from crannog.control.registry import Entry
 from crannog.control.restore_points import RestorePoints
@@ -19,7 +20,6 @@ from crannog.control.tools.toolbox import Toolbox
 from crannog.control.transitions import HIBERNATED, state_of
 from crannog.model.agents import SHELL_AGENT
 from crannog.model.errors import CrannogError, SandboxFailedError
-from crannog.providers.base import Provider
 from crannog.store.agents import SessionRecord
 from crannog.store.database import Store
 
@@ -33,14 +33,14 @@ class Drivers:
     def __init__(
         self,
         store: Store,
-        provider: Provider,
+        fleet: Fleet,
         grants: Grants,
         errands: Errands,
         toolbox: Toolbox,
         restore_points: RestorePoints,
     ) -> None:
         self._store = store
-        self._provider = provider
+        self._fleet = fleet
         self._grants = grants
         self._errands = errands
         self._toolbox = toolbox
@@ -73,7 +73,7 @@ class Drivers:
             return self._shell(transcript, entry, place)
         if place.process != session.process:
             return None
-        agent = AcpAgent(self._provider, transcript, place)
+        agent = AcpAgent(self._fleet, transcript, place)
         agent.rejoin(session.conversation)
         return agent
 
@@ -93,7 +93,7 @@ class Drivers:
         return "".join(f"{part}\n\n" for part in parts)
 
     def _shell(self, transcript: Transcript, entry: Entry, place: Place) -> Shell:
-        return Shell(self._provider, transcript, place, lambda: self._grants.variables(entry.record))
+        return Shell(self._fleet, transcript, place, lambda: self._grants.variables(entry.record))
 
     async def _prepare_shell(self, entry: Entry) -> None:
         launch = launch_of(entry, "acp", ["true"])
@@ -108,11 +108,11 @@ class Drivers:
             await self._kill(entry, session.process)
         session.process = place.process
         self._store.save(session)
-        spec, agent = session.outfit.spec, AcpAgent(self._provider, transcript, place)
+        spec, agent = session.outfit.spec, AcpAgent(self._fleet, transcript, place)
         launch, variables = launch_of(entry, "acp", spec.acp), self._grants.variables(entry.record)
         assert entry.record.rootfs
         try:
-            await ProcessLink(self._provider, entry.id, place.process).ask(
+            await ProcessLink(self._fleet, entry.id, place.process).ask(
                 "start",
                 command=launch.command,
                 env=launch.env,
@@ -133,4 +133,4 @@ class Drivers:
     async def _kill(self, entry: Entry, process: str) -> None:
         with contextlib.suppress(CrannogError, TimeoutError):
             async with asyncio.timeout(2):
-                await ProcessLink(self._provider, entry.id, process).signal(KILL)
+                await ProcessLink(self._fleet, entry.id, process).signal(KILL)

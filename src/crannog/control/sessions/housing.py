@@ -9,12 +9,16 @@ from crannog.control.blueprints import Blueprints
 from crannog.control.guests import Guests
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.names import new_id
+from crannog.control.nodes.base import RUNNER
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
 from crannog.control.sandboxes import Sandboxes
 from crannog.control.sessions.transcript import Transcript
 from crannog.control.snapshots import Snapshots
 from crannog.control.transitions import HIBERNATED, state_of
+from crannog.model.errors import ConflictError, CrannogError
+from crannog.model.providers import AUTO, CLOUD
 from crannog.store.agents import Checkpoint, SessionRecord
 from crannog.store.database import Store
 
@@ -39,6 +43,7 @@ class Housing:
         store: Store,
         registry: Registry,
         lifecycle: Lifecycle,
+        fleet: Fleet,
         blueprints: Blueprints,
         sandboxes: Sandboxes,
         guests: Guests,
@@ -48,6 +53,7 @@ class Housing:
         self._store = store
         self._registry = registry
         self._lifecycle = lifecycle
+        self._fleet = fleet
         self._blueprints = blueprints
         self._sandboxes = sandboxes
         self._guests = guests
@@ -58,8 +64,29 @@ class Housing:
         entry = self._registry.holder(owner_of(session), "name", session.id)
         return entry if entry and not entry.is_over and (entry.record.session or even_if_let_go) else None
 
+    def outage_of(self, session: SessionRecord) -> CrannogError | None:
+        node = self._fleet.get(session.bound_to) if session.bound_to else None
+        return node.offline_error() if node and node.kind != "absent" and not node.online.is_set() else None
+
+    def bind(self, session: SessionRecord, wanted: str | None) -> None:
+        """To a provider, for good."""
+        owner = owner_of(session)
+        if session.provider:
+            if wanted not in (None, AUTO, session.provider) and (
+                wanted != CLOUD or self._fleet.default.name != session.provider
+            ):
+                raise ConflictError(
+                    f"The session {session.name} is bound to the provider {session.provider}."
+                )
+            return
+        spec = msgspec.structs.replace(session.spec, provider=wanted or session.spec.provider)
+        sandbox = self._blueprints.checked(owner, spec, session.outfit, is_session=True)
+        self._store.save(msgspec.structs.replace(session, provider=sandbox.provider, bound_to=sandbox.node))
+        session.provider, session.bound_to = sandbox.provider, sandbox.node
+
     async def ready(self, session: SessionRecord, transcript: Transcript) -> Entry:
         entry = self.sandbox_of(session) or await self._replace(session, transcript)
+        await self._fleet.of(entry.record).until_online(0)
         await self._guests.wake(owner_of(session), entry.id)
         return entry
 
@@ -70,7 +97,14 @@ class Housing:
         async with self._snapshots.captured(entry) as (rootfs, size):
             name = new_id(f"{session.name[:36]}-checkpoint")
             made = self._snapshots.add(
-                owner, name, session.id, entry.record.image, rootfs, size, session=session.id
+                owner,
+                name,
+                entry.record.node,
+                session.id,
+                entry.record.image,
+                rootfs,
+                size,
+                session=session.id,
             )
         await self._snapshots.sync()
         stopped = (entry.id, generation) if was_stopped else None
@@ -103,7 +137,11 @@ class Housing:
         spec = msgspec.structs.replace(session.spec, provider=session.provider)
         if checkpoint:
             spec = msgspec.structs.replace(spec, image=None, snapshot=checkpoint.snapshot)
-        record = self._blueprints.checked(owner, spec, session.outfit)
+        record = self._blueprints.checked(owner, spec, session.outfit, is_session=True)
+        if record.node != session.bound_to and self._fleet.of(record).kind == RUNNER:
+            raise ConflictError(
+                f"The runner that the session was on is gone, and {record.provider} is another."
+            )
         record.name, record.session, record.bounded = session.id, session.id, session.bounded
         session.conversation, session.process = checkpoint.conversation if checkpoint else None, None
         self._store.save(session)

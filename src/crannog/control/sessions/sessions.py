@@ -11,10 +11,9 @@ from crannog.control.blueprints import Blueprints
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.names import check_name, new_id, stamp
 from crannog.control.principal import Need, Principal
-from crannog.control.profiles import Profiles
 from crannog.control.sandboxes import describe
 from crannog.control.sessions.conversation import Conversation
-from crannog.control.sessions.housing import Housing, owner_of
+from crannog.control.sessions.housing import Housing
 from crannog.control.sessions.roster import Roster
 from crannog.control.sessions.shell import command_for
 from crannog.control.sessions.transcript import Transcript
@@ -48,7 +47,6 @@ class Sessions:
         store: Store,
         lifecycle: Lifecycle,
         blueprints: Blueprints,
-        profiles: Profiles,
         snapshots: Snapshots,
         housing: Housing,
         admission: Admission,
@@ -59,7 +57,6 @@ class Sessions:
         self._store = store
         self._lifecycle = lifecycle
         self._blueprints = blueprints
-        self._profiles = profiles
         self._snapshots = snapshots
         self._housing = housing
         self._admission = admission
@@ -77,7 +74,7 @@ class Sessions:
         session_id = new_id("ses")
         labels = {"conversation": spec.name or session_id} | spec.sandbox.used_by
         wanted = msgspec.structs.replace(spec.sandbox, agent=spec.agent, ttl=0, used_by=labels)
-        sandbox = self._blueprints.checked(principal, wanted)
+        sandbox = self._blueprints.checked(principal, wanted, is_session=True)
         assert sandbox.outfit
         if sandbox.outfit.program != SHELL_AGENT and not sandbox.outfit.spec.acp:
             raise UnsupportedError(
@@ -130,7 +127,7 @@ class Sessions:
             raise ConflictError(f"{record.name} is a task, and has had its one message.")
         _check_message(record, message)
         self._admission.require_disk()
-        self._lock_provider(record, message.provider)
+        self._housing.bind(record, message.provider)
         turn = conversation.transcript.enqueue(message, principal.member)
         self._upkeep.set_to_work(conversation)
         if conversation.transcript.current:  # Its sandbox may have been paused in the middle of that turn.
@@ -142,7 +139,7 @@ class Sessions:
 
     async def sandbox(self, principal: Principal, reference: str) -> SandboxInfo:
         conversation = self._open_conversation(self.find(principal, reference))
-        self._lock_provider(conversation.record, None)
+        self._housing.bind(conversation.record, None)
         return describe(await asyncio.shield(self._lifecycle.in_background(conversation.sandbox())))
 
     async def checkpoint(self, principal: Principal, reference: str) -> None:
@@ -168,7 +165,7 @@ class Sessions:
         transcript = conversation and conversation.transcript
         status: SessionStatus = "asleep" if record.provider else "new"
         if record.ended or (transcript and transcript.unfinished):
-            status = "ended" if record.ended else "working"
+            status = "ended" if record.ended else "waiting" if self._housing.outage_of(record) else "working"
         elif entry and entry.record.kept != "disk":
             status = "idle"
         return SessionInfo(
@@ -213,16 +210,6 @@ class Sessions:
         if self._lifecycle.closing:
             raise SandboxNotRunningError("The daemon is stopping.")
         return self._roster.conversation(record)
-
-    def _lock_provider(self, record: SessionRecord, wanted: str | None) -> None:
-        wanted = None if wanted == "auto" else wanted
-        if record.provider:
-            if wanted not in (None, record.provider):
-                raise ConflictError(f"The session {record.name} is bound to the provider {record.provider}.")
-            return
-        usual = self._profiles.find(owner_of(record), record.spec.profile).spec.provider
-        record.provider = self._profiles.provider_called(wanted or record.spec.provider or usual)
-        self._store.save(record)
 
 
 def _check_message(record: SessionRecord, message: Message) -> None:

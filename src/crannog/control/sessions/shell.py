@@ -5,12 +5,12 @@ import signal
 from collections.abc import Callable
 
 from crannog.control.errands import ending_of
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.sessions.driver import Driver
 from crannog.control.sessions.transcript import Place, Transcript
 from crannog.model import wire
 from crannog.model.errors import CommandInterruptedError, CrannogError, cut_off
 from crannog.model.sessions import EventType
-from crannog.providers.base import Provider
 
 # The directory is kept in a file, so that a checkpoint has it. Variables are not, since they may be secrets.
 _RETURN = (
@@ -27,12 +27,12 @@ def command_for(text: str) -> str:
 class Shell(Driver):
     def __init__(
         self,
-        provider: Provider,
+        fleet: Fleet,
         transcript: Transcript,
         place: Place,
         variables: Callable[[], dict[str, str]],
     ) -> None:
-        super().__init__(provider, transcript, place)
+        super().__init__(fleet, transcript, place)
         self._variables = variables
 
     def take(self, turn: int) -> Place:

@@ -12,6 +12,7 @@ import msgspec
 from crannog.control import deadlines
 from crannog.control.keeper import Keeper
 from crannog.control.lifecycle import Lifecycle
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
 from crannog.control.sessions.conversation import Conversation
@@ -40,6 +41,7 @@ class Upkeep:
         store: Store,
         registry: Registry,
         lifecycle: Lifecycle,
+        fleet: Fleet,
         keeper: Keeper,
         housing: Housing,
         settings: Settings,
@@ -49,6 +51,7 @@ class Upkeep:
         self._store = store
         self._registry = registry
         self._lifecycle = lifecycle
+        self._fleet = fleet
         self._keeper = keeper
         self._housing = housing
         self._settings = settings
@@ -83,6 +86,7 @@ class Upkeep:
             active = self._roster.active.get(record.id)
             if entry.record.status == "running" and active and active.transcript.unfinished:
                 self._keeper.note_work(entry)
+                active.watch_provider()
             elif (
                 (
                     self._has_idled(entry)
@@ -91,6 +95,7 @@ class Upkeep:
                 and record.id not in self._resting
                 and len(self._resting) < _CHECKPOINTS_AT_ONCE
                 and not entry.lock.locked()
+                and self._fleet.of(entry.record).online.is_set()
                 and not (
                     active
                     and state_of(entry.record) == HIBERNATED

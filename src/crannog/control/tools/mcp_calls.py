@@ -10,6 +10,7 @@ from typing import NamedTuple
 from crannog.control.grants import Grants
 from crannog.control.guests import Guests
 from crannog.control.network_log import NetworkLog
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
 from crannog.control.tools.mcp_client import McpClient
@@ -26,7 +27,6 @@ from crannog.model.errors import (
 )
 from crannog.model.network import allow_command
 from crannog.model.tools import McpCall, McpResult, McpServer, McpTool
-from crannog.providers.base import Provider
 
 MAX_CALLS = 128  # At once, in one sandbox.
 
@@ -40,10 +40,10 @@ class _Connected(NamedTuple):
 
 class McpCalls:
     def __init__(
-        self, registry: Registry, provider: Provider, guests: Guests, grants: Grants, servers: McpServers
+        self, registry: Registry, fleet: Fleet, guests: Guests, grants: Grants, servers: McpServers
     ) -> None:
         self._registry = registry
-        self._provider = provider
+        self._fleet = fleet
         self._guests = guests
         self._grants = grants
         self._servers = servers
@@ -125,7 +125,7 @@ class McpCalls:
             name,
             HttpTransport(name, server, entry, self._guests)
             if server.url
-            else StdioTransport(name, server, entry, self._guests, self._provider),
+            else StdioTransport(name, server, entry, self._guests, self._fleet),
         )
         connected[name] = _Connected(server, client)
         if earlier:

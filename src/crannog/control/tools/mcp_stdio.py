@@ -10,6 +10,7 @@ from typing import cast
 
 from crannog.control.errands import ending_of
 from crannog.control.guests import Guests
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.control.process_link import MAX_LINE, ProcessLink
 from crannog.control.registry import Entry
@@ -17,18 +18,15 @@ from crannog.control.tools.mcp_client import Message
 from crannog.model.commands import ProcessInfo
 from crannog.model.errors import CommandError, ConflictError, ProcessNotFoundError, TooLargeError, cut_off
 from crannog.model.tools import McpServer
-from crannog.providers.base import Provider
 
 _SHOWN_ERRORS = 1000
 
 
 class StdioTransport:
-    def __init__(
-        self, name: str, server: McpServer, entry: Entry, guests: Guests, provider: Provider
-    ) -> None:
+    def __init__(self, name: str, server: McpServer, entry: Entry, guests: Guests, fleet: Fleet) -> None:
         self.version: str | None = None
         self._name, self._server, self._entry = name, server, entry
-        self._guests, self._provider = guests, provider
+        self._guests, self._fleet = guests, fleet
         self._process_id: str | None = None
         self._writing = asyncio.Lock()
         self._has_half_a_line = False
@@ -46,7 +44,7 @@ class StdioTransport:
         owner = Principal(record.workspace, record.owner)
         for process in await self._guests.call(owner, record.id, "processes", {}, list[ProcessInfo]):
             if process.exit_code is None and process.id.rpartition("-")[0] == stem:
-                await ProcessLink(self._provider, record.id, process.id).signal(signal.SIGKILL)
+                await ProcessLink(self._fleet, record.id, process.id).signal(signal.SIGKILL)
         self._process_id, self._has_half_a_line = f"{stem}-{secrets.token_hex(4)}", False
         request = {"id": self._process_id, "command": self._server.command, "env": self._server.env}
         await self._guests.call(
@@ -92,4 +90,4 @@ class StdioTransport:
 
     def _link(self) -> ProcessLink:
         assert self._process_id
-        return ProcessLink(self._provider, self._entry.id, self._process_id)
+        return ProcessLink(self._fleet, self._entry.id, self._process_id)

@@ -6,6 +6,7 @@ from crannog.control.errands import Errands
 from crannog.control.grants import Grants
 from crannog.control.guests import Guests
 from crannog.control.lifecycle import Lifecycle
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
 from crannog.control.tools.mcp_calls import McpCalls
@@ -14,7 +15,6 @@ from crannog.control.tools.mcp_servers import McpServers
 from crannog.control.tools.skill_sync import SkillSync
 from crannog.control.tools.skills import Skills
 from crannog.model.tools import McpServer, SandboxSkill
-from crannog.providers.base import Provider
 
 
 class Toolbox:
@@ -22,7 +22,7 @@ class Toolbox:
         self,
         registry: Registry,
         lifecycle: Lifecycle,
-        provider: Provider,
+        fleet: Fleet,
         guests: Guests,
         grants: Grants,
         errands: Errands,
@@ -33,7 +33,7 @@ class Toolbox:
         self._grants = grants
         self._servers = servers
         self._sync = SkillSync(guests, skills)
-        self.mcp = McpCalls(registry, provider, guests, grants, servers)
+        self.mcp = McpCalls(registry, fleet, guests, grants, servers)
         lifecycle.on_destroyed += [self._sync.forget, self.mcp.forget]
         skills.users.append(self._pinned_bundles)
 

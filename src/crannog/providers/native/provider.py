@@ -46,7 +46,6 @@ class _Running:
 
 class NativeProvider:
     name = "native"
-    capabilities = frozenset({"packages"})
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

@@ -23,6 +23,7 @@ from crannog.model.people import (
     WorkspaceInfo,
     WorkspaceSpec,
 )
+from crannog.model.providers import ProviderInfo
 from crannog.model.scopes import Role
 from crannog.model.units import Duration, parse_duration
 from crannog.sdk.aio.api import api_of
@@ -45,6 +46,9 @@ class AsyncWorkspace:
 
     async def me(self) -> Identity:
         return await self._call("GET", "/v1/me", Identity)
+
+    async def providers(self) -> list[ProviderInfo]:
+        return await self._call("GET", "/v1/providers", list[ProviderInfo])
 
     async def members(self) -> list[MemberInfo]:
         return await self._call("GET", "/v1/members", list[MemberInfo])

@@ -24,6 +24,7 @@ from crannog.model.people import (
     WorkspaceInfo,
     WorkspaceSpec,
 )
+from crannog.model.providers import ProviderInfo
 from crannog.model.scopes import Role
 from crannog.model.units import Duration, parse_duration
 from crannog.sdk.arguments import strings
@@ -46,6 +47,9 @@ class Workspace:
 
     def me(self) -> Identity:
         return self._call("GET", "/v1/me", Identity)
+
+    def providers(self) -> list[ProviderInfo]:
+        return self._call("GET", "/v1/providers", list[ProviderInfo])
 
     def members(self) -> list[MemberInfo]:
         return self._call("GET", "/v1/members", list[MemberInfo])

@@ -1,0 +1,5 @@
+"""Routes for runners."""
+
+from crannog.api.route import Routes
+
+routes = Routes()

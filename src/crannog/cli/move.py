@@ -1,0 +1,8 @@
+"""`crannog move`."""
+
+import click
+
+
+@click.command()
+def move() -> None:
+    """Carry a sandbox across."""

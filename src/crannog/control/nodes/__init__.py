@@ -1,0 +1,1 @@
+"""The places where sandboxes run, and the choice among them."""

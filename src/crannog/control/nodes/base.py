@@ -1,0 +1,156 @@
+"""A node: one place where sandboxes run, with its own images, layers and gateway. Records name it by id."""
+
+import abc
+import asyncio
+import socket
+from collections.abc import Mapping
+from typing import IO, Protocol
+
+from crannog.control.principal import Principal
+from crannog.gateway.messages import Grant
+from crannog.model.errors import CrannogError, ProviderOfflineError, UnsupportedError
+from crannog.model.network import NetworkEvent
+from crannog.model.providers import CAPABILITIES, ProviderStatus
+from crannog.model.rootfs import RootFileSystem
+from crannog.model.usage import LiveUsage
+from crannog.providers.base import Launch, Layers
+from crannog.store.records import SandboxRecord
+
+PATIENCE_SECONDS = 30  # Enough for a runner to come back after a restart of either end.
+RUNNER = "runner"
+
+
+class News(Protocol):
+    """What a node tells. Whatever it says of another node's sandboxes is passed over."""
+
+    async def arrived(self, node: "Node", alive: set[str]) -> None:
+        """It can be called again, and runs those. Returns once it agrees with the records."""
+
+    def exited(self, node: "Node", sandbox_id: str) -> None:
+        """Unasked, and with its files whole."""
+
+    def lost(self, node: "Node", sandbox_id: str, reason: str) -> None:
+        """With its files."""
+
+
+class Node(abc.ABC):
+    """The verbs that it shares with `Provider` mean the same."""
+
+    id: str
+    name: str  # Of the provider, as users type it.
+    kind: str
+    layers: Layers
+    capabilities: frozenset[str]
+    workspace: str | None = None  # The only one that knows of it.
+    labels: Mapping[str, str] = {}
+    cpus: float = 1
+    opens_private = False
+    many_ids = True
+    is_draining = False
+    epoch = 0  # It changes when every stream to the node has broken, though its sandboxes may not have.
+
+    def __init__(self) -> None:
+        self.online = asyncio.Event()
+
+    @property
+    def status(self) -> ProviderStatus:
+        return "offline" if not self.online.is_set() else "draining" if self.is_draining else "online"
+
+    @property
+    def root(self) -> str | None:
+        """The most powerful user that its sandboxes have."""
+        return "root" if self.many_ids else None
+
+    async def until_online(self, seconds: float | None = PATIENCE_SECONDS) -> None:
+        """Not while a sandbox's lock is held, which `News.arrived` needs."""
+        if not self.online.is_set():
+            try:
+                await asyncio.wait_for(self.online.wait(), seconds)
+            except TimeoutError:
+                raise self.offline_error() from None
+
+    def offline_error(self) -> CrannogError:
+        what = RUNNER if self.kind == RUNNER else "provider"
+        return ProviderOfflineError(
+            f"The {what} {self.name} is offline.", "`crannog providers` shows each one."
+        )
+
+    def require(self, capability: str) -> None:
+        if capability not in self.capabilities:
+            meaning = CAPABILITIES[capability].lower()
+            raise UnsupportedError(f"The provider {self.name} lacks the capability {capability}: {meaning}.")
+
+    def serves(self, workspace: str, member: str) -> bool:
+        """An empty `member` is the workspace itself, for a pool."""
+        return True
+
+    def check(self, record: SandboxRecord) -> None:
+        """Refuses, by name, what it cannot honour of a new sandbox."""
+        if record.spec.mounts:
+            self.require("mounts")
+
+    @abc.abstractmethod
+    async def open(self, news: News) -> None:
+        """It is online once `news.arrived` has returned, now or later."""
+
+    @abc.abstractmethod
+    async def close(self) -> None: ...
+
+    async def tend(self) -> None:  # noqa: B027  Most have no helpers to look after.
+        """Twice a second."""
+
+    async def wait_for_room(self, seconds: float, *, of_disk: bool = True) -> None:  # noqa: B027
+        """Raises CapacityError. Without this, `start` may."""
+
+    @abc.abstractmethod
+    async def resolve(self, principal: Principal, image: str, *, refresh: bool = False) -> RootFileSystem: ...
+
+    @abc.abstractmethod
+    async def start(self, launch: Launch) -> None: ...
+
+    @abc.abstractmethod
+    async def freeze(self, sandbox_id: str) -> None: ...
+
+    @abc.abstractmethod
+    async def thaw(self, sandbox_id: str) -> None: ...
+
+    @abc.abstractmethod
+    async def stop(self, sandbox_id: str) -> None: ...
+
+    @abc.abstractmethod
+    async def delete(self, sandbox_id: str) -> None:
+        """Out of reach it does nothing, and is asked again on its return. So it is with `detach`."""
+
+    @abc.abstractmethod
+    async def usage(self, sandbox_ids: list[str]) -> dict[str, LiveUsage]: ...
+
+    @abc.abstractmethod
+    def connect(self, sandbox_id: str) -> socket.socket:
+        """Out of reach it raises ConnectionError."""
+
+    @abc.abstractmethod
+    async def attach(self, sandbox_id: str, grant: Grant) -> None:
+        """Gives it its network. A `revise` that comes meanwhile holds too."""
+
+    @abc.abstractmethod
+    async def detach(self, sandbox_id: str) -> None: ...
+
+    @abc.abstractmethod
+    async def revise(self, grants: dict[str, Grant]) -> None:
+        """Out of reach it does not wait, and they hold from its return."""
+
+    @abc.abstractmethod
+    async def take_events(self) -> dict[str, list[NetworkEvent]]: ...
+
+    @abc.abstractmethod
+    async def unpack(
+        self, archive: IO[bytes], layer: str, saved: RootFileSystem, many_ids: bool
+    ) -> RootFileSystem:
+        """Makes a layer of what `layers.export` wrote on any node, from the file's position on."""
+
+    @abc.abstractmethod
+    async def sync(self) -> None:
+        """Returns once every layer would outlast a power cut."""
+
+    @abc.abstractmethod
+    def discard(self, layer: str) -> None: ...

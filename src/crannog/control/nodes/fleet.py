@@ -1,0 +1,71 @@
+"""Every node of this server."""
+
+import socket
+from collections.abc import Iterator
+
+from crannog.control.names import new_id
+from crannog.control.nodes.absent import AbsentNode
+from crannog.control.nodes.base import Node
+from crannog.control.nodes.local import LocalNode
+from crannog.control.principal import Principal
+from crannog.control.registry import Registry
+from crannog.model.errors import InvalidRequestError
+from crannog.model.providers import AUTO, CLOUD
+from crannog.store.records import Record
+
+
+class Fleet:
+    def __init__(self, local: LocalNode, registry: Registry, own: tuple[str, ...]) -> None:
+        """`own` names the server's providers, the default first. Its machine need not be one of them."""
+        self.local = local
+        self._registry = registry
+        self._own = own
+        self._nodes: dict[str, Node] = {local.id: local}
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(list(self._nodes.values()))
+
+    @property
+    def default(self) -> Node:
+        return next(node for node in self._nodes.values() if node.kind == self._own[0])
+
+    def add(self, node: Node) -> None:
+        self._nodes[node.id] = node
+
+    def remove(self, node: Node) -> None:
+        del self._nodes[node.id]
+
+    def get(self, node_id: str) -> Node:
+        return self._nodes.get(node_id) or AbsentNode(node_id)
+
+    def of(self, record: Record) -> Node:
+        return self.get(record.node)
+
+    def hosting(self, sandbox_id: str) -> Node:
+        entry = self._registry.get(sandbox_id)
+        return self.get(entry.record.node if entry else "")
+
+    def connect(self, sandbox_id: str) -> socket.socket:
+        return self.hosting(sandbox_id).connect(sandbox_id)
+
+    def known_to(self, workspace: str) -> list[Node]:
+        return [
+            node for node in self._nodes.values() if node.workspace == workspace or node.kind in self._own
+        ]
+
+    def named(self, principal: Principal, name: str | None) -> Node:
+        """Without a name of its own, the default. Whether the caller may use it is not asked here."""
+        if name in (None, AUTO, CLOUD):
+            return self.default
+        known = self.known_to(principal.workspace)
+        if found := next((node for node in known if node.name == name), None):
+            return found
+        usable = [node.name for node in known if node.serves(principal.workspace, principal.member)]
+        raise InvalidRequestError(f"There is no provider {name!r}.", f"Use {', '.join([AUTO, *usable])}.")
+
+    def new_layer(self, node: Node) -> str:
+        """Its name says where it is, so that whoever lets go of it last need know nothing more."""
+        return f"layers/{new_id('snap')}" + ("" if node is self.local else f"@{node.id}")
+
+    def discard(self, layer: str) -> None:
+        self.get(layer.partition("@")[2] or self.local.id).discard(layer)

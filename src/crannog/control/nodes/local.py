@@ -1,0 +1,147 @@
+"""This machine as a node: the native provider, its images and its gateway."""
+
+import asyncio
+import logging
+import os
+import socket
+from typing import IO
+
+from crannog.control.admission import Admission
+from crannog.control.images import Images
+from crannog.control.names import NODE
+from crannog.control.nodes.base import News, Node
+from crannog.control.principal import Principal
+from crannog.gateway import authority
+from crannog.gateway.client import Gateway
+from crannog.gateway.messages import Grant
+from crannog.gateway.sources import PackageSources
+from crannog.images.library import ImageLibrary
+from crannog.images.runtime import write_runtime
+from crannog.model.errors import CrannogError
+from crannog.model.network import NetworkEvent
+from crannog.model.providers import CAPABILITIES
+from crannog.model.rootfs import RootFileSystem
+from crannog.model.settings import Settings
+from crannog.model.usage import LiveUsage
+from crannog.providers.base import Launch, Provider
+from crannog.providers.guest_client import GuestCall, GuestGoneError
+
+logger = logging.getLogger(__name__)
+
+
+class LocalNode(Node):
+    capabilities = frozenset(CAPABILITIES)
+
+    def __init__(
+        self,
+        provider: Provider,
+        images: Images,
+        library: ImageLibrary,
+        admission: Admission,
+        sources: PackageSources,
+        settings: Settings,
+        node_id: str = NODE,
+    ) -> None:
+        super().__init__()
+        self.id, self.name, self.kind = node_id, provider.name, provider.name
+        self.layers, self.many_ids, self.cpus = provider.layers, library.many_ids, os.cpu_count() or 1
+        self._provider = provider
+        self._images = images
+        self._library = library
+        self._admission = admission
+        self._sources = sources
+        self._home = settings.home
+        own_authority = authority.load_or_create(settings.home / "authority.pem")
+        self._trusted = sources.ca_bundle + authority.certificate_in(own_authority)
+        private = settings.serving.allow_private if settings.serving else None
+        self.gateway = Gateway(sources.endpoints, own_authority, sources.ca_bundle, private)
+        self.gateway.on_restart.append(self._attach_all_again)
+        self._grants: dict[str, Grant] = {}
+        self._reattaching: asyncio.Future[list[None]] | None = None
+
+    async def open(self, news: News) -> None:
+        write_runtime(self._home, self._trusted, self._sources.pip_conf, self._sources.npmrc)
+        await self.gateway.start()
+        await news.arrived(self, await self._provider.open(lambda sandbox_id: news.exited(self, sandbox_id)))
+        self.online.set()
+
+    async def close(self) -> None:
+        if self._reattaching:
+            self._reattaching.cancel()
+        await self.gateway.stop()
+        await self._provider.close()
+
+    async def tend(self) -> None:
+        await self._provider.tend()
+
+    async def wait_for_room(self, seconds: float, *, of_disk: bool = True) -> None:
+        await self._admission.wait_for_room(seconds, of_disk=of_disk)
+
+    async def resolve(self, principal: Principal, image: str, *, refresh: bool = False) -> RootFileSystem:
+        return await self._images.resolve(principal, image, refresh=refresh)
+
+    async def start(self, launch: Launch) -> None:
+        await self._provider.start(launch)
+
+    async def freeze(self, sandbox_id: str) -> None:
+        await self._provider.freeze(sandbox_id)
+
+    async def thaw(self, sandbox_id: str) -> None:
+        await self._provider.thaw(sandbox_id)
+
+    async def stop(self, sandbox_id: str) -> None:
+        await self._provider.stop(sandbox_id)
+
+    async def delete(self, sandbox_id: str) -> None:
+        await self._provider.delete(sandbox_id)
+
+    async def usage(self, sandbox_ids: list[str]) -> dict[str, LiveUsage]:
+        return await self._provider.usage(sandbox_ids)
+
+    def connect(self, sandbox_id: str) -> socket.socket:
+        return self._provider.connect(sandbox_id)
+
+    async def attach(self, sandbox_id: str, grant: Grant) -> None:
+        self._grants[sandbox_id] = grant
+        await self._hand_over(sandbox_id)
+
+    async def detach(self, sandbox_id: str) -> None:
+        if self._grants.pop(sandbox_id, None):
+            await self.gateway.detach(sandbox_id)
+
+    async def revise(self, grants: dict[str, Grant]) -> None:
+        self._grants |= {name: grant for name, grant in grants.items() if name in self._grants}
+        await self.gateway.revise(grants)
+
+    async def take_events(self) -> dict[str, list[NetworkEvent]]:
+        return await self.gateway.take_events()
+
+    async def unpack(
+        self, archive: IO[bytes], layer: str, saved: RootFileSystem, many_ids: bool
+    ) -> RootFileSystem:
+        self._library.check_distribution(saved.distribution)
+        return await self._library.unpack(archive, layer, saved, many_ids)
+
+    async def sync(self) -> None:
+        await self._library.sync()
+
+    def discard(self, layer: str) -> None:
+        self._library.discard(layer)
+
+    def _attach_all_again(self) -> None:
+        self._reattaching = asyncio.gather(*map(self._hand_over, self._grants))
+
+    async def _hand_over(self, sandbox_id: str) -> None:
+        sockets: list[int] = []
+        try:
+            with GuestCall(self.connect(sandbox_id)) as call:
+                await call.begin("network", {})
+                sockets = await call.receive_descriptors(2)
+            if grant := self._grants.get(sandbox_id):  # As it is by now.
+                directory = self._provider.state_directory(sandbox_id) / "gateway"
+                await self.gateway.attach(sandbox_id, grant, directory, *sockets)
+        except (OSError, CrannogError, GuestGoneError) as error:
+            logger.warning("%s has no network: %r", sandbox_id, error)
+        finally:
+            for descriptor in sockets:
+                os.close(descriptor)

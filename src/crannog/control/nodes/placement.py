@@ -1,0 +1,95 @@
+"""Chooses the node of a new sandbox."""
+
+import contextlib
+from collections import Counter
+
+from crannog.control.grants import Grants
+from crannog.control.nodes.base import RUNNER, Node
+from crannog.control.nodes.fleet import Fleet
+from crannog.control.principal import Principal
+from crannog.control.registry import Registry
+from crannog.model.errors import ConflictError, CrannogError, ForbiddenError, ProviderOfflineError
+from crannog.model.providers import AUTO, ProviderInfo
+from crannog.store.records import SandboxRecord
+
+
+class Placement:
+    def __init__(self, fleet: Fleet, registry: Registry, grants: Grants) -> None:
+        self._fleet = fleet
+        self._registry = registry
+        self._grants = grants
+
+    def select(self, principal: Principal) -> list[ProviderInfo]:
+        loads = self._loads(principal.workspace)
+        return [
+            ProviderInfo(
+                node.name,
+                node.kind,
+                node.status,
+                node is self._fleet.default,
+                node.serves(principal.workspace, principal.member),
+                tuple(sorted(node.capabilities)),
+                dict(node.labels),
+                node.opens_private,
+                loads[node.id],
+            )
+            for node in self._fleet.known_to(principal.workspace)
+        ]
+
+    def place(
+        self, record: SandboxRecord, wanted: str | None, near: Node | None, *, is_session: bool
+    ) -> Node:
+        """Writes the node into the record. `near` has the snapshot that it starts from."""
+        if wanted not in (None, AUTO):
+            return self.put(record, self._fleet.named(Principal(record.workspace, record.owner), wanted))
+        known = self._fleet.known_to(record.workspace)
+        candidates = [node for node in known if node.kind == RUNNER and node.status == "online"]
+        if candidates:
+            loads = self._loads()
+            candidates.sort(key=lambda node: loads[node.id] / node.cpus)
+        if near in known and near:  # Its files stay in their network.
+            candidates = [near] if near.kind != RUNNER or is_session or not near.opens_private else []
+        for node in candidates:
+            # Hostile code must not find itself in a private network because nobody said where to run it.
+            if is_session or not node.opens_private:
+                with contextlib.suppress(CrannogError):
+                    self.put(record, node)
+                    if not self._grants.withheld(record, optional_too=True) or node is near:
+                        return node
+        if labels := record.spec.runner_labels:
+            shown = ", ".join(f"{key}={value}" for key, value in labels.items())
+            raise ProviderOfflineError(
+                f"No online runner with {shown} can take this sandbox.",
+                "One that opens private ranges must be named. `crannog providers` lists them.",
+            )
+        return self.put(record, self._fleet.default)
+
+    def put(self, record: SandboxRecord, node: Node) -> Node:
+        """Raises if the sandbox cannot be there."""
+        record.provider, record.node = node.name, node.id
+        if not node.serves(record.workspace, record.owner):
+            raise ForbiddenError(
+                f"The runner {node.name} does not serve {record.owner or 'this workspace'}.",
+                "`crannog providers` shows which do.",
+            )
+        if node.is_draining:
+            raise ProviderOfflineError(f"The runner {node.name} is draining, and takes no new sandboxes.")
+        if missing := [
+            key for key, value in record.spec.runner_labels.items() if node.labels.get(key) != value
+        ]:
+            raise ConflictError(f"The provider {node.name} lacks that label {missing[0]}.")
+        node.check(record)
+        if record.outfit and record.outfit.revision:
+            node.require("packages")
+        if withheld := self._grants.withheld(record):
+            raise ForbiddenError(
+                f"The secret {withheld[0]} is not granted to runners, so {node.name} cannot have it.",
+                f"`crannog secret set {withheld[0]} --runners` grants it.",
+            )
+        return node
+
+    def _loads(self, workspace: str | None = None) -> Counter[str]:
+        records = (entry.record for entry in self._registry if not entry.is_over)
+        return Counter(
+            each.node for each in records if each.kept != "disk" and workspace in (None, each.workspace)
+        )
