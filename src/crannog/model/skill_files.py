@@ -11,7 +11,7 @@ from typing import NamedTuple
 from crannog.model.errors import InvalidRequestError, TooLargeError
 
 MANIFEST = "SKILL.md"
-MARK = ".crannog-skill"  # Marks a folder in a sandbox as one that Crannog put there.
+MARK = ".crannog-skill."  # Starts the name of a file in each folder that Crannog put in a sandbox.
 MAX_BYTES = 32 << 20
 MAX_FILES = 5000
 MAX_ARCHIVE = 2 * MAX_BYTES
@@ -19,7 +19,11 @@ MAX_LINK = 4096
 
 _MAX_PATH = 1024
 _MAX_PART = 255
-_LITTER = re.compile(rf"\.git|\.DS_Store|\._.*|__MACOSX|__pycache__|Thumbs\.db|{re.escape(MARK)}", re.DOTALL)
+_MAX_DEPTH = 32
+_MAX_HOPS = 8
+_LITTER = re.compile(
+    rf"\.git|\.DS_Store|\._.*|__MACOSX|__pycache__|Thumbs\.db|{re.escape(MARK)}.*", re.DOTALL
+)
 _KEY_FILE = re.compile(
     r"\.envrc|.*\.env|\.env\.(?!.*(example|sample|template|dist)$).*|\.netrc|\.pypirc|\.git-credentials"
     r"|.*\.(p12|pfx)"
@@ -78,8 +82,8 @@ class Gathering:
         top = self._top()
         self._copy_links(top)
         files = {path.removeprefix(top): file for path, file in self._files.items()}
-        for path in files.keys() & {parent for path in files for parent in _parents(path)}:
-            raise InvalidRequestError(f"{path!r} is both a file and a folder.")
+        if clashes := files.keys() & {parent for path in files for parent in _parents(path)}:
+            raise InvalidRequestError(f"{min(clashes)!r} is both a file and a folder.")
         for path, file in files.items():
             _refuse_credential(path, file.content)
         return {path: _for_linux(path, files[path]) for path in sorted(files, key=_manifest_first)}
@@ -93,8 +97,12 @@ class Gathering:
         path = "/".join(parts)
         if re.search("[\0-\x1f\ud800-\udfff]", path):
             raise InvalidRequestError(f"The name {path[:200]!r} is not UTF-8, or has a control character.")
-        if len(path) > _MAX_PATH or max(len(part.encode()) for part in parts) > _MAX_PART:
-            raise TooLargeError(f"The path {path[:200]!r}... is too long.")
+        if (
+            len(path) > _MAX_PATH
+            or len(parts) > _MAX_DEPTH
+            or max(len(part.encode()) for part in parts) > _MAX_PART
+        ):
+            raise TooLargeError(f"The path {path[:200]!r}... is too long or too deep.")
         if path in self._files or path in self._links:
             raise InvalidRequestError(f"The archive has {path!r} twice.")
         if len(self._files) + len(self._links) >= MAX_FILES:
@@ -120,18 +128,20 @@ class Gathering:
         for path, target in self._links.items():
             if not f"{target}/".startswith(top) or target.partition("/")[0] in ("", ".."):
                 raise InvalidRequestError(f"The link {path!r} leaves the skill.", "Put a copy in its place.")
-        while self._links:
+        for _ in range(_MAX_HOPS):
             waiting = {*self._links, *(parent for path in self._links for parent in _parents(path)), "."}
             ready = {
                 path: target
                 for path, target in self._links.items()
                 if target not in waiting and self._links.keys().isdisjoint(_parents(target))
             }
-            if not ready:
-                raise InvalidRequestError(f"The link {min(self._links)!r} leads in a circle.")
             for path, target in ready.items():
                 del self._links[path]
                 self._copy(path, target)
+        if self._links:
+            raise InvalidRequestError(
+                f"The link {min(self._links)!r} leads in a circle, or through too many links."
+            )
 
     def _copy(self, path: str, target: str) -> None:
         inside = f"{target}/"
