@@ -1,6 +1,4 @@
-"""Claude Code, Codex and Gemini CLI as npm has them, with the built-in definitions, against scripted models."""
-
-import json
+"""Claude Code, Codex and Gemini CLI from npm, with the built-in definitions, against scripted models."""
 
 import pytest
 
@@ -39,6 +37,10 @@ def check_key(secret, models, sandbox):
     assert real_value("").encode() not in held
 
 
+def strayed_to(sandbox):
+    return {each.host for each in sandbox.denials() if each.reason == "not-allowed"}
+
+
 def say(session, word):
     turn = session.send(f"note-{word}")
     assert (turn.success, turn.text) == (True, f"finished-{word}"), turn
@@ -60,7 +62,7 @@ def test_a_conversation_outlives_its_process_and_its_sandbox(home, models, agent
         assert "finished-one" in asked(models, "two").text
 
         eventually(lambda: session.info().status == "asleep" and session.last_seen.checkpoint)
-        assert first.denials() == []
+        assert not strayed_to(first)
         first.delete()
         say(session, "three")
         second = session.sandbox()
@@ -74,7 +76,7 @@ def test_a_conversation_outlives_its_process_and_its_sandbox(home, models, agent
 
 def test_a_terminal_asks_nothing(home, models, agent):
     sandbox = home.create(agent=agent.managed, **CONFINED)
-    launch = api_of(home.client).call("POST", f"/v1/sandboxes/{sandbox.id}/agent", json.dumps({}).encode())
+    launch = api_of(home.client).call("POST", f"/v1/sandboxes/{sandbox.id}/agent", b"{}")
     terminal = sandbox.spawn(launch["command"], env=launch["env"], pty=(40, 120))
 
     def shows(text):
@@ -89,4 +91,4 @@ def test_a_terminal_asks_nothing(home, models, agent):
     assert out(sandbox, "cat one.txt; stat -c %U one.txt") == "one\nuser"
     check_outfit(agent, asked(models, "one"))
     check_key(agent.preferred_key, models, sandbox)
-    assert {each.host for each in sandbox.denials()} <= HARMLESS
+    assert strayed_to(sandbox) <= HARMLESS

@@ -13,6 +13,10 @@ install: |
     \${CRANNOG_MODEL:+-c "model=\$CRANNOG_MODEL"} "\$@"
   END
   chmod +x bin/codex
+  # Each older model with its successor, which the terminal offers until it is told that it has.
+  bin/codex debug models --bundled | runtime/node -p '
+    const older = JSON.parse(require("fs").readFileSync(0)).models.filter(each => each.upgrade)
+    ;`{${older.map(each => `"${each.slug}"="${each.upgrade.model}"`)}}`' >successors
   # Node 20 lacks zstd, which the adapter needs only for compressed transcripts. Codex writes none unless told to.
   sed -i 's/^import { createZstdDecompress as \(.*\) } from "node:zlib";/const \1 = () => zlib.createZstdDecompress();/' \
     lib/node_modules/@agentclientprotocol/codex-acp/dist/index.js
@@ -35,7 +39,8 @@ prepare: |
         ([name, {type, headers, ...rest}]) => [name, headers ? {...rest, http_headers: headers} : rest])
       console.log(toml(Object.fromEntries(servers)))')
     shift
-    set -- codex -c "mcp_servers=$servers" -c "projects={\"$PWD\"={trust_level=\"trusted\"}}" "$@"
+    set -- codex -c "mcp_servers=$servers" -c "projects={\"$PWD\"={trust_level=\"trusted\"}}" \
+      -c "notice.model_migrations=$(cat "$AGENT_HOME/successors")" "$@"
   fi
 env:
   # The adapter sets features of its own, which would replace those on the command line.
