@@ -16,10 +16,14 @@ def test_a_session_from_start_to_end(home, tmp_path):
     session = home.cli("session", "start", "shell", tmp_path, "--name", "job").stdout.strip()
     done = home.cli("session", "send", "job", "printf out; printf err >&2; exit 3", check=False)
     assert (done.returncode, done.stdout, done.stderr) == (3, "out", "err")
-    assert home.cli("session", "send", session, "-", input="\ufeffecho $GIT_AUTHOR_NAME >who\r\n").stdout == ""
+    assert (
+        home.cli("session", "send", session, "-", input="\ufeffecho $GIT_AUTHOR_NAME >who\r\n").stdout == ""
+    )
     assert (tmp_path / "who").read_text() == "Tester\n"
     assert home.cli("session", "send", "job", "echo later", "--detach").stdout == "3\n"
-    assert home.cli("session", "attach", "job", input="echo piped\n").stdout.endswith("later\n> echo piped\npiped\n")
+    assert home.cli("session", "attach", "job", input="echo piped\n").stdout.endswith(
+        "later\n> echo piped\npiped\n"
+    )
     assert json.loads(home.cli("session", "send", "job", "echo x", "--json").stdout)["text"] == "x\n"
     assert "> echo later\nlater\n" in home.cli("session", "show", "job").stdout
     events = map(json.loads, home.cli("session", "events", "job", "--turn", 3).stdout.splitlines())

@@ -27,7 +27,10 @@ from tests.agents.support import reply, start
 from tests.network.site import serving
 from tests.support import out
 
-STAMPED = AgentSpec(install="printf '#!/bin/sh\\necho %s \"$@\"' $(date +%N) >bin/stamp; chmod +x bin/stamp", terminal=("stamp",))
+STAMPED = AgentSpec(
+    install="printf '#!/bin/sh\\necho %s \"$@\"' $(date +%N) >bin/stamp; chmod +x bin/stamp",
+    terminal=("stamp",),
+)
 
 
 def launch(sandbox, *arguments):
@@ -55,12 +58,19 @@ def test_an_agent_is_installed_once_for_every_profile_snapshot_and_fork(home):
     snapshot = bare.snapshot()
     try:
         first = home.create(agent="stamp")
-        others = [home.create(agent="stamp", profile="furnished"), home.create(agent="stamp", snapshot=snapshot)]
-        assert len({launch(each, "a b") for each in (first, *others, *first.fork())}) == len(installs(home)) == 1
+        others = [
+            home.create(agent="stamp", profile="furnished"),
+            home.create(agent="stamp", snapshot=snapshot),
+        ]
+        assert (
+            len({launch(each, "a b") for each in (first, *others, *first.fork())}) == len(installs(home)) == 1
+        )
         assert launch(first, "$(id)").endswith(" $(id)")
         assert [out(each, "cat file") for each in others] == ["chair", "table"]
 
-        Agent.add("stamp", AgentSpec(install=STAMPED.install + "; true", terminal=("stamp",)), client=home.client)
+        Agent.add(
+            "stamp", AgentSpec(install=STAMPED.install + "; true", terminal=("stamp",)), client=home.client
+        )
         assert launch(home.create(agent="stamp")) != launch(first)
         assert len(installs(home)) == 1
         Agent.delete("stamp", client=home.client)
@@ -90,10 +100,15 @@ def test_an_image_with_too_old_a_node_gets_one_that_matches_its_checksum(own_hom
         spec = AgentSpec(node=99, install="echo '#!/usr/bin/env node' >bin/new", terminal=("new",))
         Agent.add("new", spec, client=home.client)
         for checksum in ("0" * 64, hashlib.sha256(packed.getvalue()).hexdigest()):
-            site.pages["/dist/latest-v99.x/SHASUMS256.txt"] = "text/plain", f"{checksum}  {name}.tar.gz\n".encode()
+            site.pages["/dist/latest-v99.x/SHASUMS256.txt"] = (
+                "text/plain",
+                f"{checksum}  {name}.tar.gz\n".encode(),
+            )
             site.pages[f"/dist/latest-v99.x/{name}.tar.gz"] = "application/gzip", packed.getvalue()
             if checksum == "0" * 64:
-                with pytest.raises(SandboxFailedError, match=r"needs Node.js 99.*does not match its checksum"):
+                with pytest.raises(
+                    SandboxFailedError, match=r"needs Node.js 99.*does not match its checksum"
+                ):
                     home.create(agent="new")
         sandbox = home.create(agent="new")
     assert launch(sandbox) == "node 99 runs new.js"
@@ -105,7 +120,10 @@ def test_revisions_are_immutable_and_activation_is_the_rollback(home, tmp_path):
         command = "cat ~/AGENTS.md; find ~ -name tip.txt -exec cat {} +"
         return (session.send(command) if session else Session.task("guide", command, client=home.client)).text
 
-    skill = {"skills/tips/SKILL.md": "---\nname: tips\ndescription: Tips\n---\n", "skills/tips/tip.txt": "one"}
+    skill = {
+        "skills/tips/SKILL.md": "---\nname: tips\ndescription: Tips\n---\n",
+        "skills/tips/tip.txt": "one",
+    }
     manifest = "agent: shell\ninstructions: prompt.md\nskills: [skills/tips]\n"
     folder = package(tmp_path / "guide", manifest, **skill, **{"prompt.md": "Be $(brief)."})
     assert Agent.deploy(folder, client=home.client).revision == 1
@@ -147,8 +165,14 @@ def test_a_manifest_is_read_as_people_save_it_and_reaches_nothing_outside(tmp_pa
     (tmp_path / "private.txt").write_text("mine")
     folder = package(tmp_path / "helper", "", **{"prompt.md": "\ufeffOne.\r\nTwo.\r\n"})
     (folder / "link.md").symlink_to(tmp_path / "private.txt")
-    (folder / "agent.yaml").write_text("\ufeffagent: claude\r\nmodel: 4.10\r\ninstructions: .\\prompt.md\r\nskills: pdf\r\n")
-    assert read_package(folder) == ("helper", Package("claude", None, "One.\nTwo.", "4.10", skills={"pdf": None}), [])
+    (folder / "agent.yaml").write_text(
+        "\ufeffagent: claude\r\nmodel: 4.10\r\ninstructions: .\\prompt.md\r\nskills: pdf\r\n"
+    )
+    assert read_package(folder) == (
+        "helper",
+        Package("claude", None, "One.\nTwo.", "4.10", skills={"pdf": None}),
+        [],
+    )
     for manifest, words in {
         "agent: a\ninstructions: ../private.txt": "line 2: ../private.txt lies outside",
         "agent: a\ninstructions: link.md": "lies outside",
