@@ -136,11 +136,12 @@ class RestorePoints:
         self, whose: Record, mount: Mount, before: Occasion, limit: int | None, hint: str
     ) -> RestorePointRecord:
         """A new one, or the last if nothing has changed since. The caller stores it."""
-        base = next(reversed(self._of(mount.source)), None)
-        point_id, may_reuse = new_id("rp"), bool(base and base.before == before == "start")
+        # After a restore the directory is like a start's point, and not like the one that was saved last.
+        earlier = [point for point in self._of(mount.source) if point.before in ("start", before)]
+        base, point_id = earlier[-1] if earlier else None, new_id("rp")
         try:
             saved = await self._files.save(
-                mount.source, point_id, base.id if base else None, limit, self._reserve, unless_same=may_reuse
+                mount.source, point_id, base.id if base else None, limit, self._reserve, unless_same=before == "start"
             )
         except (CrannogError, OSError) as error:
             cause = from_os_error(error) if isinstance(error, OSError) else error

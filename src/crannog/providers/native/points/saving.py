@@ -15,6 +15,7 @@ from crannog.providers.native.points.point import LARGE, MANIFEST, Point, copy_l
 from crannog.providers.native.points.tree import UNREADABLE, Item, Items, Tree
 
 _PACK = 4 << 20
+_WORTH_NOTING = 2000  # So many files with new times are worth a new point, which spares reading them again.
 
 
 class Saving:
@@ -26,6 +27,7 @@ class Saving:
         self._by_inode: dict[tuple[int, int], Item] = {}
         self._pack, self._pack_name = bytearray(), _new_name()
         self._is_same = base is not None
+        self._touched = 0
 
     def run(self, limit: int | None, room: int, *, unless_same: bool) -> dict[str, int] | None:
         """None if it is left unfinished, because it would be the same as the one before."""
@@ -37,7 +39,7 @@ class Saving:
                 items[path] = saved
             else:
                 del items[path]
-        if unless_same and self._is_same and self._has_same_shape(items):
+        if unless_same and self._is_same and self._touched < _WORTH_NOTING and self._has_same_shape(items):
             return None
         self._finish(items)
         return {"files": len(files), "size": size, "unreadable": list(items.values()).count(UNREADABLE)}
@@ -71,6 +73,7 @@ class Saving:
             is_comparable = stat.S_ISREG(old.mode) and old.size == item.size
             is_same = bool(self._base and is_comparable and self._base.matches(old, file))
             self._is_same &= is_same
+            self._touched += not is_untouched
             if is_same and old.place in self._shareable:
                 return item._replace(place=old.place, offset=old.offset)
             if not item.shared_on:
