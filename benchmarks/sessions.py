@@ -57,9 +57,14 @@ def main():
         with asyncio.Runner() as runner:
             awaited = runner.run(AsyncSession.get(session.id, client=client))
             row("The same, async", lambda: runner.run(awaited.send("hello")), goal="20 ms")
-        row("The same, `session send` as a whole process", lambda: home.cli("session", "send", session.id, "hi"))
+        row(
+            "The same, `session send` as a whole process",
+            lambda: home.cli("session", "send", session.id, "hi"),
+        )
         shell = Session.start("shell", client=client)
-        row("A command to a `shell` session", lambda: expect(shell.send("echo hi").text, "hi\n"), goal="20 ms")
+        row(
+            "A command to a `shell` session", lambda: expect(shell.send("echo hi").text, "hi\n"), goal="20 ms"
+        )
         row("A `shell` task", lambda: expect(Session.task("shell", "echo hi", client=client).text, "hi\n"))
         session.sandbox().exec("head -c 100M /dev/urandom >large; seq 5000 | xargs touch")
         for name, prepare in {

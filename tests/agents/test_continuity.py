@@ -135,4 +135,6 @@ def test_a_kill_after_each_step_of_a_turn_runs_it_exactly_once(own_home):
                 if not died:
                     break
             assert steps >= 5
-            assert session.sandbox().files.read_text("runs").split() == [str(each) for each in range(steps + 1)]
+            assert session.sandbox().files.read_text("runs").split() == [
+                str(each) for each in range(steps + 1)
+            ]

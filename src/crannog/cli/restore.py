@@ -30,9 +30,9 @@ def restore() -> None:
     """Put a directory back as it was before an agent started.
 
     \b
-      crannog restore                 the directory that you are in
-      crannog restore src/app.py      only this
-      crannog restore rp-0123456789ab an earlier point, from `crannog restore ls`
+      crannog restore                   the directory that you are in
+      crannog restore src/app.py -f     only this, without asking
+      crannog restore rp-0123456789ab   an earlier point, from `crannog restore ls`
     """
 
 

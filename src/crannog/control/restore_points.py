@@ -17,7 +17,13 @@ from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
 from crannog.control.snapshots import Snapshots
 from crannog.images.library import ImageLibrary
-from crannog.model.errors import CrannogError, InvalidRequestError, NotFoundError, from_os_error
+from crannog.model.errors import (
+    CrannogError,
+    InvalidRequestError,
+    NotFoundError,
+    PathNotFoundError,
+    from_os_error,
+)
 from crannog.model.restore_points import Occasion, Restored, RestorePointInfo, RestoreRequest
 from crannog.model.sandbox import Mount
 from crannog.model.settings import Settings
@@ -114,6 +120,10 @@ class RestorePoints:
     async def restore(self, principal: Principal, point_id: str, request: RestoreRequest) -> Restored:
         async with self._holding(principal, point_id) as point, self._held_still(point.directory):
             paths, undo, is_wasted = _relative(point, request.paths), None, False
+            if not os.path.lexists(point.directory):
+                raise PathNotFoundError(
+                    f"{point.directory} is gone.", "Make it again, empty, and repeat this."
+                )
             if request.save_first:
                 hint = "--no-undo restores without one."
                 undo = await self._save(point, Mount(point.directory, point.target), "restore", None, hint)
@@ -141,7 +151,12 @@ class RestorePoints:
         base, point_id = earlier[-1] if earlier else None, new_id("rp")
         try:
             saved = await self._files.save(
-                mount.source, point_id, base.id if base else None, limit, self._reserve, unless_same=before == "start"
+                mount.source,
+                point_id,
+                base.id if base else None,
+                limit,
+                self._reserve,
+                unless_same=before == "start",
             )
         except (CrannogError, OSError) as error:
             cause = from_os_error(error) if isinstance(error, OSError) else error

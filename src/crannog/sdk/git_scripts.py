@@ -35,6 +35,7 @@ mkdir "$1"
 # The input is a pack.
 RECEIVE = """set -e
 cd "$1"
+export GIT_DEFAULT_REF_FORMAT=files
 if [ "$2" = sha1 ]; then git init -q; else git init -q --object-format="$2"; fi
 git index-pack --stdin >/dev/null
 """

@@ -148,7 +148,10 @@ class Tree:
             except OSError as error:
                 if path == TOP or error.errno not in (*_GONE, errno.EACCES):
                     raise
-                items[path] = UNREADABLE
+                if error.errno == errno.EACCES:
+                    items[path] = UNREADABLE
+                else:
+                    del items[path]
             if len(items) > limit:
                 raise TooLargeError(f"It has more than {limit:,} files.")
         return items
@@ -164,10 +167,9 @@ def _list(directory: int, prefix: str, items: Items) -> list[str]:
             if is_passing(name, status.st_mode, directory):
                 continue
             target = os.readlink(name, dir_fd=directory) if stat.S_ISLNK(status.st_mode) else ""
-        except FileNotFoundError:
-            continue
-        except OSError:
-            items[path] = UNREADABLE
+        except OSError as error:
+            if error.errno not in (*_GONE, errno.EINVAL):  # Those mean that it was replaced just now.
+                items[path] = UNREADABLE
             continue
         items[path] = item_of(status, now, target)
         if stat.S_ISDIR(status.st_mode):
