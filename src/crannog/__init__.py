@@ -39,7 +39,7 @@ _EXPORTS = {
     "sdk.sync.snapshot": "Snapshot",
     "sdk.aio.tools": "AsyncMcp AsyncSkill",
     "sdk.sync.tools": "Mcp Skill",
-    "model.tools": "McpServer",
+    "model.tools": "McpResult McpServer McpServerInfo McpTool SandboxSkill SkillInfo",
     "model.agents": "AgentInfo AgentSpec RevisionInfo",
     "sdk.aio.agent": "AsyncAgent",
     "sdk.sync.agent": "Agent",

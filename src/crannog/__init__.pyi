@@ -65,7 +65,12 @@ from crannog.model.sessions import Turn as Turn
 from crannog.model.sizes import Size as Size
 from crannog.model.snapshots import Change as Change
 from crannog.model.snapshots import SnapshotInfo as SnapshotInfo
+from crannog.model.tools import McpResult as McpResult
 from crannog.model.tools import McpServer as McpServer
+from crannog.model.tools import McpServerInfo as McpServerInfo
+from crannog.model.tools import McpTool as McpTool
+from crannog.model.tools import SandboxSkill as SandboxSkill
+from crannog.model.tools import SkillInfo as SkillInfo
 from crannog.model.usage import SandboxUsage as SandboxUsage
 from crannog.model.version import __version__ as __version__
 from crannog.sdk.aio.agent import AsyncAgent as AsyncAgent

@@ -147,7 +147,8 @@ def test_revisions_are_immutable_and_activation_is_the_rollback(home, tmp_path):
 
 def test_a_package_gives_an_acp_agent_its_model_instructions_and_servers_as_they_were(home, tmp_path):
     Mcp.add("central", command=["cat"], client=home.client)
-    manifest = "name: bird\nagent: parrot\nmodel: large\ninstructions: Sing.\nmcp:\n  central:\n  own: {command: [cat]}\n"
+    manifest = "name: bird\nagent: parrot\nmodel: large\ninstructions: Sing.\n"
+    manifest += "mcp:\n  central:\n  own: {command: [cat]}\n"
     Agent.deploy(package(tmp_path, manifest), client=home.client)
     Agent.activate("bird", client=home.client)
     Mcp.delete("central", client=home.client)

@@ -55,7 +55,7 @@ def test_one_key_gives_one_sandbox(home):
         ({"size": crannog.Size(memory="1K")}, "memory must be"),
         ({"size": crannog.Size(cpus=float("nan"))}, "cpus"),
         ({"image": "Not An Image"}, "no image"),
-        ({"provider": "cloud"}, "Use native"),
+        ({"provider": "moon"}, "Use auto, native"),
         ({"network": "open"}, "network"),
         ({"allow": ["http://x/"]}, "http://x/"),
         ({"mounts": ["/no/such/directory"]}, "not a directory"),

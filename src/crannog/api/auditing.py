@@ -15,7 +15,7 @@ from crannog.store.records import SandboxRecord
 _QUOTED = """
     command user path to port public name member role runs_server teams scopes add remove preset allow deny
     sandbox profile image snapshot secrets environment hosts readable reference registry seconds count signal
-    sandboxes memory disk creates_per_second since on_timeout
+    sandboxes memory disk creates_per_second since on_timeout server tool agent model provider revision turn
 """
 _QUOTED_FIELDS = frozenset(_QUOTED.split())
 

@@ -22,6 +22,7 @@ _PASS_EXIT_CODES = (
     ["session", "send"],
     ["session", "task"],
     ["agent", "run"],
+    ["skill", "run"],
 )
 
 

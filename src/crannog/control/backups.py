@@ -18,6 +18,7 @@ from crannog.control import backup_format
 from crannog.control.backup_format import STORE, End, File, Heading, Layer, Manifest, SandboxFiles
 from crannog.control.image_shelf import layers_needed
 from crannog.control.lifecycle import Lifecycle
+from crannog.control.nodes.base import Node
 from crannog.control.registry import Entry, Registry
 from crannog.control.snapshots import Snapshots
 from crannog.model.errors import CrannogError, SandboxNotRunningError, from_os_error
@@ -51,6 +52,7 @@ class Backups:
         lifecycle: Lifecycle,
         snapshots: Snapshots,
         provider: Provider,
+        node: Node,
         settings: Settings,
     ) -> None:
         self._store = store
@@ -58,6 +60,7 @@ class Backups:
         self._lifecycle = lifecycle
         self._snapshots = snapshots
         self._provider = provider
+        self._node = node
         self._home = home = settings.home
         key = (home / Path(settings.key_file or DEFAULT_KEY_FILE).expanduser()).resolve()
         self._key_file = key.relative_to(home) if key.is_relative_to(home) else key
@@ -81,6 +84,7 @@ class Backups:
     async def stream_while_stopped(self) -> AsyncGenerator[bytes, None]:
         """For a state that no server has open. Its sandboxes may still be running."""
         self._provider.adopt()
+        self._node.online.set()
         try:
             async with contextlib.aclosing(self.stream()) as chunks:
                 async for chunk in chunks:

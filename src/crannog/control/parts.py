@@ -191,7 +191,7 @@ class Parts:
             renewal,
             quotas,
         )
-        self.backups = Backups(store, registry, lifecycle, snapshots, provider, settings)
+        self.backups = Backups(store, registry, lifecycle, snapshots, provider, local, settings)
         self.guests = guests = Guests(registry, lifecycle, fleet, admission, grants, renewal)
         self.workspaces = Workspaces(
             store, workspaces, members, keys, quotas, secrets, registry, lifecycle, self.ports, clock
