@@ -115,7 +115,9 @@ class Blueprints:
         record = self.draft(
             principal, spec, self._profiles.find(principal, parent.profile), node := self._fleet.of(parent)
         )
-        inherited = {field: getattr(parent, field) for field in (*FROM_PROFILE, *_TERM, "outfit")}
+        inherited = {
+            field: getattr(parent, field) for field in (*FROM_PROFILE, *_TERM, "outfit", "may_go_private")
+        }
         if not principal.has("policy.manage"):  # What was allowed to one sandbox is not theirs to multiply.
             record.bounded = widenings(spec.network)
         else:

@@ -75,6 +75,7 @@ class SandboxRecord(Record, kw_only=True):
     ports: tuple[tuple[int, int], ...] = ()  # Its own, and the host's.
     previews: tuple[Preview, ...] = ()
     has_restarts: bool = False
+    may_go_private: bool = False  # Its node was named, or it is a session's.
     outfit: Outfit | None = None
     session: str | None = None
     branch: str | None = None
