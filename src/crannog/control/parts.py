@@ -214,4 +214,5 @@ class Parts:
         )
         snapshots.is_session_open = roster.is_open
         self.pruning.is_spared = self.upkeep.holds_unsaved_work
+        self.workspaces.on_team_deleted.append(self.runners.forget_team)
         self.workspaces.on_member_removed.append(self.upkeep.dismiss)
