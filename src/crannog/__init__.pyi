@@ -55,6 +55,7 @@ from crannog.model.profiles import Service as Service
 from crannog.model.providers import ProviderInfo as ProviderInfo
 from crannog.model.results import ExecResult as ExecResult
 from crannog.model.results import OutputEvent as OutputEvent
+from crannog.model.runners import RunnerInfo as RunnerInfo
 from crannog.model.sandbox import Mount as Mount
 from crannog.model.sandbox import SandboxInfo as SandboxInfo
 from crannog.model.secrets import EnvironmentInfo as EnvironmentInfo
@@ -80,6 +81,7 @@ from crannog.sdk.aio.policy import AsyncPolicy as AsyncPolicy
 from crannog.sdk.aio.process import AsyncProcess as AsyncProcess
 from crannog.sdk.aio.profile import AsyncPool as AsyncPool
 from crannog.sdk.aio.profile import AsyncProfile as AsyncProfile
+from crannog.sdk.aio.runner import AsyncRunner as AsyncRunner
 from crannog.sdk.aio.sandbox import AsyncSandbox as AsyncSandbox
 from crannog.sdk.aio.secret import AsyncEnvironment as AsyncEnvironment
 from crannog.sdk.aio.secret import AsyncSecret as AsyncSecret
@@ -96,6 +98,7 @@ from crannog.sdk.sync.policy import Policy as Policy
 from crannog.sdk.sync.process import Process as Process
 from crannog.sdk.sync.profile import Pool as Pool
 from crannog.sdk.sync.profile import Profile as Profile
+from crannog.sdk.sync.runner import Runner as Runner
 from crannog.sdk.sync.sandbox import Sandbox as Sandbox
 from crannog.sdk.sync.secret import Environment as Environment
 from crannog.sdk.sync.secret import Secret as Secret

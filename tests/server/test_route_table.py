@@ -8,6 +8,7 @@ import pytest
 from crannog import Session
 from crannog.api.app import ROUTES
 from crannog.api.route import ANYONE, OPEN, SOCKET
+from crannog.model.runners import LINK_PATH
 from crannog.model.scopes import ALL_SCOPES
 from tests.server.support import Caller
 
@@ -58,6 +59,7 @@ def victim(server):
     admin.call("PATCH", "/v1/policy", {"allow": [f"{THEIRS}.test"]})
     admin.colleague = admin.invite(THEIRS)
     admin.call("PUT", f"/v1/teams/{THEIRS}", {})
+    admin.call("PUT", f"/v1/runners/{THEIRS}", {})
     admin.key_id = admin.colleague.call("POST", "/v1/keys", {"name": THEIRS})["id"]
     admin.sandbox.exec(f"getent ahostsv4 {THEIRS}.invalid")
     yield admin
@@ -67,9 +69,9 @@ def victim(server):
 
 
 def test_only_these_need_no_key():
-    assert {route.path for route in ROUTES if route.scopes is ANYONE} == {"/healthz", "/v1/join"}
+    assert {route.path for route in ROUTES if route.scopes is ANYONE} == {"/healthz", "/v1/join", LINK_PATH}
     assert {route.path for route in GUARDED if not route.scopes} == {"/v1/me"}
-    assert {scope for route in GUARDED for scope in route.scopes} == ALL_SCOPES - {"runner.manage"}
+    assert {scope for route in GUARDED for scope in route.scopes} == ALL_SCOPES
     assert any(route.method == SOCKET for route in GUARDED)
 
 
@@ -81,6 +83,13 @@ def test_every_route_refuses_a_missing_wrong_or_revoked_key(server, admin):
         assert {route.name: attempt(Caller(server, key), route)[0] for route in GUARDED} == {
             route.name: 401 for route in GUARDED
         }
+
+
+def test_a_runners_link_takes_no_key_and_its_token_opens_nothing_else(server, admin):
+    (link,) = [route for route in ROUTES if route.path == LINK_PATH]
+    runner = Caller(server, admin.call("PUT", "/v1/runners/one", {})["token"])
+    assert [attempt(caller, link)[0] for caller in (Caller(server, None), admin)] == [401, 401]
+    assert {attempt(runner, route)[0] for route in GUARDED} == {401}
 
 
 def test_every_route_refuses_a_key_with_all_scopes_but_its_own(server):

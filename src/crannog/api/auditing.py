@@ -16,6 +16,7 @@ _QUOTED = """
     command user path to port public name member role runs_server teams scopes add remove preset allow deny
     sandbox profile image snapshot secrets environment hosts readable reference registry seconds count signal
     sandboxes memory disk creates_per_second since on_timeout server tool agent model provider revision turn
+    serves labels unlabel draining force runners
 """
 _QUOTED_FIELDS = frozenset(_QUOTED.split())
 
@@ -58,11 +59,13 @@ def _details(given: tuple[object, ...]) -> list[str]:
         for each in given
         for source in (each, getattr(each, "network", None))
         for field in getattr(source, "__struct_fields__", ())
-        if field in _QUOTED_FIELDS and (value := getattr(source, field)) not in (None, ())
+        if field in _QUOTED_FIELDS and (value := getattr(source, field)) not in (None, (), {})
     ]
 
 
 def _shown(value: Any) -> str:
+    if isinstance(value, dict):
+        value = tuple(f"{key}={each}" for key, each in value.items())
     if isinstance(value, list):
         value = shlex.join(value)
     return shlex.quote(",".join(value) if isinstance(value, tuple) else str(value))

@@ -8,7 +8,7 @@ from crannog.api.paging import by_name
 from crannog.api.route import USE, Call, Query, Routes
 from crannog.control.environments import describe_environment
 from crannog.model.sandbox import Word
-from crannog.model.secrets import EnvironmentChange, EnvironmentInfo, SecretInfo, SecretSpec
+from crannog.model.secrets import EnvironmentChange, EnvironmentInfo, SecretChange, SecretInfo, SecretSpec
 
 routes = Routes()
 
@@ -47,6 +47,15 @@ async def set_secret(call: Call) -> SecretInfo:
     secrets = call.control.secrets
     async with call.control.changing(call.principal):
         return secrets.keep(secrets.prepare(call.principal, _scope(call), call.name, call.body))
+
+
+@routes.add("PATCH", SECRET, (*USE, SECRETS), query=SecretScope, body=SecretChange, returns=SecretInfo)
+async def change_secret(call: Call) -> SecretInfo:
+    """Grant a secret to runners, or take it back from them."""
+    async with call.control.changing(call.principal):
+        return call.control.secrets.grant_to_runners(
+            call.principal, _scope(call), call.name, call.body.runners
+        )
 
 
 @routes.add("DELETE", SECRET, (*USE, SECRETS), query=SecretScope, status=204)

@@ -15,7 +15,7 @@ from crannog.model.sizes import DEFAULT_SIZE, NAMED_SIZES, named_size
 _SIZE_PARTS = ("cpus", "memory", "disk", "pids")
 
 
-def _parse_labels(_ctx: click.Context, _param: click.Parameter, items: tuple[str, ...]) -> dict[str, str]:
+def parse_labels(_ctx: click.Context, _param: click.Parameter, items: tuple[str, ...]) -> dict[str, str]:
     for item in items:
         if "=" not in item:
             raise click.BadParameter(f"{item!r} is not KEY=VALUE.")
@@ -58,7 +58,7 @@ source_options = combined(
         "runner_labels",
         multiple=True,
         metavar="KEY=VALUE",
-        callback=_parse_labels,
+        callback=parse_labels,
         help="Only on a runner with this label.",
     ),
     click.option(
@@ -75,7 +75,7 @@ work_options = combined(
     grant_options,
     tool_options,
     click.option(
-        "--label", "used_by", multiple=True, metavar="KEY=VALUE", callback=_parse_labels, help="To filter by."
+        "--label", "used_by", multiple=True, metavar="KEY=VALUE", callback=parse_labels, help="To filter by."
     ),
 )
 sandbox_options = combined(

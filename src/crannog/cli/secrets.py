@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from typing import Any
 
 import click
 
-from crannog import InvalidRequestError, Policy, Secret, SecretInfo
+from crannog import InvalidRequestError, NotFoundError, Policy, Secret, SecretInfo
 from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.messages import say
 from crannog.cli.options import combined, complete_sandbox, split_rules
@@ -55,10 +56,21 @@ def secret() -> None:
 @click.option("--header", help="Default: Authorization.")
 @click.option("--format", help="Default: 'Bearer {}' in Authorization, and '{}' in any other header.")
 @click.option("--readable", is_flag=True, help="Give processes the value itself, as for a database password.")
+@click.option(
+    "--runners/--no-runners",
+    default=None,
+    help="Whether runners may be sent it. Alone, it needs no value for a secret that exists.",
+)
 @_scope_options
 @click.pass_context
 def store(
-    ctx: click.Context, /, name: str, from_env: str | None, hosts: tuple[str, ...], **options: Any
+    ctx: click.Context,
+    /,
+    name: str,
+    from_env: str | None,
+    hosts: tuple[str, ...],
+    runners: bool | None,
+    **options: Any,
 ) -> None:
     """Store or rotate one, and print its fingerprint.
 
@@ -67,10 +79,19 @@ def store(
     """
     if ctx.args or "=" in name:
         raise click.UsageError("A value is not an argument, which others can see: give it on standard input.")
-    info = Secret.set(name, _value(name, from_env), hosts=split_rules(hosts), **options)
+    scope = {key: options.pop(key) for key in ("member", "sandbox")}
+    value = _value(name, from_env) if from_env or not sys.stdin.isatty() else None
+    if runners is not None and not (value or from_env or hosts or any(options.values())):
+        with contextlib.suppress(NotFoundError):
+            click.echo(Secret.grant(name, runners=runners, **scope).fingerprint)
+            return
+    value = _value(name, None) if value is None else value
+    info = Secret.set(name, value, hosts=split_rules(hosts), runners=bool(runners), **options, **scope)
+    if runners is False and info.runners:
+        Secret.grant(name, runners=False, **scope)
     click.echo(info.fingerprint)
     for host in () if info.service else info.hosts:
-        if "*" not in host and (verdict := Policy(sandbox=options["sandbox"]).check(host)).missing:
+        if "*" not in host and (verdict := Policy(sandbox=scope["sandbox"]).check(host)).missing:
             say(f"sandboxes cannot reach {host} yet: {allow_command(list(verdict.missing))}")
 
 
@@ -131,7 +152,7 @@ def ls(as_json: bool) -> None:
 
 
 def _reach(info: SecretInfo) -> str:
-    return "(readable)" if info.readable else ", ".join(info.hosts)
+    return ("(readable)" if info.readable else ", ".join(info.hosts)) + " (also on runners)" * info.runners
 
 
 @secret.command()

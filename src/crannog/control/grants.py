@@ -92,9 +92,14 @@ class Grants:
             allow = tuple(text for text in own.allow if text not in lapsed)
             own = NetworkPolicy(None if _PRESET in lapsed else own.preset, allow, own.deny)
         layers[f"sandbox {record.name}"] = own
-        sources = record.rootfs.sources if record.rootfs else ()
+        # One that a runner named is marked with it, and opens nothing anywhere else.
+        marked = (each.partition("@") for each in (record.rootfs.sources if record.rootfs else ()))
+        sources = tuple(source for source, _, origin in marked if origin in ("", record.node))
         if sources and preset_of(layers)[0] != "deny-all":
             layers[f"image {record.image}"] = NetworkPolicy(allow=sources)
+        # A runner may have begun to open them since the sandbox was put there.
+        if (node := self._fleet.of(record)).private and not _may_go_private(record):
+            layers[f"runner {node.name}"] = NetworkPolicy(deny=node.private)
         return layers
 
     def for_gateway(self, record: SandboxRecord) -> Grant:
@@ -188,6 +193,11 @@ class Grants:
                 names += [name for name in stored if name in keys][:1]
             names += _aliases(spec.secrets)
         return self._secrets.granted(record, names)
+
+
+def _may_go_private(record: SandboxRecord) -> bool:
+    is_public = any(preview.public for preview in record.previews)
+    return (record.may_go_private or record.role != "user") and not is_public
 
 
 def widenings(policy: NetworkPolicy) -> tuple[str, ...]:

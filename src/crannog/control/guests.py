@@ -13,12 +13,14 @@ from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
 from crannog.control.renewal import Renewal
-from crannog.control.transitions import FROZEN, state_of
+from crannog.control.resuming import Bookmark, Replay
+from crannog.control.transitions import FROZEN, RUNNING, state_of
 from crannog.model import wire
 from crannog.model.errors import (
     CommandInterruptedError,
     CrannogError,
     FileError,
+    ProviderOfflineError,
     SandboxNotFoundError,
     SandboxNotRunningError,
     UnreachableError,
@@ -32,6 +34,7 @@ _STARTING = {"start", "login"}
 # They wake a sandbox, but do not keep it awake.
 _WATCHING = {"processes", "describe", "output", "watch", "listen", "accept"}
 _MAY_WAIT = {*_STARTING, "input", "describe", "output", "watch", "listen", "accept"}
+_REPEATABLE = {"start", "describe", "processes", "resize", "stat", "list", "glob", "grep", "mkdir"}
 _ABANDONED_SECONDS = 2
 _MAY_WRITE = {*_STARTING, "write", "upload", "sftp"}
 _EXIT_NOTICE_SECONDS = 0.2
@@ -64,37 +67,48 @@ class Guests:
         upload: AsyncIterator[bytes] | None = None,
     ) -> T:
         entry = await self._ready(principal, reference, operation, arguments)
-        generation = entry.record.generation
-        try:
-            with self._connect(entry, operation) as call:
-                await call.begin(operation, arguments)
-                if upload:
-                    await call.upload(upload)
-                return await call.result(kind)
-        except GuestGoneError:
-            raise await self._explain(entry, generation, operation) from None
+        generation, node = entry.record.generation, self._fleet.of(entry.record)
+        # The guest skips what it has had from a writer.
+        replay = (
+            Replay(upload) if upload and arguments.get("writer") and node is not self._fleet.local else None
+        )
+        while True:
+            epoch = node.epoch
+            try:
+                with self._connect(entry, operation) as call:
+                    await call.begin(operation, arguments)
+                    if upload:
+                        await call.upload(replay.chunks() if replay else upload)
+                    return await call.result(kind)
+            except GuestGoneError:
+                may_repeat = operation in _REPEATABLE or bool(replay and replay.is_whole)
+                await self._recover(entry, generation, operation, node.epoch != epoch, may_repeat)
 
     async def stream(
         self, principal: Principal, reference: str, operation: str, arguments: dict[str, Any]
     ) -> "AsyncIterator[list[wire.Frame]]":
         """Batches of frames, up to and with END. An ERROR frame is raised."""
         entry = await self._ready(principal, reference, operation, arguments)
-        generation = entry.record.generation
-        try:
-            with self._connect(entry, operation) as call:
-                await call.begin(operation, arguments)
-                while True:
-                    frames = await call.receive()
-                    last, payload = frames[-1]
-                    if last == wire.ERROR:
-                        if frames[:-1]:
-                            yield frames[:-1]
-                        raise read_error(payload)
-                    yield frames
-                    if last == wire.END:
-                        return
-        except GuestGoneError:
-            raise await self._explain(entry, generation, operation) from None
+        generation, node = entry.record.generation, self._fleet.of(entry.record)
+        place = Bookmark(operation, arguments) if node is not self._fleet.local else None
+        while True:
+            epoch = node.epoch
+            try:
+                with self._connect(entry, operation) as call:
+                    await call.begin(*place.request() if place else (operation, arguments))
+                    while True:
+                        frames = await call.receive()
+                        last, payload = frames[-1]
+                        frames = frames[:-1] if last == wire.ERROR else frames
+                        if frames := place.advance(frames) if place else frames:
+                            yield frames
+                        if last == wire.ERROR:
+                            raise read_error(payload)
+                        if last == wire.END:
+                            return
+            except GuestGoneError:
+                may_repeat = bool(place and place.can_resume)
+                await self._recover(entry, generation, operation, node.epoch != epoch, may_repeat)
 
     async def open(
         self, principal: Principal, reference: str, operation: str, arguments: dict[str, Any]
@@ -161,7 +175,7 @@ class Guests:
                 raise _interruption(entry)
             raise SandboxNotFoundError(f"The sandbox {entry.record.name} was deleted.")
         await self._fleet.of(entry.record).until_online()
-        if operation in _MAY_WRITE:
+        if operation in _MAY_WRITE and entry.record.node == self._fleet.local.id:
             self._admission.require_disk()
         if operation not in _WATCHING:
             self._registry.note_use(entry)  # Before waiting, so that no timer or prune gets in ahead.
@@ -193,6 +207,20 @@ class Guests:
             entry.transfers -= is_transfer
             if operation not in _WATCHING and entry.record.status == "running":
                 self._registry.note_use(entry)
+
+    async def _recover(
+        self, entry: Entry, generation: int, operation: str, link_broke: bool, may_repeat: bool
+    ) -> None:
+        """Returns if the operation is to be taken up again, and otherwise raises what became of it."""
+        if link_broke and not entry.is_over:
+            if not may_repeat:
+                raise ProviderOfflineError(
+                    f"The link to {entry.record.provider} broke during the operation.", "The sandbox goes on."
+                )
+            await self._fleet.until_reachable(entry.id)
+            if entry.record.generation == generation and state_of(entry.record) in (RUNNING, FROZEN):
+                return
+        raise await self._explain(entry, generation, operation)
 
     async def _explain(self, entry: Entry, generation: int, operation: str) -> CrannogError:
         def unchanged() -> bool:

@@ -72,7 +72,7 @@ class Keeper:
         crowded_out = self._crowded_out()
         self._drop_old_failures()
         for entry in self._registry:
-            is_in_reach = self._fleet.of(entry.record).online.is_set()
+            is_in_reach = self._is_in_reach(entry)
             if entry.record.status == "destroyed":
                 is_awaited = entry.record.role == "tombstone" and not is_in_reach
                 linger = _TOMBSTONE_SECONDS if is_awaited else LINGER_SECONDS
@@ -93,13 +93,17 @@ class Keeper:
 
     async def refresh(self, entry: Entry) -> None:
         """Brings its branch up to date, if it has been used since the last look."""
-        if entry.record.status == "running" and not entry.lock.locked() and self._used_since_look(entry):
+        is_running = entry.record.status == "running" and self._is_in_reach(entry)
+        if is_running and not entry.lock.locked() and self._used_since_look(entry):
             await self._look(entry)
 
     def note_work(self, entry: Entry) -> None:
         now = self._clock()
         if deadlines.work_counts(entry.record, self._settings, now):
             self._registry.note(entry, active_at=now)
+
+    def _is_in_reach(self, entry: Entry) -> bool:
+        return self._fleet.of(entry.record).online.is_set()
 
     def _drop_old_failures(self) -> None:
         """A failed sandbox has no files, and no quota counts it."""
@@ -156,6 +160,8 @@ class Keeper:
                 return
             if entry.record.status == "running":
                 await self._look(entry)
+            if not self._is_in_reach(entry):  # It may have been at work all along.
+                return
             if crowded_out:
                 await self._lifecycle.apply(
                     entry, lambda: "hibernate" if state_of(entry.record) == FROZEN else None
@@ -170,6 +176,8 @@ class Keeper:
     async def _look(self, entry: Entry) -> None:
         look = _Look(self._clock(), entry.record.generation, _Activity())
         found = await self._lifecycle.ask(entry, "activity", _Activity)
+        if not found and not self._is_in_reach(entry):
+            return
         last = self._looks.get(entry.id)
         if not last or last.generation != look.generation:
             last = _Look(entry.record.changed_at, look.generation, _Activity())

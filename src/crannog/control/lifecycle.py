@@ -16,7 +16,7 @@ import msgspec
 from crannog.control import transitions
 from crannog.control.egress import Egress
 from crannog.control.grants import Grants
-from crannog.control.nodes.base import Node
+from crannog.control.nodes.base import PATIENCE_SECONDS, Node
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.quotas import Quotas
 from crannog.control.registry import Entry, Registry
@@ -62,7 +62,17 @@ class Lifecycle:
         self._tasks: set[asyncio.Task[Any]] = set()
         self.on_destroyed: list[Callable[[Entry], object]] = []
         self.before_destroy: Callable[[], Awaitable[None]] | None = None
-        self.closing = False
+        self._closing = False
+
+    @property
+    def closing(self) -> bool:
+        return self._closing
+
+    @closing.setter
+    def closing(self, closing: bool) -> None:
+        self._closing = closing
+        for node in self._fleet if closing else ():
+            node.wind_up()
 
     async def create(
         self,
@@ -146,7 +156,7 @@ class Lifecycle:
         elif (
             not self._node(entry).online.is_set() and decide() in ("pause", "hibernate") and not entry.is_over
         ):
-            await self._node(entry).until_online()
+            await self._node(entry).until_online(0 if self.closing else PATIENCE_SECONDS)
         async with entry.lock:
             event = decide()
             if not event or not transitions.allows(entry.record, event):
@@ -163,7 +173,8 @@ class Lifecycle:
         if entry.creation:
             entry.creation.cancel()
         entry.cut_reading_short()
-        await self.apply(entry, lambda: "destroy")
+        with self._node(entry).deleting(entry.id):
+            await self.apply(entry, lambda: "destroy")
 
     async def lose(self, entry: Entry, reason: str) -> None:
         """Its node no longer has its files."""

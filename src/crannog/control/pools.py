@@ -24,7 +24,7 @@ from crannog.control.quotas import Quotas
 from crannog.control.registry import Entry
 from crannog.control.services import Services
 from crannog.control.setups import Setups
-from crannog.model.errors import CapacityError, CrannogError, SandboxFailedError
+from crannog.model.errors import CapacityError, CrannogError, InvalidRequestError, SandboxFailedError
 from crannog.model.profiles import PoolInfo
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import SandboxSpec
@@ -157,7 +157,10 @@ class Pools:
         if wanted.rootfs or wanted.spec.mounts or needs_install(wanted.outfit):
             return False
         profile = self._profile(wanted.workspace, wanted.profile)
-        if wanted.node != self._node(wanted.workspace, profile).id:
+        try:
+            if wanted.node != self._node(wanted.workspace, profile).id:
+                return False
+        except InvalidRequestError:  # The profile's runner was removed, and this sandbox goes elsewhere.
             return False
         if not (wanted.spec.image or wanted.spec.size):
             return True

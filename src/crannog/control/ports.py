@@ -37,6 +37,7 @@ class Ports:
         self, registry: Registry, lifecycle: Lifecycle, keeper: Keeper, fleet: Fleet, settings: Settings
     ) -> None:
         self._registry = registry
+        self._fleet = fleet
         self._is_server = bool(settings.serving)
         self.tunnels = Tunnels(registry, lifecycle, keeper, fleet)
         self.previews = Previews(registry, preview_domain_of(settings.serving))
@@ -66,6 +67,8 @@ class Ports:
         entry = self._registry.find(principal, reference)
         if entry.is_over:
             raise not_usable(entry.record)
+        if request.public:
+            self._fleet.of(entry.record).require("public_ports")
         if self._is_server:
             return self.previews.publish(principal, entry, request)
         for port, host_port in entry.record.ports:

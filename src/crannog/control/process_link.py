@@ -85,8 +85,8 @@ class ProcessLink:
     @contextlib.asynccontextmanager
     async def _connected(self) -> AsyncIterator[GuestCall]:
         """If it is the node that was cut off, and not the sandbox, the block is left to be tried again."""
+        await self._fleet.until_reachable(self.sandbox_id)
         node = self._fleet.hosting(self.sandbox_id)
-        await node.until_online(None)
         epoch = node.epoch
         try:
             stream = node.connect(self.sandbox_id)

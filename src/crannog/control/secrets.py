@@ -50,7 +50,11 @@ class Secrets:
         """Checks and encrypts it. `keep` then stores it."""
         given = SecretUse(**{field: getattr(spec, field) for field in SecretUse.__struct_fields__})
         earlier = self._first(principal.workspace, name, (scope, f"member {principal.member}", WORKSPACE))
-        use = earlier.use if earlier and given == SecretUse() else secret_rules.complete(name, given)
+        is_bare = given == SecretUse(runners=given.runners)
+        use = earlier.use if earlier and is_bare else secret_rules.complete(name, given)
+        # A new value of the same secret keeps the grant. Another scope's is not handed down.
+        is_granted = bool(earlier and earlier.name == f"{scope}/{name}" and earlier.use.runners)
+        use = msgspec.structs.replace(use, runners=given.runners or is_granted)
         value = secret_rules.checked_value(use, spec.value)
         return self._sealed(principal, f"{scope}/{name}", use, value)
 
@@ -61,6 +65,12 @@ class Secrets:
         self._catalog.put(record)
         self._index(record)
         return self._describe(record)
+
+    def grant_to_runners(self, principal: Principal, scope: str, name: str, runners: bool) -> SecretInfo:
+        if not (record := self._first(principal.workspace, name, (scope,))):
+            raise _missing(scope, name)
+        use = msgspec.structs.replace(record.use, runners=runners)
+        return self.keep(msgspec.structs.replace(record, use=use))
 
     def select(self, principal: Principal) -> list[SecretInfo]:
         return [
@@ -74,7 +84,7 @@ class Secrets:
             self._catalog.remove(record)
             del self._names[principal.workspace, scope][name]
         elif not missing_ok:
-            raise NotFoundError(f"The {scope} has no secret {name!r}.", "`crannog secret ls` lists them.")
+            raise _missing(scope, name)
 
     def exists(self, principal: Principal, name: str) -> bool:
         return bool(self._first(principal.workspace, name, (f"member {principal.member}", WORKSPACE)))
@@ -154,6 +164,10 @@ class Secrets:
             placeholder=None if record.use.readable else secret_rules.placeholder_of(name, record.use),
             updated_at=datetime.fromtimestamp(record.created_at, UTC),
         )
+
+
+def _missing(scope: str, name: str) -> NotFoundError:
+    return NotFoundError(f"The {scope} has no secret {name!r}.", "`crannog secret ls` lists them.")
 
 
 def _context(workspace: str, name: str) -> str:

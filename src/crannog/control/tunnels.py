@@ -63,6 +63,7 @@ class Tunnels:
 
     async def connect(self, entry: Entry, port: int) -> socket.socket:
         self._registry.note_use(entry)
+        await self._fleet.of(entry.record).until_online()
         if not _is_awake(entry) and (
             error := await asyncio.shield(self._lifecycle.in_background(self._wake(entry)))
         ):

@@ -32,7 +32,7 @@ from crannog.store.people import WorkspaceRecord
 
 FIRST_WORKSPACE, FIRST_ADMIN = "default", "admin"
 
-_MUST_GO_FIRST = ("sessions", "snapshots", "images", "profiles")
+_MUST_GO_FIRST = ("sessions", "snapshots", "images", "profiles", "runners")
 
 
 class Workspaces:
@@ -60,6 +60,7 @@ class Workspaces:
         self._ports = ports
         self._clock = clock
         self.on_member_removed: list[Callable[[Principal], object]] = []
+        self.on_team_deleted: list[Callable[[str, str], object]] = []
 
     def found_server(self, keep_key: Callable[[str], None], *, again: bool) -> None:
         """Makes the first admin and a key, unless that was done before. The workspace is recorded last."""
@@ -135,6 +136,8 @@ class Workspaces:
     def delete_team(self, principal: Principal, name: str) -> None:
         self._members.delete_team(principal, name)
         self._unshare(principal, f"team:{name}")
+        for listener in self.on_team_deleted:
+            listener(principal.workspace, name)
 
     def share(self, principal: Principal, reference: str, change: SetChange) -> tuple[str, ...]:
         entry = self._registry.find(principal, reference, "own")

@@ -62,6 +62,10 @@ class SecretSpec(SecretUse, frozen=True, forbid_unknown_fields=True, kw_only=Tru
         return "<SecretSpec>"
 
 
+class SecretChange(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    runners: bool
+
+
 class SecretInfo(SecretUse, frozen=True, kw_only=True):
     """`scope` is `workspace`, `member NAME` or `sandbox NAME`."""
 

@@ -2,6 +2,7 @@
 
 import abc
 import asyncio
+import contextlib
 import socket
 from collections.abc import Mapping
 from typing import IO, Protocol
@@ -44,7 +45,7 @@ class Node(abc.ABC):
     workspace: str | None = None  # The only one that knows of it.
     labels: Mapping[str, str] = {}
     cpus: float = 1
-    opens_private = False
+    private: tuple[str, ...] = ()  # The private ranges that a runner opens.
     many_ids = True
     is_draining = False
     epoch = 0  # It changes when every stream to the node has broken, though its sandboxes may not have.
@@ -55,6 +56,10 @@ class Node(abc.ABC):
     @property
     def status(self) -> ProviderStatus:
         return "offline" if not self.online.is_set() else "draining" if self.is_draining else "online"
+
+    @property
+    def opens_private(self) -> bool:
+        return bool(self.private)
 
     @property
     def root(self) -> str | None:
@@ -95,6 +100,13 @@ class Node(abc.ABC):
 
     @abc.abstractmethod
     async def close(self) -> None: ...
+
+    def wind_up(self) -> None:  # noqa: B027
+        """The server is stopping, and must not be kept waiting by a node that is away."""
+
+    def deleting(self, sandbox_id: str) -> contextlib.AbstractContextManager[None]:
+        """Meanwhile, whatever holds the sandbox's lock to wait for this node is soon made to fail."""
+        return contextlib.nullcontext()
 
     async def tend(self) -> None:  # noqa: B027  Most have no helpers to look after.
         """Twice a second."""

@@ -1,5 +1,6 @@
 """Every node of this server."""
 
+import contextlib
 import socket
 from collections.abc import Iterator
 
@@ -9,9 +10,11 @@ from crannog.control.nodes.base import Node
 from crannog.control.nodes.local import LocalNode
 from crannog.control.principal import Principal
 from crannog.control.registry import Registry
-from crannog.model.errors import InvalidRequestError
+from crannog.model.errors import InvalidRequestError, ProviderOfflineError
 from crannog.model.providers import AUTO, CLOUD
 from crannog.store.records import Record
+
+_LOOK_SECONDS = 1
 
 
 class Fleet:
@@ -47,6 +50,13 @@ class Fleet:
 
     def connect(self, sandbox_id: str) -> socket.socket:
         return self.hosting(sandbox_id).connect(sandbox_id)
+
+    async def until_reachable(self, sandbox_id: str) -> None:
+        """For as long as it takes its node to come back, or until the sandbox is over."""
+        while (entry := self._registry.get(sandbox_id)) and not entry.is_over:
+            with contextlib.suppress(ProviderOfflineError):
+                return await self.of(entry.record).until_online(_LOOK_SECONDS)
+        return None
 
     def known_to(self, workspace: str) -> list[Node]:
         return [

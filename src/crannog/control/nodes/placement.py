@@ -40,6 +40,7 @@ class Placement:
         self, record: SandboxRecord, wanted: str | None, near: Node | None, *, is_session: bool
     ) -> Node:
         """Writes the node into the record. `near` has the snapshot that it starts from."""
+        record.may_go_private = is_session or wanted not in (None, AUTO)
         if wanted not in (None, AUTO):
             return self.put(record, self._fleet.named(Principal(record.workspace, record.owner), wanted))
         known = self._fleet.known_to(record.workspace)
@@ -47,8 +48,15 @@ class Placement:
         if candidates:
             loads = self._loads()
             candidates.sort(key=lambda node: loads[node.id] / node.cpus)
-        if near in known and near:  # Its files stay in their network.
-            candidates = [near] if near.kind != RUNNER or is_session or not near.opens_private else []
+        if near and near in known:  # Its files stay in their network.
+            if near.opens_private and not is_session:
+                raise ForbiddenError(
+                    f"The snapshot is on the runner {near.name}, which opens private ranges.",
+                    f"Name it: --sandbox-provider {near.name}.",
+                )
+            if near.kind == RUNNER:
+                return self.put(record, near)
+            candidates = [near]
         for node in candidates:
             # Hostile code must not find itself in a private network because nobody said where to run it.
             if is_session or not node.opens_private:
@@ -77,7 +85,7 @@ class Placement:
         if missing := [
             key for key, value in record.spec.runner_labels.items() if node.labels.get(key) != value
         ]:
-            raise ConflictError(f"The provider {node.name} lacks that label {missing[0]}.")
+            raise ConflictError(f"The provider {node.name} lacks the label {missing[0]}.")
         node.check(record)
         if record.outfit and record.outfit.revision:
             node.require("packages")

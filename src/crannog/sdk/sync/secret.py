@@ -7,7 +7,7 @@ import builtins
 from collections.abc import Iterable, Mapping
 
 from crannog.model import codec
-from crannog.model.secrets import EnvironmentChange, EnvironmentInfo, SecretInfo, SecretSpec
+from crannog.model.secrets import EnvironmentChange, EnvironmentInfo, SecretChange, SecretInfo, SecretSpec
 from crannog.sdk.arguments import strings
 from crannog.sdk.client import Client
 from crannog.sdk.command import LocalPath
@@ -30,6 +30,7 @@ class Secret:
         header: str | None = None,
         format: str | None = None,
         readable: bool = False,
+        runners: bool = False,
         member: str | None = None,
         sandbox: str | None = None,
         client: Client | None = None,
@@ -43,9 +44,24 @@ class Secret:
             header=header,
             format=format,
             readable=readable,
+            runners=runners,
         )
         url = with_query(named_path("secret", name), member=member, sandbox=sandbox)
         reply = api_of(client).call("PUT", url, codec.encode(spec), repeatable=True)
+        return codec.convert(reply, SecretInfo)
+
+    @staticmethod
+    def grant(
+        name: str,
+        *,
+        runners: bool,
+        member: str | None = None,
+        sandbox: str | None = None,
+        client: Client | None = None,
+    ) -> SecretInfo:
+        """Says whether a secret that exists may be sent to runners."""
+        url = with_query(named_path("secret", name), member=member, sandbox=sandbox)
+        reply = api_of(client).call("PATCH", url, codec.encode(SecretChange(runners)), repeatable=True)
         return codec.convert(reply, SecretInfo)
 
     @staticmethod

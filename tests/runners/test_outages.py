@@ -1,0 +1,108 @@
+"""A cut link, a restarted server and a restarted runner lose no process and no output."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from crannog import CommandInterruptedError, ProviderOfflineError, Session
+from tests.runners.support import running_runner
+from tests.server.support import running_server
+from tests.support import eventually, out
+
+COUNTING = (
+    "for n in $(seq 100000); do echo $n; [ $n = 50000 ] && until [ -e go ]; do sleep 0.02; done; done; true"
+)
+COUNTED = "".join(f"{number}\n" for number in range(1, 100001))
+
+
+def counting(pool, box):
+    """A command whose client waits, with half its output written."""
+    running = pool.submit(box.exec, f"touch begun; {COUNTING}")
+    eventually(lambda: box.exec("test -e begun").success)
+    return running
+
+
+def test_transfers_are_whole_though_the_link_breaks_again_and_again(runner):
+    box, blob = runner.create(), os.urandom(12 << 20)
+    runner.proxy.cut_every, before = 3 << 20, runner.proxy.cuts
+    box.files.write("blob", blob)
+    assert box.exec("cat blob -", stdin=blob).stdout_bytes == blob * 2
+    assert runner.proxy.cuts - before > 5
+    assert box.info().generation == 1
+
+
+def test_what_is_decided_during_an_outage_holds_afterwards(runner):
+    box, doomed = runner.create(allow=["a.test"]), runner.create()
+    session = Session.start("shell", client=runner.admin.client)
+    assert session.send("echo here >file").success
+    with ThreadPoolExecutor() as pool:
+        running = counting(pool, box)
+        runner.proxy.go_down()
+        runner.until("offline")
+        doomed.delete()
+        box.policy.deny("a.test")
+        assert box.info().status == "running"
+        with pytest.raises(ProviderOfflineError, match="The runner office is offline"):
+            runner.create(wait=0)
+        assert runner.admin.create().info().provider == "native"
+        turn = session.send("cat file", wait=False)
+        eventually(lambda: any("office is offline" in event.text for event in session.events(follow=False)))
+        runner.proxy.answer = None
+        box.exec("touch go; getent hosts a.test")
+        assert running.result().stdout == COUNTED
+    assert [each.reason for each in eventually(box.denials) if each.host == "a.test"] == ["deny-rule"]
+    assert (session.wait(turn.number).text, session.info().provider) == ("here\n", "office")
+    eventually(lambda: doomed.id not in runner.held("sandboxes/*"))
+    session.delete()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_restarted_runner_adopts_its_sandboxes(runner, number):
+    box, doomed, dead = runner.create(), runner.create(), runner.create()
+    dead.files.write("file", "kept")
+    reader = box.spawn("until [ -e go ]; do sleep 0.02; done; wc -c", stdin=True)
+    with ThreadPoolExecutor() as pool:
+        running, lost = counting(pool, box), counting(pool, dead)
+        feeding = pool.submit(reader.write, bytes(3 << 20), close=True)
+        runner.stop(number)
+        runner.until("offline")
+        doomed.delete()
+        os.kill(runner.state.note(dead)["pid"], signal.SIGKILL)
+        runner.start()
+        box.exec("touch go")
+        assert running.result().stdout == COUNTED
+        feeding.result()
+        with pytest.raises(CommandInterruptedError):
+            lost.result()
+    assert (reader.wait().stdout, box.info().generation) == (f"{3 << 20}\n", 1)
+    assert out(dead, "cat file") == "kept"
+    assert doomed.id not in runner.held("sandboxes/*")
+    box.exec("getent hosts elsewhere.test")
+    eventually(box.denials)
+
+
+def test_a_restarted_server_takes_its_runner_back_and_stops_without_it():
+    with running_server() as server, running_runner(server.admin) as runner, ThreadPoolExecutor() as pool:
+        box, paused = runner.create(), runner.create()
+        sleeper = paused.spawn("sleep 1000")
+        paused.pause()
+        running = counting(pool, box)
+        server.stop(signal.SIGKILL)
+        server.start()
+        box.exec("touch go")
+        assert running.result().stdout == COUNTED
+        assert (paused.info().kept, sleeper.info().exit_code) == ("memory", None)
+        # A runner that hangs is noticed by its silence. Until then it holds a lock, and a deletion comes.
+        runner.process.send_signal(signal.SIGSTOP)
+        stopping = pool.submit(box.hibernate)
+        eventually(lambda: box.info().status == "paused")
+        box.delete()
+        assert stopping.exception()
+        runner.until("offline")
+        server.stop(signal.SIGINT)
+        runner.process.send_signal(signal.SIGCONT)
+        server.start()
+        assert sleeper.info().exit_code is None
+        eventually(lambda: runner.held("sandboxes/sb-*") == [paused.id])
