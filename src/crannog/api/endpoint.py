@@ -126,7 +126,7 @@ class _Exchange:
 
     def _lasting(self) -> contextlib.AbstractContextManager[None]:
         route, request = self._route, self._request
-        if not (route.waits or route.takes or route.method == SOCKET):
+        if route.scopes is ANYONE or not (route.waits or route.takes or route.method == SOCKET):
             return contextlib.nullcontext()
         request.scope["lasts"] = not route.takes  # A daemon that stops does not wait for these.
         receive = request.receive if route.waits and isinstance(request, Request) else None
