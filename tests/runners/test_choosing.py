@@ -104,6 +104,6 @@ def test_an_image_that_needs_the_servers_login_stays_on_the_server(runner):
     runner.admin.cli("image", "login", "registry.test", "--username", "me", input="a-password")
     with pytest.raises(UnsupportedError, match=r"registry\.test/app is pulled with a login"):
         runner.create("registry.test/app")
-    with pytest.raises(ForbiddenError, match="On the runner office.*not a public address"):
+    with pytest.raises(ForbiddenError, match=r"On the runner office.*not a public address"):
         runner.create(runner.admin.server.url.removeprefix("http://") + "/app")
     assert not Sandbox.list(client=runner.admin.client, status="running")

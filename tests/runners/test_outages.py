@@ -53,7 +53,7 @@ def test_what_is_decided_during_an_outage_holds_afterwards(runner):
         box.exec("touch go; getent hosts a.test")
         assert running.result().stdout == COUNTED
     assert [each.reason for each in eventually(box.denials) if each.host == "a.test"] == ["deny-rule"]
-    assert (session.wait(turn.number).text, session.info().provider) == ("here\n", "office")
+    assert (session.turn(turn.number, wait=True).text, session.info().provider) == ("here\n", "office")
     eventually(lambda: doomed.id not in runner.held("sandboxes/*"))
     session.delete()
 
@@ -62,7 +62,7 @@ def test_what_is_decided_during_an_outage_holds_afterwards(runner):
 def test_a_restarted_runner_adopts_its_sandboxes(runner, number):
     box, doomed, dead = runner.create(), runner.create(), runner.create()
     dead.files.write("file", "kept")
-    reader = box.spawn("until [ -e go ]; do sleep 0.02; done; wc -c", stdin=True)
+    reader = box.spawn("until [ -e go ]; do sleep 0.02; done; wc -c")
     with ThreadPoolExecutor() as pool:
         running, lost = counting(pool, box), counting(pool, dead)
         feeding = pool.submit(reader.write, bytes(3 << 20), close=True)

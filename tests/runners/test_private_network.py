@@ -28,7 +28,12 @@ def postgresql(place):
     as_nobody = [*place.prefix, "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
     with tempfile.TemporaryDirectory() as data:
         shutil.chown(data, 65534)
-        subprocess.run([*as_nobody, f"{programs}/initdb", "-N", "-U", "me", data], check=True, cwd="/")
+        subprocess.run(
+            [*as_nobody, f"{programs}/initdb", "-N", "-U", "me", data],
+            check=True,
+            cwd="/",
+            capture_output=True,
+        )
         with open(f"{data}/pg_hba.conf", "a") as rules:
             rules.write("host all all 10.88.0.0/24 trust\n")
         argv = [*as_nobody, f"{programs}/postgres", "-D", data, "-k", data, "-h", DATABASE]
@@ -97,7 +102,7 @@ def test_only_the_runners_sandboxes_reach_its_database(office):
     assert session.send(f"{PSQL} {DATABASE} -c 'select 6 * 7'").text == "42\n"
 
     # One connection to the database, and one reader of its output, last through the cut.
-    client = named.spawn(f"{PSQL} {DATABASE}", stdin=True)
+    client = named.spawn(f"{PSQL} {DATABASE}")
     client.write("select pg_backend_pid();\n")
     output = client.output()
     backend = next(output).data

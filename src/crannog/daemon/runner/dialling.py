@@ -81,7 +81,7 @@ class Dialler:
     async def _visit(self) -> None:
         websocket, secret = await self._open()
         try:
-            pipe = _pipe_of(websocket)
+            pipe = pipe_of(websocket)
             welcome = await self._greet(pipe, secret)
             if self._options.enrol_only:
                 return
@@ -154,7 +154,7 @@ class Dialler:
             await answering.close()
 
 
-def _pipe_of(websocket: ClientConnection) -> Pipe:
+def pipe_of(websocket: ClientConnection) -> Pipe:
     async def send(message: bytes) -> None:
         try:
             await websocket.send(message)
