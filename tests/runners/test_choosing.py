@@ -70,8 +70,9 @@ def test_tasks_sessions_and_agents_can_be_pinned(runner):
     }
     assert len(set(sums.values())) == 2  # Each has an authority of its own.
     runner.admin.call("POST", "/v1/agents/helper/revisions", {"agent": "shell"})
+    cli("agent", "activate", "helper")
     for name, wanted in sums.items():
-        for verb in (["session", "task", "--agent", "shell"], ["agent", "run", "helper"]):
+        for verb in (["session", "task", "shell"], ["agent", "run", "helper"]):
             assert wanted in cli(*verb, "--sandbox-provider", name, "cksum <$SSL_CERT_FILE").stdout
     session = Session.start("shell", provider="cloud", client=client)
     assert (session.send("true").success, session.info().provider) == (True, "native")
@@ -101,7 +102,7 @@ def test_a_secret_goes_to_a_runner_only_once_it_is_granted(runner):
 
 
 def test_an_image_that_needs_the_servers_login_stays_on_the_server(runner):
-    runner.admin.cli("image", "login", "registry.test", "--username", "me", input="a-password")
+    runner.admin.call("PUT", "/v1/logins", {"registry": "registry.test", "password": "a-password"})
     with pytest.raises(UnsupportedError, match=r"registry\.test/app is pulled with a login"):
         runner.create("registry.test/app")
     with pytest.raises(ForbiddenError, match=r"On the runner office.*not a public address"):

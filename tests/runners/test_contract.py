@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from crannog import Sandbox, Snapshot
+from crannog import Profile, Sandbox, Snapshot
 from tests.contract import Contract, Place
 from tests.server.ssh_support import OpenSsh
 from tests.server.visiting import curl, serving, visit
@@ -45,3 +45,16 @@ def test_a_snapshot_is_compared_exported_and_collected(runner, tmp_path):
     for each in (snapshot, copy, box):
         each.delete()
     eventually(lambda: not runner.held("layers/snap-*") and not runner.held("sandboxes/sb-*"))
+
+
+def test_a_piece_of_work_follows_its_profile(runner):
+    client = runner.admin.client
+    Profile.create("app", provider=runner.name, setup="echo old >~/tool", client=client)
+    box = Sandbox.create(profile="app", key="work", client=client)
+    box.files.write("mine", "kept")
+    runner.admin.call("PUT", "/v1/profiles/app", {"provider": runner.name, "setup": ["echo new >~/tool"]})
+    assert out(box, "cat ~/tool mine") == "new\nkept"
+    box.delete()
+    Profile.delete("app", client=client)
+    for snapshot in Snapshot.list(client=client):
+        snapshot.delete()

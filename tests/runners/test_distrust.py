@@ -138,6 +138,9 @@ def test_a_server_gets_nothing_of_a_runner_but_sandboxes(tmp_path):
             guest = json.loads((runner.state.path / "run" / SANDBOX).read_text())["pid"]
             with open(f"/proc/{guest}/mountinfo") as mounts:
                 assert " /mnt " not in mounts.read()
+            assert server.ask("Capture", id=SANDBOX, target="layers/snap-0123456789ab")[0]
+            server.ask("Keep", layers=files["layers"])
+            assert not runner.held("layers/snap-*")
             assert server.first_bytes_from(outside) == b""
             with pytest.raises(BlockingIOError):
                 bystander.accept()

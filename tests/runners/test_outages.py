@@ -37,11 +37,13 @@ def test_what_is_decided_during_an_outage_holds_afterwards(runner):
     box, doomed = runner.create(allow=["a.test"]), runner.create()
     session = Session.start("shell", client=runner.admin.client)
     assert session.send("echo here >file").success
+    leaver = runner.admin.invite("leaver").create()
     with ThreadPoolExecutor() as pool:
         running = counting(pool, box)
         runner.proxy.go_down()
         runner.until("offline")
         doomed.delete()
+        runner.admin.call("DELETE", "/v1/members/leaver")
         box.policy.deny("a.test")
         assert box.info().status == "running"
         with pytest.raises(ProviderOfflineError, match="The runner office is offline"):
@@ -54,7 +56,7 @@ def test_what_is_decided_during_an_outage_holds_afterwards(runner):
         assert running.result().stdout == COUNTED
     assert [each.reason for each in eventually(box.denials) if each.host == "a.test"] == ["deny-rule"]
     assert (session.turn(turn.number, wait=True).text, session.info().provider) == ("here\n", "office")
-    eventually(lambda: doomed.id not in runner.held("sandboxes/*"))
+    eventually(lambda: doomed.id not in runner.held("sandboxes/*") and leaver.id not in runner.held("run/*"))
     session.delete()
 
 
@@ -62,6 +64,10 @@ def test_what_is_decided_during_an_outage_holds_afterwards(runner):
 def test_a_restarted_runner_adopts_its_sandboxes(runner, number):
     box, doomed, dead = runner.create(), runner.create(), runner.create()
     dead.files.write("file", "kept")
+    (paused := runner.create()).pause()
+    session = Session.start("shell", client=runner.admin.client)
+    turn = session.send("touch begun; echo one; until [ -e go ]; do sleep 0.02; done; echo two", wait=False)
+    eventually(lambda: session.sandbox().exec("test -e begun").success)
     reader = box.spawn("until [ -e go ]; do sleep 0.02; done; wc -c")
     with ThreadPoolExecutor() as pool:
         running, lost = counting(pool, box), counting(pool, dead)
@@ -69,6 +75,7 @@ def test_a_restarted_runner_adopts_its_sandboxes(runner, number):
         runner.stop(number)
         runner.until("offline")
         doomed.delete()
+        eventually(lambda: any("The turn goes on" in event.text for event in session.events(follow=False)))
         os.kill(runner.state.note(dead)["pid"], signal.SIGKILL)
         runner.start()
         box.exec("touch go")
@@ -79,16 +86,23 @@ def test_a_restarted_runner_adopts_its_sandboxes(runner, number):
     assert (reader.wait().stdout, box.info().generation) == (f"{3 << 20}\n", 1)
     assert out(dead, "cat file") == "kept"
     assert doomed.id not in runner.held("sandboxes/*")
-    box.exec("getent hosts elsewhere.test")
-    eventually(box.denials)
+    for each in (box, paused):
+        each.exec("getent hosts elsewhere.test")
+        eventually(each.denials)
+    session.sandbox().exec("touch go")
+    assert session.turn(turn.number, wait=True).text == "one\ntwo\n"
+    session.delete()
 
 
-def test_a_restarted_server_takes_its_runner_back_and_stops_without_it():
+def test_a_restarted_server_takes_its_runner_back_and_stops_without_it(tmp_path):
     with running_server() as server, running_runner(server.admin) as runner, ThreadPoolExecutor() as pool:
         box, paused = runner.create(), runner.create()
         sleeper = paused.spawn("sleep 1000")
         paused.pause()
         running = counting(pool, box)
+        server.state.cli(
+            "backup", "create", "--state", server.state.path, tmp_path / "backup", env=server.client_env
+        )
         server.stop(signal.SIGKILL)
         server.start()
         box.exec("touch go")

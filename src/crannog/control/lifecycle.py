@@ -23,7 +23,7 @@ from crannog.control.registry import Entry, Registry
 from crannog.control.services import Services
 from crannog.control.setup_failure import SetupFailure
 from crannog.control.transitions import FROZEN, HIBERNATED, RUNNING, Event, state_of
-from crannog.model.errors import CrannogError, SandboxNotRunningError
+from crannog.model.errors import CrannogError, ProviderOfflineError, SandboxNotRunningError
 from crannog.model.rootfs import RootFileSystem
 from crannog.providers.base import Launch
 from crannog.providers.guest_client import GuestCall
@@ -168,6 +168,19 @@ class Lifecycle:
         if self.closing:
             entry.cut_reading_short()
         await self.apply(entry, lambda: "hibernate")
+
+    async def stop_anywhere(self, entry: Entry, is_due: Callable[[], bool] = lambda: True) -> None:
+        """Hibernates it. If its node is away, the record changes now and the node follows on its return."""
+        async with entry.lock:
+            if not is_due() or not transitions.allows(entry.record, "hibernate"):
+                return
+            if (node := self._node(entry)).online.is_set():
+                with contextlib.suppress(ProviderOfflineError):
+                    await self._hibernate(entry)
+            else:
+                self._registry.transition(entry, "hibernate")
+                await self._egress.detach(entry)
+                node.stop_later(entry.id)
 
     async def destroy(self, entry: Entry) -> None:
         if entry.creation:

@@ -32,6 +32,7 @@ class Recovery:
         self._egress = egress
         self._clock = clock
         self._last_seen: float | None = None
+        self._exits: set[tuple[str, int]] = set()  # Being seen to, however often a node tells of them.
 
     async def begin(self, last_seen: float) -> None:
         """`last_seen` is when the daemon before this one was last known to live."""
@@ -54,21 +55,27 @@ class Recovery:
                 for entry in own.values()
             )
         )
-        for stranger in (
-            alive - own.keys()
-        ):  # Its record is lost. Its files may be all that is left of some work.
+        # Its record is lost. Its files may be all that is left of some work.
+        for stranger in alive - own.keys():
             await node.stop(stranger)
 
     def exited(self, node: Node, sandbox_id: str) -> None:
         """It is as good as hibernated."""
-        if entry := self._on(node, sandbox_id):
-            logger.warning("The guest of %s ended unasked", sandbox_id)
-            generation = entry.record.generation
-            self._lifecycle.in_background(
-                self._lifecycle.apply(
-                    entry, lambda: "hibernate" if entry.record.generation == generation else None
-                )
-            )
+        entry = self._on(node, sandbox_id)
+        if not entry or (told := (sandbox_id, generation := entry.record.generation)) in self._exits:
+            return
+        logger.warning("The guest of %s ended unasked", sandbox_id)
+
+        async def hibernate() -> None:
+            try:
+                await self._lifecycle.stop_anywhere(entry, lambda: entry.record.generation == generation)
+            except CrannogError as error:
+                logger.error("%s: %s", sandbox_id, error)
+            finally:
+                self._exits.discard(told)
+
+        self._exits.add(told)
+        self._lifecycle.in_background(hibernate())
 
     def lost(self, node: Node, sandbox_id: str, reason: str) -> None:
         if entry := self._on(node, sandbox_id):

@@ -131,7 +131,7 @@ class Workspaces:
         for entry in owned:
             self._registry.update(entry, holder=None)
             self._ports.unpublish_all(entry)
-        return asyncio.gather(*map(self._lifecycle.hibernate, owned))
+        return asyncio.gather(*map(self._lifecycle.stop_anywhere, owned))
 
     def delete_team(self, principal: Principal, name: str) -> None:
         self._members.delete_team(principal, name)

@@ -104,6 +104,9 @@ class Node(abc.ABC):
     def wind_up(self) -> None:  # noqa: B027
         """The server is stopping, and must not be kept waiting by a node that is away."""
 
+    def stop_later(self, sandbox_id: str) -> None:  # noqa: B027
+        """For a node that is away, and may come back without `News.arrived`."""
+
     def deleting(self, sandbox_id: str) -> contextlib.AbstractContextManager[None]:
         """Meanwhile, whatever holds the sandbox's lock to wait for this node is soon made to fail."""
         return contextlib.nullcontext()

@@ -55,7 +55,7 @@ class Machine:
         self._images.users.append(self._shelf.in_use)
         self.node = LocalNode(provider, self._images, library, admission, sources, settings)
         self._alive: set[str] = set()
-        self._attached: set[str] = set()
+        self._attached: dict[str, asyncio.Task[None]] = {}
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._tars: dict[str, socket.socket] = {}
 
@@ -78,6 +78,8 @@ class Machine:
         await asyncio.gather(*(self.perform(calls.Act(each, "stop")) for each in list(self._alive)))
 
     async def close(self) -> None:
+        for attaching in self._attached.values():
+            attaching.cancel()
         await self._images.close()
         await self._shelf.sync()
         await self.node.close()
@@ -177,7 +179,7 @@ class Machine:
         if request.id in self._alive:  # The server gave up on an earlier start.
             await self._act(request.id, "stop")
         self._shelf.want(rootfs.layers)
-        self._attached.discard(request.id)
+        await self._grant({request.id: None}, False)
         limits = msgspec.structs.replace(limits, name=given.name)
         await self.node.start(Launch(request.id, limits, rootfs, (), rootfs.env))
         self._alive.add(request.id)
@@ -193,14 +195,14 @@ class Machine:
     async def _grant(self, grants: dict[str, Grant | None], attach: bool) -> None:
         """One that has its network is only revised, since attaching again would end its connections."""
         given = {name: _checked(grant) for name, grant in grants.items() if grant}
-        new = given.keys() & self._alive - self._attached if attach else set()
-        gone = grants.keys() - given.keys()
-        self._attached = (self._attached | new) - gone if new or gone else self._attached
-        await asyncio.gather(
-            *(self.node.attach(name, given[name]) for name in new),
-            *(self.node.detach(name) for name in gone),
-            self.node.revise({name: grant for name, grant in given.items() if name not in new}),
-        )
+        gone = [name for name in grants if name not in given and name in self._attached]
+        for name in gone:
+            self._attached.pop(name).cancel()
+        for name in list(given) if attach else ():
+            if name in self._alive and name not in self._attached:
+                # Nothing waits for it, since a frozen guest answers only once it is thawed.
+                self._attached[name] = asyncio.create_task(self.node.attach(name, given.pop(name)))
+        await asyncio.gather(*map(self.node.detach, gone), self.node.revise(given))
 
     def _require_stopped(self, sandbox_id: str) -> None:
         if sandbox_id in self._alive:

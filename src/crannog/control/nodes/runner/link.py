@@ -75,7 +75,10 @@ class Link:
         """Until the connection ends."""
         while earlier := self._carrying:  # Two must never work on one multiplexer.
             self._disconnect()
+            epoch = self.epoch
             await asyncio.wait([earlier])
+            if epoch != self.epoch:  # Its credential may have been revoked meanwhile.
+                return
         is_resumed = bool(self._calls and self._calls.session == hello.session)
         if not is_resumed:
             self.reset()

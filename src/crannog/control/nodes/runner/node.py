@@ -106,6 +106,9 @@ class RunnerNode(Node):
     def wind_up(self) -> None:
         self.link.wind_up()
 
+    def stop_later(self, sandbox_id: str) -> None:
+        self.link.post(Act(sandbox_id, "stop"))
+
     def deleting(self, sandbox_id: str) -> contextlib.AbstractContextManager[None]:
         return self.link.deleting(sandbox_id)
 
