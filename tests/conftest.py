@@ -11,6 +11,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest come first, so that no worker is left with one of them at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("hosts", "kubernetes", "real_agents"))
+
+
 @pytest.fixture(scope="session")
 def shared_home():
     with temporary_home(CRANNOG_HOSTS="site.test=127.0.0.1,other.test=127.0.0.1") as home:

@@ -53,6 +53,8 @@ from crannog.model.profiles import ProfileInfo as ProfileInfo
 from crannog.model.profiles import ProfileSpec as ProfileSpec
 from crannog.model.profiles import Service as Service
 from crannog.model.providers import ProviderInfo as ProviderInfo
+from crannog.model.restore_points import Restored as Restored
+from crannog.model.restore_points import RestorePointInfo as RestorePointInfo
 from crannog.model.results import ExecResult as ExecResult
 from crannog.model.results import OutputEvent as OutputEvent
 from crannog.model.sandbox import Mount as Mount
@@ -80,6 +82,7 @@ from crannog.sdk.aio.policy import AsyncPolicy as AsyncPolicy
 from crannog.sdk.aio.process import AsyncProcess as AsyncProcess
 from crannog.sdk.aio.profile import AsyncPool as AsyncPool
 from crannog.sdk.aio.profile import AsyncProfile as AsyncProfile
+from crannog.sdk.aio.restore_point import AsyncRestorePoint as AsyncRestorePoint
 from crannog.sdk.aio.sandbox import AsyncSandbox as AsyncSandbox
 from crannog.sdk.aio.secret import AsyncEnvironment as AsyncEnvironment
 from crannog.sdk.aio.secret import AsyncSecret as AsyncSecret
@@ -96,6 +99,7 @@ from crannog.sdk.sync.policy import Policy as Policy
 from crannog.sdk.sync.process import Process as Process
 from crannog.sdk.sync.profile import Pool as Pool
 from crannog.sdk.sync.profile import Profile as Profile
+from crannog.sdk.sync.restore_point import RestorePoint as RestorePoint
 from crannog.sdk.sync.sandbox import Sandbox as Sandbox
 from crannog.sdk.sync.secret import Environment as Environment
 from crannog.sdk.sync.secret import Secret as Secret

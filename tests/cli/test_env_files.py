@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from crannog import Agent, AgentSpec
 from tests.support import CRANNOG, out
 
 
@@ -132,11 +133,16 @@ lifecycle: {initialize: [{command: "one\r\n  name  two"}]}""")
     assert r"A=\x1b[2J\u202e" in told and told.endswith(r"\x1b[2J") and "\x1b" not in told
 
 
-def test_an_agent_is_started_only_if_the_sandbox_has_it(home, write, env):
-    write("env: {PATH: /workspace}", agent="claude")
-    missing = env("run", check=False)
-    assert (missing.returncode, "has no claude" in missing.stderr) == (125, True)
-    (sandbox,) = home.sandboxes()
-    sandbox.files.write("claude", '#!/bin/sh\necho "$@"')
-    out(sandbox, ["/bin/chmod", "+x", "claude"])
-    assert env("run", "--", "--print", "a b").stdout == "--print a b\n"
+def test_an_agent_needs_approval_and_a_key_and_may_work_on_a_clone(home, write, env, tmp_path):
+    Agent.add("claude", AgentSpec(terminal=("cat",), keys=("anthropic",)), client=home.client)
+    try:
+        write("", agent="claude")
+        assert json.loads(env("plan", "--json").stdout)["needs_approval"]
+        assert "has no key" in env("run", "-y", check=False).stderr
+        env("rm", "-f")
+        write("workspace: {path: ., clone: true}\nsecrets: {anthropic: {value: a-real-key}}", agent="claude")
+        subprocess.run(["git", "init", "-q", tmp_path / "app"], check=True)
+        assert "agent: claude" in env("run", "-y", "--", ".sbxenv.yaml").stdout
+        assert not home.sandboxes()[0].last_seen.mounts
+    finally:
+        Agent.delete("claude", client=home.client)

@@ -26,6 +26,7 @@ HOSTS = (
     "auth.openai.com",
     "chatgpt.com",
     "generativelanguage.googleapis.com",
+    "github.com",
     TOOL_HOST,
 )
 ADDRESS = "127.77.{}.{}".format(*divmod(os.getpid() % 65536, 256))

@@ -141,7 +141,6 @@ def test_an_argument_in_a_shell_line_stays_text(value):
 REFUSALS = [
     ("mcp:\n  servers: [{name: a, url: b}]", "line 4: mcp.servers.*url cannot be honoured"),
     ("kits: [tool]", "line 3: kits cannot be honoured"),
-    ("workspace:\n  path: .\n  clone: true", "line 5: workspace.clone cannot be honoured"),
     ("sandboxOptions:\n  gpu: true", "line 4: sandboxOptions.gpu cannot be honoured"),
     ("sandboxOptions:\n  memory: lots", "line 4: sandboxOptions: 'lots' is not an amount"),
     ("workspace: .\nsandboxOptions:\n  writableEnvFiles: false", "line 5: sandboxOptions.writableEnvFiles"),

@@ -48,6 +48,8 @@ def test_a_project_goes_to_the_cloud_as_a_clone_that_outlives_its_sandbox(admin,
     session = admin.cli("session", "start", "shell", tmp_path).stdout.strip()
     admin.cli("rm", session)
     assert admin.cli("session", "send", session, "cat file").stdout == "mine\n"
+    admin.cli("session", "send", session, "echo theirs >file")
+    assert git(tmp_path, "show", f"{admin.cli('pull', cwd=tmp_path).stdout.strip()}:file") == "theirs"
     assert "send_message" in admin.cli("audit").stdout and "cat file" not in admin.cli("audit").stdout
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from crannog import Sandbox, UnsupportedError
+from crannog import Sandbox
 from crannog.cli.agent_start import at_work, prepare
 from crannog.cli.attach import join
 from crannog.cli.console import run_command
@@ -21,7 +21,7 @@ from crannog.sdk.client import default_client
 from crannog.sdk.command import command_spec
 from crannog.sdk.dotenv_file import read_dotenv
 from crannog.sdk.envfile.arguments import read_arguments
-from crannog.sdk.envfile.definition import AGENTS, json_schema
+from crannog.sdk.envfile.definition import json_schema
 from crannog.sdk.envfile.deployment import Deployment
 from crannog.sdk.envfile.project import Project
 from crannog.sdk.sync import ports
@@ -154,18 +154,8 @@ def run(ctx: click.Context, /, words: tuple[str, ...], detach: bool, **options: 
         command, variables = tuple(launch.command), launch.env | variables
     elif not command or command[0].startswith("-"):
         command = (*SHELL, *command)
-    elif definition.entrypoint is None and AGENTS[definition.agent]:
-        _require_agent(sandbox, command[0], definition.env)
     spec = command_spec(command, None, variables, None, None)
     return run_command(sandbox.name, spec, stdin=True, tty=has_terminal)
-
-
-def _require_agent(sandbox: Sandbox, program: str, variables: dict[str, str]) -> None:
-    if not sandbox.exec(["/bin/sh", "-c", 'command -v "$0"', program], env=variables).success:
-        raise UnsupportedError(
-            f"{sandbox.name} is ready, but it has no {program}, and Crannog does not install agents.",
-            "Install it in the file's setup or template. `crannog env exec` opens a shell.",
-        )
 
 
 @env.command("exec", cls=CommandLine)

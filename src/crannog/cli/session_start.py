@@ -80,6 +80,9 @@ def _begin(agent: str, paths: tuple[str, ...], clone: bool, **options: Any) -> S
         if len(paths) > 1 and default_client().server:
             raise click.UsageError("A session on a server takes one PATH.")
         options["mounts"] = (*(f"{path}:{os.path.abspath(path)}" for path in paths[1:]), *options["mounts"])
+        from crannog.sdk.clone_source import project_at, project_label
+
+        options["used_by"] |= project_label(project_at(project))
     options["env"] = git_identity(project) | options["env"]
     session = Session.start(agent, **create_arguments(() if clone else paths, options))
     if clone:

@@ -21,7 +21,7 @@ from crannog.model.agents import Outfit
 from crannog.model.commands import check_environment
 from crannog.model.errors import InvalidRequestError, UnsupportedError
 from crannog.model.rootfs import RootFileSystem
-from crannog.model.sandbox import Mount, SandboxSpec
+from crannog.model.sandbox import ENVFILE_LABEL, Mount, SandboxSpec
 from crannog.model.sizes import DEFAULT_SIZE, limits_of
 from crannog.store.records import Role, SandboxRecord
 
@@ -98,7 +98,7 @@ class Blueprints:
         node = self._placement.place(
             record, spec.provider or profile.spec.provider, near, is_session=is_session
         )
-        if outfit:
+        if outfit and ENVFILE_LABEL not in spec.used_by:  # A file stores its secrets once the sandbox exists.
             self._grants.require_key(record, outfit)
         if snapshot:
             if snapshot.node != node.id:

@@ -202,7 +202,7 @@ class Parts:
         self.restore_points = RestorePoints(
             store, registry, lifecycle, snapshots, provider, library, admission, settings, clock
         )
-        self.launcher = Launcher(registry, guests, self.toolbox, self.restore_points)
+        self.launcher = Launcher(registry, guests, grants, self.toolbox, self.restore_points)
         housing = Housing(
             store, registry, lifecycle, fleet, blueprints, self.sandboxes, guests, snapshots, clock
         )

@@ -25,6 +25,7 @@ Names = Annotated[tuple[Word, ...], Meta(max_length=100)]
 SecretNames = Names
 
 WORKSPACE_DIRECTORY = "/workspace"
+ENVFILE_LABEL = "envfile"
 
 
 class Mount(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

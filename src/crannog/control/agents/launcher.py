@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from crannog.control.agents.installs import home_of, needs_install
+from crannog.control.grants import Grants
 from crannog.control.guests import Guests
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
@@ -32,10 +33,16 @@ unset CRANNOG_INSTRUCTIONS CRANNOG_INSTRUCTIONS_FILE
 
 class Launcher:
     def __init__(
-        self, registry: Registry, guests: Guests, toolbox: Toolbox, restore_points: RestorePoints
+        self,
+        registry: Registry,
+        guests: Guests,
+        grants: Grants,
+        toolbox: Toolbox,
+        restore_points: RestorePoints,
     ) -> None:
         self._registry = registry
         self._guests = guests
+        self._grants = grants
         self._toolbox = toolbox
         self._restore_points = restore_points
 
@@ -50,6 +57,7 @@ class Launcher:
                 f"The agent {outfit.name} has no `terminal` command.",
                 f"`crannog session start {outfit.name}` talks to it.",
             )
+        self._grants.require_key(entry.record, outfit)
         await self._guests.wake(principal, entry.id)
         await self._restore_points.save(entry)
         await self._toolbox.sync_skills(entry)

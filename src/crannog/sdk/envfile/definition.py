@@ -40,13 +40,10 @@ class Argument(_Part, frozen=True):
 
 
 class Workspace(_Part, frozen=True):
-    """A host directory, shared as /workspace. A relative path starts at the file that names it."""
+    """A directory, shared or cloned as /workspace. A relative path starts at the file that names it."""
 
     path: PathText
-
-    REFUSED: ClassVar[Refusals] = {
-        "clone": Refused("Share it read-only in additionalWorkspaces, and clone it in setup.", _OFF)
-    }
+    clone: bool = False
 
 
 class AdditionalWorkspace(_Part, frozen=True):

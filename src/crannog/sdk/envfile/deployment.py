@@ -7,12 +7,13 @@ from collections.abc import Callable
 import msgspec
 
 from crannog.model.errors import CommandError, ConflictError, SandboxNotFoundError
+from crannog.model.sandbox import ENVFILE_LABEL
 from crannog.sdk.arguments import image_reference, refuse_on_server
 from crannog.sdk.client import Client, default_client
 from crannog.sdk.envfile.host_commands import Hook, run_hook
 from crannog.sdk.envfile.plan import HOST_COMMAND, Item, Plan, digest_of, hook_items
 from crannog.sdk.envfile.project import Project
-from crannog.sdk.envfile.provisioning import OWNER_LABEL, provision
+from crannog.sdk.envfile.provisioning import provision
 from crannog.sdk.envfile.records import Approval, Progress, Record
 from crannog.sdk.sync.sandbox import Sandbox
 from crannog.sdk.sync.secret import Secret
@@ -53,7 +54,7 @@ class Deployment:
             sandbox = Sandbox.get(self.project.name, client=self._client)
         except SandboxNotFoundError:
             return None
-        if sandbox.last_seen.used_by.get(OWNER_LABEL) != self.project.identity:
+        if sandbox.last_seen.used_by.get(ENVFILE_LABEL) != self.project.identity:
             raise ConflictError(
                 f"There is a sandbox named {sandbox.name}, which was not made from {self.project.directory}.",
                 "Choose another name, in the file or with --name.",

@@ -27,7 +27,7 @@ HOST_COMMAND = "host command"
 _PUBLIC_RULE = re.compile(
     r"([A-Z,]+ )?(\*\*?\.)?([a-z0-9_-]+\.)+(?!(internal|local|localhost)\b)[a-z]+(:[0-9]+)?(/\S*)?"
 )
-_AT_EACH_RUN = ("file", "agent", "run")
+_AT_EACH_RUN = ("file", "run")
 
 
 class Item(msgspec.Struct, frozen=True):
@@ -107,7 +107,10 @@ def _sandbox(project: Project) -> Iterator[Item]:
     for file in project.files:
         yield Item("file", file + " (the sandbox can edit it)" * (file in project.writable_files))
     yield Item("name", project.name)
-    yield Item("agent", definition.agent)
+    if project.agent:
+        yield Item("agent", f"{project.agent}, with the use of your key for it", "secret")
+    else:
+        yield Item("agent", definition.agent)
     if definition.entrypoint or definition.cmd:
         yield Item("run", shlex.join(project.launch()))
     if image := project.image:
@@ -174,7 +177,9 @@ def _network(project: Project, is_closed: bool) -> Iterator[Item]:
 
 
 def _host(project: Project, is_remote: bool) -> Iterator[Item]:
-    for index, mount in enumerate(project.mounts):
+    if project.cloned:
+        yield Item("workspace", f"a clone of {project.cloned}", "host files")
+    for index, mount in enumerate(project.mounts, bool(project.cloned)):
         text = f"{mount.source} at {mount.target}, {'read-only' if mount.read_only else 'writable'}"
         yield Item(
             "workspace" if project.workspace and not index else "additionalWorkspaces", text, "host files"

@@ -37,6 +37,9 @@ class Project:
         self.definition = definition = decode(self.tree, Definition)
         self._check_values()
         self.workspace = _host_path(self.tree.at("workspace", "path")) if definition.workspace else None
+        self.cloned = self.workspace if definition.workspace and definition.workspace.clone else None
+        is_installed = definition.entrypoint is None and AGENTS[definition.agent]
+        self.agent = definition.agent if is_installed else None
         self.mounts = self._mounts()
         self.writable_files = self._writable_files()
         self.image = self._image()
@@ -87,7 +90,7 @@ class Project:
                 if is_nested or (self.workspace and target == WORKSPACE_DIRECTORY):
                     raise node.error(f"additionalWorkspaces: the mounts at {other} and {target} overlap")
             mounts[target] = Mount(source, target, each.read_only)
-        return tuple(mounts.values())
+        return tuple(mounts.values())[bool(self.cloned) :]
 
     def _writable_files(self) -> list[str]:
         shared = [mount.source for mount in self.mounts if not mount.read_only]

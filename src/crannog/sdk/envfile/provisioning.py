@@ -7,21 +7,22 @@ import msgspec
 
 from crannog.model.errors import ConflictError, CrannogError, InvalidRequestError
 from crannog.model.ports import PortRequest
+from crannog.model.sandbox import ENVFILE_LABEL
 from crannog.model.sizes import DEFAULT_SIZE, Size, named_size
 from crannog.sdk.arguments import image_reference, is_in_registry
 from crannog.sdk.client import Client
+from crannog.sdk.clone_source import project_at, project_label
 from crannog.sdk.envfile import secrets
 from crannog.sdk.envfile.host_commands import failed
 from crannog.sdk.envfile.plan import Plan
 from crannog.sdk.envfile.project import Project
 from crannog.sdk.sync import ports
 from crannog.sdk.sync.api import api_of
+from crannog.sdk.sync.clone import clone_into
 from crannog.sdk.sync.image import Image
 from crannog.sdk.sync.sandbox import Sandbox
 from crannog.sdk.sync.secret import Secret
 from crannog.sdk.yaml_types import blaming
-
-OWNER_LABEL = "envfile"
 
 
 def provision(plan: Plan, client: Client, on_output: Callable[[str], object]) -> Sandbox:
@@ -31,10 +32,11 @@ def provision(plan: Plan, client: Client, on_output: Callable[[str], object]) ->
         for name, source in project.definition.secrets.items()
     }
     _check_paths(project)
+    labels = project_label(project_at(project.cloned)) if project.cloned else {}
     if project.workspace and not os.path.exists(project.workspace):
         os.makedirs(project.workspace)
     _follow_pull_policy(plan, client)
-    sandbox = _create(plan, client)
+    sandbox = _create(plan, labels, client)
     try:
         seen = sandbox.last_seen
         if set(seen.mounts) != set(project.mounts) or seen.profile_version != plan.profile.version:
@@ -43,6 +45,8 @@ def provision(plan: Plan, client: Client, on_output: Callable[[str], object]) ->
             )
         _store_secrets(project, sandbox, values, client)
         _publish_ports(project, sandbox, client)
+        if project.cloned:
+            clone_into(sandbox, project.cloned)
         _set_up(project, sandbox, on_output)
     except BaseException:
         sandbox.delete()
@@ -52,7 +56,7 @@ def provision(plan: Plan, client: Client, on_output: Callable[[str], object]) ->
 
 def _check_paths(project: Project) -> None:
     """A link may have been put in a path's way since it was shown."""
-    for path in (project.image or "", *(mount.source for mount in project.mounts)):
+    for path in (project.image or "", project.cloned or "", *(mount.source for mount in project.mounts)):
         if os.path.isabs(path) and (real := os.path.realpath(path)) != path:
             raise ConflictError(f"{path} now leads to {real}, which was not in the plan.", "Try again.")
 
@@ -64,7 +68,7 @@ def _follow_pull_policy(plan: Plan, client: Client) -> None:
         (Image.pull if policy == "always" else Image.get)(image, client=client)
 
 
-def _create(plan: Plan, client: Client) -> Sandbox:
+def _create(plan: Plan, labels: dict[str, str], client: Client) -> Sandbox:
     project, definition = plan.project, plan.project.definition
     options = project.tree.members.get("sandboxOptions")  # Any value of these but off was refused.
     declines_skills = options and any(
@@ -86,7 +90,8 @@ def _create(plan: Plan, client: Client) -> Sandbox:
             on_timeout=definition.on_timeout,
             skills=() if declines_skills else None,
             mcp=dict.fromkeys(each.name for each in definition.mcp.servers),
-            used_by={OWNER_LABEL: project.identity},
+            agent=project.agent,
+            used_by=labels | {ENVFILE_LABEL: project.identity},
             client=client,
         )
     except InvalidRequestError as error:  # Only the daemon reads rules, and it quotes a bad one.

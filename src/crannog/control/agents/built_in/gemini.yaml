@@ -8,8 +8,9 @@ prepare: |
   [ -z "${GEMINI_API_KEY:-}" ] || unset GOOGLE_API_KEY
   # As an extension, the MCP servers stay out of the settings, which are the user's.
   mkdir -p ~/.gemini/extensions/crannog
-  printf '{"name": "crannog", "version": "1.0.0", "mcpServers": %s}' "${CRANNOG_MCP:-"{}"}" \
-    >~/.gemini/extensions/crannog/gemini-extension.json
+  # In memory, since a server's variables may hold a readable secret, which no snapshot should.
+  printf '{"name": "crannog", "version": "1.0.0", "mcpServers": %s}' "${CRANNOG_MCP:-"{}"}" >/dev/shm/gemini-extension.json
+  ln -sf /dev/shm/gemini-extension.json ~/.gemini/extensions/crannog/
   # Only what is unset is filled in. The file may have comments, so the original is kept.
   "$AGENT_HOME/runtime/node" -e '
     const fs = require("fs"), path = process.env.HOME + "/.gemini/settings.json"

@@ -1,0 +1,33 @@
+"""What depends on the kernel and its cgroups again, on an emulated machine with cgroup v2 and systemd."""
+
+import shlex
+
+import pytest
+
+from tests.rigs.vm import run_in_vm
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+
+PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
+SNAPSHOTS = "tests/control/test_snapshots.py"
+# Emulation is some twenty times slower, so the machine runs what depends on its kernel and cgroups.
+LIMITS = ["tests/hosts/on_cgroup_v2.py", "tests/providers/native/test_limits.py"]
+KERNEL_BOUND = [
+    *LIMITS,
+    "tests/providers/native/test_isolation.py",
+    "tests/control/test_sleep.py",
+    f"{SNAPSHOTS}::test_everything_about_files_survives_a_snapshot_and_a_trip_through_a_file",
+    f"{SNAPSHOTS}::test_a_snapshot_of_a_busy_sandbox_is_of_one_instant",
+    f"{SNAPSHOTS}::test_diff_lists_changes_since_the_start_or_a_snapshot",
+]
+
+
+@pytest.mark.parametrize(
+    ("prefix", "tests"),
+    [("as-tester env", KERNEL_BOUND), ("env TMPDIR=/mnt/quota", LIMITS)],
+    ids=["as an ordinary user", "as root, with project quotas"],
+)
+def test_on_cgroup_v2_under_systemd(prefix, tests):
+    selection = shlex.join([*PYTEST, *tests, "-m", "not slow and not repetitive", "--timeout=600"])
+    done = run_in_vm(f"{prefix} python {selection}", timeout=1100)
+    assert done.returncode == 0, done.stdout
