@@ -142,7 +142,7 @@ def end(references: tuple[str, ...], keep: bool) -> int:
 @click.option("--ended", is_flag=True, help="Every one of yours that has ended.")
 @click.option("-f", "--force", is_flag=True, help="Do not ask.")
 def rm(references: tuple[str, ...], ended: bool, force: bool) -> int:
-    """Delete sessions, with their conversations, sandboxes and checkpoints."""
+    """Delete sessions, with their conversations, checkpoints, and sandboxes that were not kept."""
     if bool(references) == ended:
         raise click.UsageError("Give either names or --ended.")
     if ended:

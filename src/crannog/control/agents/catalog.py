@@ -66,6 +66,11 @@ class Agents:
         self._servers = servers
         self._fleet = fleet
         self._clock = clock
+        servers.copies.append(
+            lambda workspace: [
+                server for each in self._revisions.of(workspace) for server in each.package.mcp.values()
+            ]
+        )
         skills.users.append(
             lambda: [
                 (each.workspace, checksum)

@@ -7,10 +7,12 @@ is stored in the same step in which it is read.
 import asyncio
 import contextlib
 import json
+import time
 from typing import Any
 
 import msgspec
 
+from crannog.control import untrusted_json
 from crannog.control.errands import ending_of
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.sessions import acp_messages as messages
@@ -28,6 +30,9 @@ from crannog.model.errors import (
 from crannog.model.tools import McpServer
 
 _FIRST_PROMPT = 1000  # Lower ids are for setting up.
+_SHARE_OF_TIME = 0.25
+_BURST_SECONDS = 1
+_LINE_SECONDS = 0.00002  # What it takes to find a line and to sleep.
 _STOPPED = "The sandbox stopped."
 
 
@@ -126,15 +131,19 @@ class AcpAgent(Driver):
                 await self._link().write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n", once_as)
 
     async def _read(self) -> None:
-        link = self._link()
+        link, paid_until = self._link(), 0.0
         try:
             async for line, offset in link.lines(self.place.offset):
                 self.place = self.place._replace(offset=offset)
+                began = time.monotonic()
                 with contextlib.suppress(
                     msgspec.MsgspecError, ValueError, RecursionError
                 ):  # Agents log here too.
-                    await self._act_on(msgspec.convert(json.loads(line), messages.Incoming))
-                await asyncio.sleep(0)  # A talkative agent must not hold up the daemon.
+                    await self._act_on(msgspec.convert(untrusted_json.parse(line), messages.Incoming))
+                # A talkative agent gets a share of the daemon's time, and its output waits in the guest.
+                now = time.monotonic()
+                paid_until = max(paid_until, began) + (now - began + _LINE_SECONDS) / _SHARE_OF_TIME
+                await asyncio.sleep(max(paid_until - now - _BURST_SECONDS, 0))
             assert link.ending
             log = link.errors.decode(errors="replace")
             self._departure = SetupFailure(f"The agent {ending_of(link.ending) or 'exited'}", log)

@@ -10,6 +10,7 @@ from crannog.control.sessions.drivers import Drivers
 from crannog.control.sessions.housing import Housing
 from crannog.control.sessions.transcript import Transcript
 from crannog.model.errors import SessionNotFoundError
+from crannog.model.tools import Toolkit
 from crannog.store.agents import SessionRecord
 from crannog.store.database import Store
 from crannog.store.session_events import EventTable
@@ -52,6 +53,15 @@ class Roster:
 
     def is_open(self, session_id: str) -> bool:
         return session_id in self._records and not self._records[session_id].ended
+
+    def toolkits(self) -> list[tuple[str, Toolkit]]:
+        """With their workspaces. They may outlive the revisions that they came from."""
+        return [
+            (each.workspace, each.outfit.toolkit) for each in self._records.values() if each.outfit.toolkit
+        ]
+
+    def bytes_stored(self, workspace: str) -> int:
+        return sum(each.stored_bytes for each in self._records.values() if each.workspace == workspace)
 
     def has_unfinished_turns(self, record: SessionRecord) -> bool:
         return bool(self._events.turns_with(record.id, "message", record.settled))

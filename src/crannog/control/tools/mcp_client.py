@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import json
 import secrets
 from collections.abc import AsyncGenerator
 from typing import Any, Protocol, TypeVar
 
 import msgspec
 
+from crannog.control import untrusted_json
 from crannog.model import codec
 from crannog.model.errors import (
     CommandError,
@@ -191,8 +191,10 @@ class McpClient:
         if not is_mine and not (len(text) < 1 << 16 and b'"method"' in text and b'"id"' in text):
             return None
         try:
-            message = json.loads(text, parse_constant=lambda _: None)
-        except (ValueError, RecursionError):
+            message = untrusted_json.parse(text)
+        except ValueError as error:
+            if is_mine and isinstance(error, TooLargeError):
+                raise
             if is_mine and text.lstrip().startswith(b"{"):
                 raise self._malformed("it is not JSON") from None
             return None

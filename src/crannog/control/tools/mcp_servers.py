@@ -28,6 +28,8 @@ class McpServers:
     def __init__(self, store: Store, clock: Callable[[], float]) -> None:
         self._catalog = Catalog(store, McpServerRecord)
         self._clock = clock
+        # Each gives a workspace's copies of definitions, whose secrets must stay.
+        self.copies: list[Callable[[str], Iterable[McpServer | None]]] = []
 
     def check(self, name: str, server: McpServer) -> None:
         """Refuses a definition that cannot work, or that holds a credential."""
@@ -79,6 +81,8 @@ class McpServers:
 
     def _drop_own_secrets(self, principal: Principal, gone: McpServerRecord, secrets: Secrets) -> None:
         in_use = {secret for each in self._catalog.of(principal.workspace) for secret in each.server.secrets}
+        copies = [each for holder in self.copies for each in holder(principal.workspace) if each]
+        in_use.update(*(each.secrets for each in copies))
         for secret in set(gone.server.secrets) - in_use:
             if secret.startswith(_own_secret(gone.name, "")):
                 secrets.delete(principal, WORKSPACE, secret, missing_ok=True)
