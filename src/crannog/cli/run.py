@@ -128,7 +128,7 @@ def _clone(sandbox: Sandbox, path: str) -> None:
     from crannog.sdk.sync.clone import clone_into
 
     with explaining_delay("cloning the project"):
-        is_new = clone_into(sandbox, path)
+        is_new = clone_into(sandbox, path, tell=say)
     if not is_new:
         say(f"{sandbox.name} goes on with the clone that it has, without your changes since")
 

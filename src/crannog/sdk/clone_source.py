@@ -7,14 +7,17 @@ import hashlib
 import os
 import re
 import shutil
+from collections.abc import Iterable
 
 from crannog.model.errors import ConflictError, InvalidRequestError, UnsupportedError
 from crannog.sdk.command import LocalPath
 from crannog.sdk.host_git import Git
+from crannog.sdk.repository_checks import check_self_contained, submodule_at
 
 PROJECT_LABEL = "project"
 
 _URL = re.compile(r"(https?|git|ssh|git\+ssh)://(?:([^/]*)@)?([^@?#]*)(?:[?#].*)?", re.IGNORECASE)
+_STRAY_PATH = re.compile(r"(?:^|/)(?:\.{0,2}|\.git)(?:/|\Z)", re.IGNORECASE)
 _SCP_STYLE = re.compile(r"(?:[\w.+-]+@)?[\w.-]{2,}:(?!:|//)[^@]*")
 
 
@@ -26,6 +29,7 @@ def project_at(path: LocalPath) -> Git:
             f"{os.fspath(path)} is a part of the repository {git.directory}, and a clone takes all of it.",
             f"Give {git.directory} as the path.",
         )
+    check_self_contained(git)
     return git
 
 
@@ -45,7 +49,10 @@ def without_login(url: str) -> str | None:
 
 
 class Source:
-    """One repository as it is now. Its uncommitted work is made into trees in `scratch`."""
+    """One repository as it is now. Its uncommitted work is made into trees in `scratch`.
+
+    Of the repositories in it, the `submodules` are to be cloned in turn, and the rest are `left_out`.
+    """
 
     def __init__(self, git: Git, scratch: str) -> None:
         _check(git)
@@ -63,8 +70,12 @@ class Source:
         self.git = git.aside(scratch)
         with contextlib.suppress(FileNotFoundError):
             shutil.copy2(git.path("index"), os.path.join(scratch, "index"))
+        links = self._gitlinks()
         self.staged = self.git.run("write-tree")
-        self.git.run("add", "--all")
+        entered = [path for path in links if os.path.lexists(os.path.join(git.directory, path, ".git"))]
+        self.submodules = {path: inner for path in entered if (inner := submodule_at(git, path))}
+        self._add_tracked(links)
+        self.left_out = sorted({*entered, *self._add_untracked()} - self.submodules.keys())
         self.work = self.git.run("write-tree")
 
     def wanted(self) -> str:
@@ -73,15 +84,45 @@ class Source:
             f"{name}\n" for name in {self.head, self.staged, self.work, *self.refs.values()} if name
         )
 
-    def submodules(self) -> list[str]:
-        """Those that are checked out."""
-        entries = self.git.run("ls-files", "--stage", "-z").split("\0")
-        paths = [entry.partition("\t")[2] for entry in entries if entry.startswith("160000 ")]
-        return [path for path in paths if self._is_checked_out(os.path.join(self.git.directory, path))]
+    def _gitlinks(self) -> dict[str, bool]:
+        """Whether each is left out of a sparse checkout. Git itself trusts the paths in an index."""
+        links = {}
+        for entry in self.git.run("ls-files", "--stage", "-t", "-z").split("\0")[:-1]:
+            facts, _, path = entry.partition("\t")
+            if _STRAY_PATH.search(path):
+                raise InvalidRequestError(
+                    f"The index of {self.git.directory} names {path!r}, which is not in its work tree.",
+                    "A sandbox may have written it. `git read-tree HEAD` makes it anew.",
+                )
+            if facts.startswith("16", 2):
+                links[path] = facts.startswith("S")
+        return links
 
-    def _is_checked_out(self, directory: str) -> bool:
-        is_inside = os.path.realpath(directory) == os.path.normpath(directory)
-        return is_inside and os.path.exists(os.path.join(directory, ".git"))
+    def _add_tracked(self, links: dict[str, bool]) -> None:
+        """`git add` would run Git in each repository that the index names, with that one's config."""
+        self._update_index(links, "--assume-unchanged")
+        self.git.run("add", "--update")
+        places = {
+            path: os.path.join(self.git.directory, path) for path, sparse in links.items() if not sparse
+        }
+        gone = {path for path, place in places.items() if os.path.islink(place) or not os.path.isdir(place)}
+        # A file that a repository has replaced has just become a link to it.
+        self._update_index(gone | (self._gitlinks().keys() - links.keys()), "--force-remove")
+        for path, inner in self.submodules.items():
+            if head := inner.head():
+                self.git.run("update-index", "--add", "--cacheinfo", "160000", head, path)
+
+    def _add_untracked(self) -> list[str]:
+        """Returns the repositories among it, which are not added."""
+        paths = self.git.run("ls-files", "--others", "--exclude-standard", "-z").split("\0")[:-1]
+        self._update_index(
+            [path for path in paths if not path.endswith("/")], "--add", "--remove", "--replace"
+        )
+        return [path[:-1] for path in paths if path.endswith("/")]
+
+    def _update_index(self, paths: Iterable[str], *options: str) -> None:
+        if listing := "".join(f"{path}\0" for path in paths):
+            self.git.run("update-index", *options, "-z", "--stdin", stdin=listing)
 
 
 def _check(git: Git) -> None:

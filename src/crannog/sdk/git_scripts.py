@@ -97,4 +97,7 @@ git for-each-ref --count=999 --no-merged="$tip" --format='branch %(objectname) %
 """
 
 # The input is the commits that are wanted, and those that are not.
-PACK = 'exec git pack-objects -q --revs --thin --delta-base-offset --stdout >"$1"'
+# A large file goes whole, since the caller unpacks a delta in memory.
+PACK = (
+    'exec git -c core.bigFileThreshold=32m pack-objects -q --revs --thin --delta-base-offset --stdout >"$1"'
+)

@@ -13,7 +13,8 @@ from typing import IO
 import msgspec
 
 from crannog.model.errors import CommandError, ConflictError, FileError, InvalidRequestError
-from crannog.sdk.host_git import Git
+from crannog.sdk.host_git import MAX_MEMORY, MAX_SECONDS, Git
+from crannog.sdk.repository_checks import first_line
 
 _OBJECT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
@@ -60,7 +61,7 @@ def store(git: Git, pack: IO[bytes], tip: str, known: set[str]) -> None:
     objects = git.path("objects")
     # `git gc` removes what has this prefix, should a crash leave it.
     with tempfile.TemporaryDirectory(prefix="tmp_objdir-crannog-", dir=objects) as scratch:
-        aside = git.aside(scratch)
+        aside = git.aside(scratch).limited()
         try:
             aside.run("index-pack", "--stdin", "--strict", "--fix-thin", stdin=pack)
             if not known_commits(aside, [tip]):
@@ -69,7 +70,9 @@ def store(git: Git, pack: IO[bytes], tip: str, known: set[str]) -> None:
             aside.run("pack-objects", "-q", "--revs", "--local", kept, stdin=revisions(tip, known))
         except CommandError as error:
             raise FileError(
-                f"What the sandbox sent is refused. {error.message}", "Nothing was pulled."
+                f"What the sandbox sent is refused. {error.message}",
+                f"Nothing was pulled. It must pass Git's checks within {MAX_MEMORY >> 20} MB of memory"
+                f" and {MAX_SECONDS} s.",
             ) from None
 
 
@@ -137,7 +140,7 @@ class Landing:
         # In a rebase HEAD is detached, and only this file says which branch is being worked on.
         common = Path(self._git.directory, self._git.run("rev-parse", "--git-common-dir"))
         notes = (*common.glob("rebase-*/head-name"), *common.glob("worktrees/*/rebase-*/head-name"))
-        return any(note.read_bytes().strip() == os.fsencode(ref) for note in notes)
+        return any(first_line(note) == os.fsencode(ref) for note in notes)
 
     def _commit_at(self, ref: str) -> str | None:
         return self._git.ask("show-ref", "--verify", "--hash", ref)

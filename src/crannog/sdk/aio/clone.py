@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 
 from crannog.model.errors import CommandError, ConflictError, InvalidRequestError, UnsupportedError
 from crannog.sdk import git_scripts
@@ -16,10 +17,13 @@ from crannog.sdk.command import LocalPath
 from crannog.sdk.host_git import Git, last_words
 
 
-async def clone_into(sandbox: AsyncSandbox, path: LocalPath) -> bool:
+async def clone_into(
+    sandbox: AsyncSandbox, path: LocalPath, *, tell: Callable[[str], object] = warnings.warn
+) -> bool:
     """History, branches, remotes and uncommitted work, but no ignored file, hook, setting or login.
 
-    False if the sandbox has its clone already, which is then left as it is.
+    False if the sandbox has its clone already, which is then left as it is. `tell` gets a line for each
+    repository in the project that is left out.
     """
     git = await runtime.in_thread(project_at, path)
     project, draft = project_label(git)[PROJECT_LABEL], git_scripts.DRAFT + os.urandom(8).hex()
@@ -30,12 +34,15 @@ async def clone_into(sandbox: AsyncSandbox, path: LocalPath) -> bool:
                 "Leave out the path to go on with that one, or use another sandbox.",
             )
         return False
-    await _send(sandbox, git, f"./{draft}")
+    for directory in await _send(sandbox, git, f"./{draft}"):
+        name = os.path.relpath(directory, git.directory)
+        tell(f"{name} is left out of the clone: it is a repository, but no submodule that is safe to enter")
     await run_script(sandbox, git_scripts.FINISH, draft, project)
     return True
 
 
-async def _send(sandbox: AsyncSandbox, git: Git, target: str) -> None:
+async def _send(sandbox: AsyncSandbox, git: Git, target: str) -> list[str]:
+    """Returns the directories that are left out."""
     with tempfile.TemporaryDirectory(prefix="crannog-clone-") as scratch:
         source = await runtime.in_thread(Source, git, scratch)
         packing = ("pack-objects", "-q", "--revs", "--delta-base-offset", "--stdout")
@@ -44,9 +51,10 @@ async def _send(sandbox: AsyncSandbox, git: Git, target: str) -> None:
         state = (source.branch, source.head, source.staged, source.work, source.shallow, *source.settings)
         refs = "".join(f"{commit} {name}\n" for name, commit in source.refs.items())
         await run_script(sandbox, git_scripts.CHECK_OUT, target, *state, stdin=refs)
-        submodules = await runtime.in_thread(source.submodules)
-    for path in submodules:
-        await _send(sandbox, Git(os.path.join(git.directory, path)), f"{target}/{path}")
+    left_out = [os.path.join(git.directory, path) for path in source.left_out]
+    for path, inner in source.submodules.items():
+        left_out += await _send(sandbox, inner, f"{target}/{path}")
+    return left_out
 
 
 async def run_script(

@@ -19,6 +19,7 @@ from crannog.sdk.command import LocalPath
 from crannog.sdk.git_identity import git_identity
 from crannog.sdk.host_git import Git
 from crannog.sdk.pulled_work import Landing, Pulled, Survey
+from crannog.sdk.repository_checks import check_self_contained
 
 MAX_PACK = 2 << 30
 
@@ -37,6 +38,7 @@ async def pull_from(
     `branch` is where they go, in place of `crannog/NAME`. `source` is its branch, in place of its HEAD.
     """
     git = await runtime.in_thread(Git.around, path)
+    await runtime.in_thread(check_self_contained, git)
     if branch is not None:
         await runtime.in_thread(pulled_work.check_branch, git, branch)
     for mount in sandbox.last_seen.mounts:

@@ -5,7 +5,8 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 
 from crannog.model.errors import CommandError, ConflictError, InvalidRequestError, UnsupportedError
 from crannog.sdk import git_scripts
@@ -17,10 +18,11 @@ from crannog.sdk.sync import runtime
 from crannog.sdk.sync.sandbox import Sandbox
 
 
-def clone_into(sandbox: Sandbox, path: LocalPath) -> bool:
+def clone_into(sandbox: Sandbox, path: LocalPath, *, tell: Callable[[str], object] = warnings.warn) -> bool:
     """History, branches, remotes and uncommitted work, but no ignored file, hook, setting or login.
 
-    False if the sandbox has its clone already, which is then left as it is.
+    False if the sandbox has its clone already, which is then left as it is. `tell` gets a line for each
+    repository in the project that is left out.
     """
     git = runtime.in_thread(project_at, path)
     project, draft = project_label(git)[PROJECT_LABEL], git_scripts.DRAFT + os.urandom(8).hex()
@@ -31,12 +33,15 @@ def clone_into(sandbox: Sandbox, path: LocalPath) -> bool:
                 "Leave out the path to go on with that one, or use another sandbox.",
             )
         return False
-    _send(sandbox, git, f"./{draft}")
+    for directory in _send(sandbox, git, f"./{draft}"):
+        name = os.path.relpath(directory, git.directory)
+        tell(f"{name} is left out of the clone: it is a repository, but no submodule that is safe to enter")
     run_script(sandbox, git_scripts.FINISH, draft, project)
     return True
 
 
-def _send(sandbox: Sandbox, git: Git, target: str) -> None:
+def _send(sandbox: Sandbox, git: Git, target: str) -> list[str]:
+    """Returns the directories that are left out."""
     with tempfile.TemporaryDirectory(prefix="crannog-clone-") as scratch:
         source = runtime.in_thread(Source, git, scratch)
         packing = ("pack-objects", "-q", "--revs", "--delta-base-offset", "--stdout")
@@ -45,9 +50,10 @@ def _send(sandbox: Sandbox, git: Git, target: str) -> None:
         state = (source.branch, source.head, source.staged, source.work, source.shallow, *source.settings)
         refs = "".join(f"{commit} {name}\n" for name, commit in source.refs.items())
         run_script(sandbox, git_scripts.CHECK_OUT, target, *state, stdin=refs)
-        submodules = runtime.in_thread(source.submodules)
-    for path in submodules:
-        _send(sandbox, Git(os.path.join(git.directory, path)), f"{target}/{path}")
+    left_out = [os.path.join(git.directory, path) for path in source.left_out]
+    for path, inner in source.submodules.items():
+        left_out += _send(sandbox, inner, f"{target}/{path}")
+    return left_out
 
 
 def run_script(

@@ -17,6 +17,7 @@ from crannog.sdk.command import LocalPath
 from crannog.sdk.git_identity import git_identity
 from crannog.sdk.host_git import Git
 from crannog.sdk.pulled_work import Landing, Pulled, Survey
+from crannog.sdk.repository_checks import check_self_contained
 from crannog.sdk.sync import runtime
 from crannog.sdk.sync.clone import run_script
 from crannog.sdk.sync.sandbox import Sandbox
@@ -38,6 +39,7 @@ def pull_from(
     `branch` is where they go, in place of `crannog/NAME`. `source` is its branch, in place of its HEAD.
     """
     git = runtime.in_thread(Git.around, path)
+    runtime.in_thread(check_self_contained, git)
     if branch is not None:
         runtime.in_thread(pulled_work.check_branch, git, branch)
     for mount in sandbox.last_seen.mounts:
