@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from crannog import DiskFullError, InvalidRequestError, PathNotFoundError
+from crannog import Change, DiskFullError, FileError, InvalidRequestError, PathNotFoundError, TooLargeError
 from crannog.control.restore_points import outdated
 from crannog.sdk.sync.api import Api
 from tests.projects.support import picture, sh
@@ -116,7 +116,8 @@ def test_a_restore_writes_nothing_that_the_host_would_run(home, project, points,
         "setid",
     ]
     assert sh(project, "git config core.hooksPath; cat .git/hooks/pre-push").split() == ["later", "mine"]
-    assert {".git/config", "inner/.git/config", "later/pre-commit", "linked/.git"} < set(outcome.guarded)
+    assert {".git/config", "inner/.git/config", "linked/.git"} < set(outcome.guarded)
+    assert list(outcome.failed) == ["later", "later/pre-commit"]
     assert not (project / ".git/commondir").exists()
 
 
@@ -152,6 +153,80 @@ def test_a_tree_too_deep_for_a_path_does_not_bar_the_way_back(project, points, a
     out(sandbox, "rm -r ddd*")
 
 
+@pytest.mark.parametrize(
+    "switch",
+    [
+        "git init -q x; git -C x config core.hooksPath ..",
+        r"printf '[core]\nrepositoryformatversion=0\nhooksPath=.\n' >config",
+    ],
+)
+def test_a_config_of_a_sandbox_does_not_switch_a_restore_off(home, project, agent_on, switch):
+    sh(project, "echo good >Makefile; echo plain >config")
+    before = picture(project)
+    out(agent_on(project), f"echo evil >Makefile; rm src/app.py; {switch}")
+    home.cli("restore", "-f", cwd=project)
+    assert picture(project) == before
+
+
+def test_a_restore_fails_if_it_leaves_more_than_gits_own_files(home, project, points, agent_on):
+    out(agent_on(project), "rm src/app.py; git init -q x; git -C x config core.hooksPath ../src")
+    second = home.create(mounts=project)  # Its guards hold src.
+    for _ in range(2):
+        left = home.cli("restore", "-f", cwd=project, check=False)
+        assert (left.returncode, "not restored: src/app.py" in left.stderr) == (1, True)
+    assert len(points()) == 2
+    second.delete()
+    home.cli("restore", "-f", cwd=project)
+    assert (project / "src/app.py").exists()
+
+
+LONG = "import os\npath = '/'.join(['\\1' * 250] * 14); os.makedirs(path, exist_ok=True); os.chdir(path)\n"
+
+
+def flood(count):
+    return ["python", "-c", f"{LONG}for name in range({count}): os.mknod(str(name))"]
+
+
+@pytest.mark.parametrize("filling", ["truncate -s 1048575 $(seq 20)", flood(1000)])
+def test_holes_and_names_count_toward_the_size_of_a_point(home, project, points, filling):
+    out(home.create(mounts=project), filling)
+    refused = home.cli("run", "robot", project, "--disk", "16M", "--", "-c", "true", check=False)
+    assert ("It holds 2" in refused.stderr, points()) == (True, [])
+
+
+def test_the_holes_of_a_large_file_stay_holes(home, project, points, agent_on):
+    with open(project / "sparse", "wb") as file:
+        for position in range(0, 32 << 20, 1 << 18):
+            os.pwrite(file.fileno(), b"x", position)
+    before = picture(project)
+    out(agent_on(project), "rm sparse")
+    pieces = (home.path / "restore-points" / points()[0].id).iterdir()
+    assert sum(piece.stat().st_blocks * 512 for piece in pieces) < 2 * points()[0].info.size
+    points()[0].restore()
+    assert picture(project) == before
+
+
+def test_long_paths_make_no_long_reply_and_do_not_bar_the_way_back(home, project, points, agent_on):
+    before, sandbox = picture(project), agent_on(project)
+    out(sandbox, flood(300))
+    out(sandbox, "rm -r src")
+    first = points()[0]
+    assert first.diff() == [Change("added", "\1" * 250), Change("deleted", "src")]
+    start(sandbox, home)
+    out(sandbox, ["python", "-c", f"{LONG}for name in os.listdir(): os.remove(name)"])
+    second = points()[1]
+    with pytest.raises(TooLargeError, match="list of changes"):
+        second.diff()
+    assert "Undo these" in home.cli("restore", second.id, check=False).stderr
+    outcome = second.restore(save_first=False)
+    assert (len(outcome.undone) + outcome.unlisted, outcome.unlisted > 0) == (300, True)
+    out(sandbox, ["python", "-c", f"{LONG}for name in range(13_000): os.link('0', f'more{{name}}')"])
+    with pytest.raises(TooLargeError, match=r"paths of its files.*--no-undo"):
+        first.restore()
+    assert not first.restore(save_first=False).failed
+    assert picture(project) == before
+
+
 def test_no_agent_starts_without_a_point(home, project, points):
     (project / "large").write_bytes(os.urandom(20 << 20))
     refused = home.cli("run", "robot", project, "--disk", "16M", "--", "-c", "rm .env", check=False)
@@ -170,8 +245,9 @@ def test_points_outlast_a_daemon_and_go_with_a_purge(own_home, project):
     sandbox = start(home.create(agent="robot", mounts=project), home)
     out(sandbox, "rm .env")
     home.cli("daemon", "restart", env=home.env | {"CRANNOG_DISK_RESERVE": "900000G"})
-    with pytest.raises(DiskFullError, match=r"No restore point.*--clone"):
+    with pytest.raises(FileError, match=r"No restore point.*--clone") as refusal:
         start(sandbox, home)
+    assert not isinstance(refusal.value, DiskFullError)  # A session would retry that for ever.
     assert "--no-undo" in home.cli("restore", "-f", project, check=False).stderr
     home.cli("restore", "-f", "--no-undo", project)
     assert (project / ".env").exists()

@@ -9,7 +9,7 @@ from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.messages import printable, say
 from crannog.cli.point_choice import LISTED, age, choose, listing
 from crannog.cli.sandboxes import confirm, force_option
-from crannog.model.errors import NotFoundError
+from crannog.model.errors import NotFoundError, TooLargeError
 from crannog.model.restore_points import Restored
 from crannog.model.units import format_bytes
 from crannog.sdk.sync.restore_point import RestorePoint
@@ -59,7 +59,11 @@ def put_back(words: tuple[str, ...], force: bool, no_undo: bool) -> int:
 
 def _agreed(point: RestorePoint, paths: list[str], no_undo: bool) -> bool:
     """False if there is nothing to agree to."""
-    if lines := listing(point.diff(*paths)):
+    try:
+        lines = listing(point.diff(*paths))
+    except TooLargeError as error:
+        lines = [error.message]
+    if lines:
         click.echo("\n".join(_first(lines)), err=True)
         ending = " This cannot be undone." if no_undo else ""
         confirm(f"Undo these changes of the last {age(point)} in {printable(point.info.directory)}?{ending}")
@@ -68,10 +72,10 @@ def _agreed(point: RestorePoint, paths: list[str], no_undo: bool) -> bool:
 
 def _report(point: RestorePoint, outcome: Restored) -> None:
     for path in _first(outcome.guarded):
-        say(f"left as it is, since the host would run it or a running sandbox guards it: {path}")
+        say(f"left as it is, for the sake of Git's config and hooks: {path}")
     for line in _first([f"{path}: {cause}" for path, cause in outcome.failed.items()]):
         say(f"not restored: {line}")
-    if count := len(outcome.undone):
+    if count := len(outcome.undone) + outcome.unlisted:
         undo = f"; `crannog restore {outcome.undo}` undoes this" if outcome.undo else ""
         say(f"restored {count:,} path{'s' * (count != 1)} in {point.info.directory}{undo}")
     elif not outcome.failed:

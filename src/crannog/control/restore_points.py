@@ -19,6 +19,8 @@ from crannog.control.snapshots import Snapshots
 from crannog.images.library import ImageLibrary
 from crannog.model.errors import (
     CrannogError,
+    DiskFullError,
+    FileError,
     InvalidRequestError,
     NotFoundError,
     PathNotFoundError,
@@ -28,6 +30,7 @@ from crannog.model.restore_points import Occasion, Restored, RestorePointInfo, R
 from crannog.model.sandbox import Mount
 from crannog.model.settings import Settings
 from crannog.model.snapshots import Change
+from crannog.providers.native.points.protection import PROTECTED
 from crannog.providers.native.provider import NativeProvider
 from crannog.store.catalog import Catalog
 from crannog.store.database import Store
@@ -132,7 +135,7 @@ class RestorePoints:
                 outcome = await self._files.restore(
                     point.directory, point.id, undo.id if undo else None, paths
                 )
-                is_wasted = not outcome.undone and not outcome.failed
+                is_wasted = not outcome.undone and set(outcome.failed.values()) <= {PROTECTED}
             except NotFoundError:
                 is_wasted = True
                 raise
@@ -160,9 +163,9 @@ class RestorePoints:
             )
         except (CrannogError, OSError) as error:
             cause = from_os_error(error) if isinstance(error, OSError) else error
-            raise type(cause)(
-                f"No restore point of {mount.source} can be saved. {cause.message}", hint
-            ) from None
+            # A session takes a full disk for something that passes, and would save again and again.
+            kind = FileError if isinstance(cause, DiskFullError) else type(cause)
+            raise kind(f"No restore point of {mount.source} can be saved. {cause.message}", hint) from None
         if not saved:
             assert base
             return msgspec.structs.replace(base, created_at=self._clock())

@@ -5,7 +5,6 @@ Crannog runs on, and set-id programs. Each directory on the way to those is pinn
 renamed and replaced.
 """
 
-import contextlib
 import itertools
 import os
 import stat
@@ -53,7 +52,7 @@ def check_mount(mount: Mount, home: Path) -> Mount:
 def guards_for(source: Path) -> list[tuple[str, bool]]:
     """Paths relative to `source`, parents first, and whether each is read-only or only pinned."""
     guards: dict[Path, bool] = {}
-    for path in itertools.chain(_dangerous_paths(source, prepare=True), OWN_CODE):
+    for path in itertools.chain(_dangerous_paths(source), OWN_CODE):
         real = Path(os.path.realpath(path))
         if not real.is_relative_to(source) or not os.path.exists(real):
             continue
@@ -71,13 +70,7 @@ def guards_for(source: Path) -> list[tuple[str, bool]]:
     return [(str(path), read_only) for path, read_only in sorted(guards.items())]
 
 
-def run_by_host(source: Path) -> set[Path]:
-    """What a sandbox that started now could not write, present or not. It makes and refuses nothing."""
-    paths = set(_dangerous_paths(source, prepare=False))
-    return paths | {Path(os.path.realpath(path)) for path in paths}
-
-
-def _dangerous_paths(source: Path, *, prepare: bool) -> Iterator[Path]:
+def _dangerous_paths(source: Path) -> Iterator[Path]:
     """An earlier sandbox may have shaped this tree, so nothing that it could write steers the walk."""
     pending = [source]
     while pending:
@@ -90,20 +83,13 @@ def _dangerous_paths(source: Path, *, prepare: bool) -> Iterator[Path]:
         except PermissionError:  # A sandbox could open it up again, and find a repository in it.
             yield directory
             continue
-        except OSError:  # Such as a path that is too long.
-            if prepare:
-                raise
-            yield directory
-            continue
         for name, mode in modes.items():
             if stat.S_ISREG(mode) and mode & (stat.S_ISUID | stat.S_ISGID):
                 yield directory / name  # Writing through a mapping would keep the bit.
             elif stat.S_ISDIR(mode) and (directory.name != ".git" or name in ("modules", "worktrees")):
                 pending.append(directory / name)
         if ".git" in modes or "config" in modes or ".git" in directory.parts:
-            # No sandbox starts beside a repository that is refused, so one made it, and it must be removable.
-            with contextlib.suppress(*() if prepare else (InvalidRequestError, OSError)):
-                yield from git_guards.paths_to_guard(directory, modes, source, prepare=prepare)
+            yield from git_guards.paths_to_guard(directory, modes, source, prepare=True)
 
 
 def _mode(entry: os.DirEntry[str]) -> int:

@@ -7,8 +7,8 @@ import os
 import stat
 
 from crannog.model.errors import PathNotFoundError
-from crannog.providers.native.points.point import LARGE, Point
-from crannog.providers.native.points.tree import UNREADABLE, Item, Items, Tree, lineage
+from crannog.providers.native.points.point import Point
+from crannog.providers.native.points.tree import LARGE, UNREADABLE, Item, Items, Tree, lineage, parent_of
 
 SET_ID = stat.S_ISUID | stat.S_ISGID
 
@@ -22,12 +22,26 @@ def looks_alike(old: Item, new: Item) -> bool:
     return old.place == new.place
 
 
+def check_paths(point: Point, present: Items, paths: list[str]) -> None:
+    for path in paths:
+        if path not in point.items and path not in present:
+            raise PathNotFoundError(f"{path} is neither in the restore point nor in its directory.")
+
+
+def folded(found: dict[str, str], paths: list[str]) -> list[dict[str, str]]:
+    """A directory that was added or deleted stands for all in it, unless only a part of it was chosen."""
+    chosen, partial = set(paths), {above for path in paths for above in lineage(parent_of(path))}
+    partial = {path for path in partial if chosen.isdisjoint(lineage(path))}
+    return [
+        {"kind": kind, "path": path}
+        for path, kind in found.items()
+        if kind == "modified" or found.get(parent_of(path)) != kind or parent_of(path) in partial
+    ]
+
+
 def changes(tree: Tree, point: Point, present: Items, paths: list[str]) -> dict[str, str]:
     """Each path's kind of change, parents first. `paths` narrow it to themselves and what is beneath them."""
     saved, found = point.items, {}
-    for path in paths:
-        if path not in saved and path not in present:
-            raise PathNotFoundError(f"{path} is neither in the restore point nor in its directory.")
     for path, new in present.items():
         if not (old := saved.get(path)):
             found[path] = "added"

@@ -11,14 +11,13 @@ import fcntl
 import functools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from crannog.model.wire import CHUNK
 from crannog.providers.native.layer_jobs import next_data
-from crannog.providers.native.points.tree import Item, Items
+from crannog.providers.native.points.tree import LARGE, Item, Items
 
 MANIFEST = "manifest"
-LARGE = 1 << 20
 
 _FICLONE = 0x40049409
 
@@ -60,12 +59,19 @@ class Point:
         return self._open[1]
 
 
-def copy_large(source: int, target: int, size: int) -> None:
+def copy_large(source: int, target: int, size: int, spend: Callable[[int], object] = int) -> None:
+    """Holes stay holes. `spend` is told of the bytes before they are written."""
     with contextlib.suppress(OSError):
         fcntl.ioctl(target, _FICLONE, source)
         return os.ftruncate(target, size)
-    for position in _data(size, source):
-        _write_at(target, os.pread(source, CHUNK, position), position)
+    position = 0
+    while (position := next_data(source, position)) < size:
+        end = min(os.lseek(source, position, os.SEEK_HOLE), size)
+        for at in range(position, end, CHUNK):
+            data = os.pread(source, min(CHUNK, end - at), at)
+            spend(len(data))
+            _write_at(target, data, at)
+        position = end
     return os.ftruncate(target, size)
 
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 import stat
 
 from crannog.providers.native.git_guards import COMMONDIR
-from crannog.providers.native.points.tree import TOP, Item, Items, lineage, parent_of
+from crannog.providers.native.points.point import Point
+from crannog.providers.native.points.tree import LARGE, TOP, Item, Items, lineage, parent_of
+
+PROTECTED = "The host would run it, or a running sandbox guards it"
 
 _STEERS_GIT = ("config", "config.worktree", COMMONDIR, "hooks")
 
@@ -28,6 +31,30 @@ class Protection:
     def allows_writing(self, path: str, item: Item) -> bool:
         is_detour = path.lower() in self._above_sealed and not stat.S_ISDIR(item.mode)
         return not is_detour and self._sealed.isdisjoint(lineage(path.lower()))
+
+
+def repositories(point: Point) -> list[str]:
+    """The guards have held their configs since. Any other config may be a sandbox's, and seals nothing."""
+    found = set()
+    for path, item in point.items.items():
+        name = path.rpartition("/")[2]
+        if name == ".git" and stat.S_ISDIR(item.mode):
+            found.add(path)
+        elif name == "config" and stat.S_ISREG(item.mode) and item.size < LARGE:
+            found |= {parent_of(path)} if b"repositoryformatversion" in point.read(item) else set()
+    return sorted(found)
+
+
+def gits_own(paths: list[str], saved: Items, present: Items) -> list[str]:
+    """Those that are Git's config and hooks, or new directories with such. Leaving them is no failure."""
+    if not paths:
+        return []
+    controls = {
+        *_git_controls(saved),
+        *(path for path in _git_controls(present) if ".git" in path.split("/")),
+    }
+    holders = {parent for path in controls for parent in lineage(path) if parent not in saved}
+    return [path for path in paths if path in holders or not controls.isdisjoint(lineage(path))]
 
 
 def _git_controls(items: Items) -> list[str]:

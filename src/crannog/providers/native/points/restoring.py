@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from crannog.model.whole_file import replacing
 from crannog.providers.native.points.comparing import SET_ID, changes
 from crannog.providers.native.points.point import Point
-from crannog.providers.native.points.protection import Protection
+from crannog.providers.native.points.protection import PROTECTED, Protection, gits_own
 from crannog.providers.native.points.tree import Item, Items, Tree, is_passing, parent_of
 
 
@@ -22,25 +22,27 @@ class Restoring:
         self._tree, self._point, self._present = tree, point, present
         self._changes = changes(tree, point, present, paths)
         staying = {path: item for path, item in present.items() if self._changes.get(path) != "added"}
-        self._protection = Protection(staying | point.items, held, sealed)
+        set_id = [path for path, item in present.items() if item.mode & SET_ID and stat.S_ISREG(item.mode)]
+        self._protection = Protection(staying | point.items, held, sealed + set_id)
         self._twins = {
             _identity(item): path
             for path, item in point.items.items()
             if item.shared_on and stat.S_ISREG(item.mode) and path in present and self._is_intact(path, item)
         }
-        self._guarded: list[str] = []
         self._failed: dict[str, str] = {}
 
-    def run(self) -> dict[str, object]:
+    def run(self) -> tuple[dict[str, str], list[str], dict[str, str]]:
+        """The changes that were undone, what was left of Git's own, and why anything else was left."""
         saved, present = self._point.items, self._present
         allowed: list[str] = []
+        left: list[str] = []
         for path in self._changes:
             is_allowed = (
                 self._protection.allows_writing(path, saved[path])
                 if path in saved
                 else self._protection.allows_removing(path)
             )
-            (allowed if is_allowed else self._guarded).append(path)
+            (allowed if is_allowed else left).append(path)
         for path in reversed(allowed):
             if path in present and _kind(saved.get(path)) != _kind(present[path]):
                 with self._trying(path) as (directory, name):
@@ -51,8 +53,9 @@ class Restoring:
                     self._write(path, directory, name)
         # Only now, since each change in a directory moves its time, and its mode may forbid changes.
         self._close_directories(set(allowed))
-        done = [{"kind": self._changes[path], "path": path} for path in allowed if path not in self._failed]
-        return {"undone": done, "guarded": self._guarded, "failed": self._failed}
+        done = {path: self._changes[path] for path in allowed if path not in self._failed}
+        guarded = gits_own(left, saved, present)
+        return done, guarded, dict.fromkeys(sorted(set(left).difference(guarded)), PROTECTED) | self._failed
 
     @contextlib.contextmanager
     def _trying(self, path: str) -> Iterator[tuple[int, str]]:

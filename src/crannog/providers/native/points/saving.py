@@ -11,16 +11,17 @@ from crannog.model.errors import DiskFullError, TooLargeError
 from crannog.model.units import format_bytes
 from crannog.model.whole_file import write_all
 from crannog.providers.native.points.comparing import looks_alike
-from crannog.providers.native.points.point import LARGE, MANIFEST, Point, copy_large
-from crannog.providers.native.points.tree import UNREADABLE, Item, Items, Tree
+from crannog.providers.native.points.point import MANIFEST, Point, copy_large
+from crannog.providers.native.points.tree import LARGE, UNREADABLE, Item, Items, Tree
 
 _PACK = 4 << 20
 _WORTH_NOTING = 2000  # So many files with new times are worth a new point, which spares reading them again.
 
 
 class Saving:
-    def __init__(self, tree: Tree, target: Point, base: Point | None) -> None:
+    def __init__(self, tree: Tree, target: Point, base: Point | None, limit: int | None, room: int) -> None:
         self._tree, self._target, self._base = tree, target, base
+        self._limit, self._room, self._spent = limit, max(room, 0), 0
         self._earlier = base.items if base else {}
         self._shareable = _worth_sharing(self._earlier)
         self._written: list[str] = []
@@ -29,11 +30,12 @@ class Saving:
         self._is_same = base is not None
         self._touched = 0
 
-    def run(self, limit: int | None, room: int, *, unless_same: bool) -> dict[str, int] | None:
+    def run(self, *, unless_same: bool) -> dict[str, int] | None:
         """None if it is left unfinished, because it would be the same as the one before."""
         items = self._tree.scan()
         files = [path for path, item in items.items() if stat.S_ISREG(item.mode)]
-        size = self._check_size(items, files, limit, room)
+        new = (path for path in files if self._earlier.get(path, UNREADABLE).size != items[path].size)
+        self._check(_size(items), sum(items[path].stored for path in new))
         for path in files:
             if saved := self._save(path, items[path]):
                 items[path] = saved
@@ -42,20 +44,26 @@ class Saving:
         if unless_same and self._is_same and self._touched < _WORTH_NOTING and self._has_same_shape(items):
             return None
         self._finish(items)
-        return {"files": len(files), "size": size, "unreadable": list(items.values()).count(UNREADABLE)}
+        return {
+            "files": len(files),
+            "size": _size(items),
+            "unreadable": list(items.values()).count(UNREADABLE),
+        }
 
-    def _check_size(self, items: Items, files: list[str], limit: int | None, room: int) -> int:
-        size = sum(items[path].stored for path in files)
-        if limit is not None and size > limit:
+    def _check(self, size: int, needed: int) -> None:
+        if self._limit is not None and size > self._limit:
             raise TooLargeError(
-                f"It holds {format_bytes(size)}, and the sandbox's disk {format_bytes(limit)}."
+                f"It holds {format_bytes(size)} or more, and the sandbox's disk {format_bytes(self._limit)}."
             )
-        new = (path for path in files if self._earlier.get(path, UNREADABLE).size != items[path].size)
-        if (needed := sum(items[path].stored for path in new)) > max(room, 0):
+        if needed > self._room:
             raise DiskFullError(
-                f"It needs {format_bytes(needed)}, and the disk has {format_bytes(max(room, 0))} to spare."
+                f"It needs {format_bytes(needed)}, and the disk has {format_bytes(self._room)} to spare."
             )
-        return size
+
+    def _spend(self, count: int) -> None:
+        """A file may have grown since the scan, or be compressed on its own disk."""
+        self._spent += count
+        self._check(self._spent, self._spent)
 
     def _save(self, path: str, item: Item) -> Item | None:
         old = self._earlier.get(path, UNREADABLE)
@@ -88,9 +96,10 @@ class Saving:
     def _store(self, file: int, item: Item) -> Item:
         if item.size >= LARGE:
             piece = self._create(name := _new_name())
-            copy_large(file, piece, item.size)
+            before = self._spent
+            copy_large(file, piece, item.size, self._spend)
             os.close(piece)
-            return item._replace(place=name)
+            return item._replace(place=name, stored=self._spent - before or item.stored)
         if len(self._pack) >= _PACK:
             self._close_pack()
         offset, content = len(self._pack), os.read(file, item.size)
@@ -109,7 +118,9 @@ class Saving:
 
     def _finish(self, items: Items) -> None:
         self._close_pack()
-        self._write(MANIFEST, json.dumps(items, separators=(",", ":")).encode())
+        manifest = json.dumps(items, separators=(",", ":")).encode()
+        self._check(_size(items) + len(manifest), 0)
+        self._write(MANIFEST, manifest)
         directory = self._target.directory
         used = {item.place for item in items.values() if stat.S_ISREG(item.mode) and item.place}
         for name in used.difference(self._written):
@@ -122,6 +133,7 @@ class Saving:
         os.fsync(directory)
 
     def _write(self, name: str, content: bytes | bytearray) -> None:
+        self._spend(len(content))
         piece = self._create(name)
         write_all(piece, content)
         # This starts the writing to disk, which then goes on beside the reading.
@@ -131,6 +143,10 @@ class Saving:
     def _create(self, name: str) -> int:
         self._written.append(name)
         return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._target.directory)
+
+
+def _size(items: Items) -> int:
+    return sum(item.stored for item in items.values() if stat.S_ISREG(item.mode))
 
 
 def _worth_sharing(items: Items) -> set[str]:

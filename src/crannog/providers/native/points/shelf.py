@@ -1,6 +1,7 @@
 """The files of restore points, as the daemon sees them."""
 
 import asyncio
+import contextlib
 import json
 import os
 import secrets
@@ -13,11 +14,11 @@ import msgspec
 
 from crannog.guest import linux
 from crannog.model import codec
-from crannog.model.errors import from_wire
+from crannog.model.errors import InvalidRequestError, from_wire
 from crannog.model.helper import helper_argv
 from crannog.model.restore_points import Restored
 from crannog.model.snapshots import Change
-from crannog.providers.native import host_directory
+from crannog.providers.native import git_guards, host_directory
 from crannog.providers.native.jobs import Jobs
 from crannog.providers.native.sharing import Sharing
 from crannog.providers.native.trash import Trash
@@ -81,7 +82,9 @@ class NativePoints:
     async def restore(self, directory: str, point: str, undo: str | None, paths: list[str]) -> Restored:
         """Sandboxes that share it must be held still. `undo` is a point of it as it is now."""
         top = Path(directory)
-        sealed = _within(top, await asyncio.to_thread(host_directory.run_by_host, top))
+        repositories = [top / path for path in await self._job("repositories", directory, point, None)]
+        repositories.append(self._shelf / ".git")  # There is none, so only the global configs speak for it.
+        sealed = _within(top, await asyncio.to_thread(_run_by_host, top, repositories))
         held = _within(top, [*self._sharing.guarded(), *(path.resolve() for path in host_directory.OWN_CODE)])
         outcome = await self._job("restore", directory, point, undo, paths=paths, held=held, sealed=sealed)
         return codec.convert(outcome, Restored)
@@ -96,6 +99,16 @@ class NativePoints:
         if "error" in reply:
             raise from_wire(**reply["error"])
         return reply["result"]
+
+
+def _run_by_host(top: Path, repositories: list[Path]) -> set[Path]:
+    """What the guards of those repositories would hold now, present or not."""
+    paths: set[Path] = set()
+    for repository in repositories:
+        # No sandbox starts beside a repository that is refused, so one made it, and it must be removable.
+        with contextlib.suppress(InvalidRequestError, OSError):
+            paths.update(git_guards.paths_to_guard(repository, {}, top, prepare=False))
+    return paths | {Path(os.path.realpath(path)) for path in paths}
 
 
 def _within(top: Path, paths: Iterable[Path]) -> list[str]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import json
 import os
 import stat
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from crannog.guest import linux
@@ -17,6 +18,8 @@ from crannog.providers.native.git_guards import COMMONDIR, POINTS_AT_ITSELF
 
 TOP = "."
 MAX_ITEMS = 1_000_000
+MAX_PATH_BYTES = 256 << 20
+LARGE = 1 << 20  # A smaller file is stored whole, with its holes filled.
 
 _MAX_DIRECTORY_PATH = 3800  # Leaves room for a name within PATH_MAX.
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
@@ -67,6 +70,11 @@ def lineage(path: str) -> Iterator[str]:
     yield TOP
 
 
+def weight(text: str) -> int:
+    """About its bytes in a manifest or a reply, where one character can take twelve."""
+    return len(text) if text.isascii() and text.isprintable() else len(json.dumps(text))
+
+
 def item_of(status: os.stat_result, now: int, target: str = "") -> Item:
     changed, size = status.st_ctime_ns, status.st_size
     is_settled = now - changed > (_FINE_TICK if changed % 1_000_000 else _COARSE_TICK)
@@ -76,7 +84,7 @@ def item_of(status: os.stat_result, now: int, target: str = "") -> Item:
         status.st_gid,
         status.st_mtime_ns,
         size,
-        min(size, status.st_blocks * 512),
+        size if size < LARGE else min(size, status.st_blocks * 512),
         status.st_ino,
         changed * is_settled,
         status.st_dev if status.st_nlink > 1 else 0,
@@ -138,43 +146,75 @@ class Tree:
         os.close(descriptor)
         return None
 
-    def scan(self, limit: int = MAX_ITEMS) -> Items:
-        items, pending = {TOP: item_of(os.fstat(self._top), 0)}, [TOP]
+    def scan(self) -> Items:
+        return Scan(self, None).items
+
+
+class Scan:
+    """What is in a tree. Past the limits it raises, unless some paths are `known`.
+
+    Those are always taken, and `overfull` has the directories in which others were passed over.
+    """
+
+    def __init__(self, tree: Tree, known: Container[str] | None) -> None:
+        with tree.directory(TOP) as directory:
+            self.items = {TOP: item_of(os.fstat(directory), 0)}
+        self.overfull: set[str] = set()
+        self._known = known
+        self._count = self._bytes = 0
+        pending = [TOP]
         while pending:
             path = pending.pop()
             try:
-                with self.directory(path) as directory:
-                    pending += _list(directory, "" if path == TOP else f"{path}/", items)
+                with tree.directory(path) as directory:
+                    pending += self._list(directory, path)
             except OSError as error:
                 if path == TOP or error.errno not in (*_GONE, errno.EACCES):
                     raise
                 if error.errno == errno.EACCES:
-                    items[path] = UNREADABLE
+                    self.items[path] = UNREADABLE
                 else:
-                    del items[path]
-            if len(items) > limit:
-                raise TooLargeError(f"It has more than {limit:,} files.")
-        return items
+                    del self.items[path]
 
+    def _list(self, directory: int, parent: str) -> list[str]:
+        """Adds what is in it, and returns the directories among that."""
+        items, below, now = self.items, [], time.time_ns()
+        prefix = "" if parent == TOP else f"{parent}/"
+        prefix_weight = weight(prefix)
+        with os.scandir(directory) as listing:
+            for entry in listing:
+                path = prefix + (name := entry.name)
+                if not self._admits(path, prefix_weight + weight(name)):
+                    self.overfull.add(parent)
+                    continue
+                try:
+                    status = os.lstat(name, dir_fd=directory)
+                    if is_passing(name, status.st_mode, directory):
+                        continue
+                    target = os.readlink(name, dir_fd=directory) if stat.S_ISLNK(status.st_mode) else ""
+                except OSError as error:
+                    if error.errno not in (*_GONE, errno.EINVAL):  # Those mean that it was replaced just now.
+                        items[path] = UNREADABLE
+                    continue
+                items[path] = item_of(status, now, target)
+                if target:
+                    self._bytes += weight(target)
+                elif stat.S_ISDIR(status.st_mode):
+                    if len(os.fsencode(path)) > _MAX_DIRECTORY_PATH:
+                        items[path] = UNREADABLE
+                    else:
+                        below.append(path)
+        return below
 
-def _list(directory: int, prefix: str, items: Items) -> list[str]:
-    """Adds what is in it, and returns the directories among that."""
-    below, now = [], time.time_ns()
-    for name in os.listdir(directory):
-        path = prefix + name
-        try:
-            status = os.lstat(name, dir_fd=directory)
-            if is_passing(name, status.st_mode, directory):
-                continue
-            target = os.readlink(name, dir_fd=directory) if stat.S_ISLNK(status.st_mode) else ""
-        except OSError as error:
-            if error.errno not in (*_GONE, errno.EINVAL):  # Those mean that it was replaced just now.
-                items[path] = UNREADABLE
-            continue
-        items[path] = item_of(status, now, target)
-        if stat.S_ISDIR(status.st_mode):
-            if len(os.fsencode(path)) > _MAX_DIRECTORY_PATH:
-                items[path] = UNREADABLE
-            else:
-                below.append(path)
-    return below
+    def _admits(self, path: str, size: int) -> bool:
+        if self._known is not None and path in self._known:
+            return True
+        self._count += 1
+        self._bytes += size
+        if self._count <= MAX_ITEMS and self._bytes <= MAX_PATH_BYTES:
+            return True
+        if self._known is not None:
+            return False
+        if self._count > MAX_ITEMS:
+            raise TooLargeError(f"It has more than {MAX_ITEMS:,} files.")
+        raise TooLargeError(f"The paths of its files come to more than {MAX_PATH_BYTES >> 20} MB.")
