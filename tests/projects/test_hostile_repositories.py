@@ -50,7 +50,7 @@ def test_nested_repositories_are_named_and_not_entered(home, project, private, t
     git_identity(project / "a")
     assert not (tmp_path / "ran").exists()
     assert ran.stdout.startswith("new") and "s3cret" not in ran.stdout
-    named = [line.split()[1] for line in ran.stderr.splitlines() if "left out" in line]
+    named = [line.split("'")[1] for line in ran.stderr.splitlines() if "left out" in line]
     assert named == ["a", "b", "c", "src/app.py"]
 
 
@@ -60,7 +60,7 @@ def test_a_registered_submodule_that_a_sandbox_made_is_not_entered(home, project
     sh(project, f"git init -q --separate-git-dir .git/modules/lib lib; {armed('lib', tmp_path)}")
     told = []
     clone_into(home.create(), project, tell=told.append)
-    assert (not (tmp_path / "ran").exists(), [line.split()[0] for line in told]) == (True, ["lib"])
+    assert (not (tmp_path / "ran").exists(), [line.split("'")[1] for line in told]) == (True, ["lib"])
 
 
 def test_submodules_of_submodules_come_with_their_work_from_a_linked_tree(home, project, tmp_path):

@@ -36,7 +36,7 @@ async def clone_into(
         return False
     for directory in await _send(sandbox, git, f"./{draft}"):
         name = os.path.relpath(directory, git.directory)
-        tell(f"{name} is left out of the clone: it is a repository, but no submodule that is safe to enter")
+        tell(f"{name!r} is left out of the clone: it is a repository, but no submodule that is safe to enter")
     await run_script(sandbox, git_scripts.FINISH, draft, project)
     return True
 

@@ -35,7 +35,7 @@ def clone_into(sandbox: Sandbox, path: LocalPath, *, tell: Callable[[str], objec
         return False
     for directory in _send(sandbox, git, f"./{draft}"):
         name = os.path.relpath(directory, git.directory)
-        tell(f"{name} is left out of the clone: it is a repository, but no submodule that is safe to enter")
+        tell(f"{name!r} is left out of the clone: it is a repository, but no submodule that is safe to enter")
     run_script(sandbox, git_scripts.FINISH, draft, project)
     return True
 
