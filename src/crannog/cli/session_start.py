@@ -89,7 +89,7 @@ def _begin(agent: str, paths: tuple[str, ...], clone: bool, **options: Any) -> S
         from crannog.sdk.sync.clone import clone_into
 
         try:
-            clone_into(session.sandbox(), project)
+            clone_into(session.sandbox(), project, tell=say)
             session.checkpoint()  # Or a sandbox that is lost early would come back without the project.
         except BaseException:
             session.delete()
