@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -200,8 +201,16 @@ async def ensure_image(
     except errors.NotFoundError:
         if archive:
             await AsyncImage.load(archive, image, progress=on_send, client=api.client)
+        elif await _has_runners(api):  # It is pulled where the sandbox is put, which may be all that can.
+            with contextlib.suppress(errors.InvalidRequestError, errors.FileError, errors.ForbiddenError):
+                await AsyncImage.send_credentials(image, client=api.client)
         else:
             await AsyncImage.pull(image, refresh=False, progress=on_pull, client=api.client)
+
+
+async def _has_runners(api: AsyncApi) -> bool:
+    providers = await api.call("GET", "/v1/providers") if api.client.server else []
+    return any(each["kind"] == "runner" and each["usable"] for each in providers)
 
 
 def _read_archive(path: str, progress: OnSend | None) -> Iterator[bytes]:
