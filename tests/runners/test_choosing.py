@@ -10,10 +10,8 @@ from crannog import (
     InvalidRequestError,
     ProviderOfflineError,
     Runner,
-    Sandbox,
     Secret,
     Session,
-    UnsupportedError,
 )
 from tests.runners.support import running_runner
 from tests.support import out
@@ -101,10 +99,12 @@ def test_a_secret_goes_to_a_runner_only_once_it_is_granted(runner):
     assert out(box, "echo ${PASSWORD-none}") == "none"
 
 
-def test_an_image_that_needs_the_servers_login_stays_on_the_server(runner):
-    runner.admin.call("PUT", "/v1/logins", {"registry": "registry.test", "password": "a-password"})
-    with pytest.raises(UnsupportedError, match=r"registry\.test/app is pulled with a login"):
-        runner.create("registry.test/app")
+def test_an_image_with_a_login_stays_on_the_server_and_a_runner_guards_its_pulls(runner):
+    host = runner.admin.server.url.removeprefix("http://")
     with pytest.raises(ForbiddenError, match=r"On the runner office.*not a public address"):
-        runner.create(runner.admin.server.url.removeprefix("http://") + "/app")
-    assert not Sandbox.list(client=runner.admin.client, status="running")
+        runner.admin.create(f"{host}/app")
+    runner.admin.call("PUT", "/v1/logins", {"registry": host, "password": "a-password"})
+    with pytest.raises(ForbiddenError, match=r"^Cannot pull"):
+        runner.admin.create(f"{host}/app")
+    with pytest.raises(ForbiddenError, match="not sent the workspace's login"):
+        runner.create(f"{host}/app")

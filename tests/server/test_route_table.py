@@ -22,7 +22,11 @@ UPGRADE = {
 THEIRS = "theirs"
 # With what a route needs to get past parsing, and so to its look-up.
 QUERIES = {"name": THEIRS, "target": "a.test", "registry": THEIRS}
-BODIES = {"set_secret": {"value": "a-value", "readable": True}, "deploy_agent": {"agent": "none"}}
+BODIES = {
+    "set_secret": {"value": "a-value", "readable": True},
+    "change_secret": {"runners": True},
+    "deploy_agent": {"agent": "none"},
+}
 
 
 def attempt(caller, route, query="", **names):

@@ -89,6 +89,10 @@ class Node(abc.ABC):
         """An empty `member` is the workspace itself, for a pool."""
         return True
 
+    def suits(self, record: SandboxRecord) -> bool:
+        """Whether `auto` may choose it for a sandbox that has passed `check`."""
+        return True
+
     def check(self, record: SandboxRecord) -> None:
         """Refuses, by name, what it cannot honour of a new sandbox."""
         if record.spec.mounts:

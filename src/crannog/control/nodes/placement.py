@@ -62,7 +62,7 @@ class Placement:
             if is_session or not node.opens_private:
                 with contextlib.suppress(CrannogError):
                     self.put(record, node)
-                    if not self._grants.withheld(record, optional_too=True) or node is near:
+                    if node.suits(record) and not self._grants.withheld(record, optional_too=True):
                         return node
         if labels := record.spec.runner_labels:
             shown = ", ".join(f"{key}={value}" for key, value in labels.items())

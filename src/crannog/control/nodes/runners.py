@@ -213,11 +213,10 @@ class Runners:
                 f"The image {image} was imported on the server, so the runner {node.name} cannot have it.",
                 "Push it to a registry that the runner can reach.",
             )
-        if self._images.logins.find(owner, reference.registry):
-            raise UnsupportedError(
-                f"The image {image} is pulled with a login, which the runner {node.name} is not sent.",
-                "Use a registry that the runner can read without one.",
-            )
+
+    def has_login(self, workspace: str, image: str) -> bool:
+        owner = workspace_itself(workspace)
+        return image != HOST_IMAGE and bool(self._images.logins.find(owner, parse_reference(image).registry))
 
     def _enter(self, record: RunnerRecord) -> RunnerNode:
         self._nodes[record.id] = node = RunnerNode(record, self)

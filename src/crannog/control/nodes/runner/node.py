@@ -32,6 +32,7 @@ from crannog.store.runners import RunnerRecord
 _COLLECT_SECONDS = 600
 _ARRIVALS_PER_SECOND = 2
 _MAX_EVENT_BYTES = 4096
+_NO_LOGIN = "A runner is not sent the workspace's login for that registry."
 _MAX_FIGURE = 1 << 60
 
 logger = logging.getLogger(__name__)
@@ -46,6 +47,8 @@ class Keeping(Protocol):
     def teams_of(self, workspace: str, member: str) -> tuple[str, ...]: ...
 
     def check_image(self, node: Node, workspace: str, image: str) -> None: ...
+
+    def has_login(self, workspace: str, image: str) -> bool: ...
 
     def finish_rotation(self, node: "RunnerNode") -> Awaitable[None]: ...
 
@@ -81,6 +84,9 @@ class RunnerNode(Node):
         if workspace != self.workspace or not audience:
             return False
         return not member or bool(audience & {WHOLE_WORKSPACE, *self._keeping.teams_of(workspace, member)})
+
+    def suits(self, record: SandboxRecord) -> bool:
+        return not self._keeping.has_login(record.workspace, record.image)
 
     def check(self, record: SandboxRecord) -> None:
         super().check(record)
@@ -121,7 +127,12 @@ class RunnerNode(Node):
 
     async def resolve(self, principal: Principal, image: str, *, refresh: bool = False) -> RootFileSystem:
         self._keeping.check_image(self, principal.workspace, image)
-        found = await self.link.call(protocol.Resolve(image, refresh), protocol.Image, LONG_SECONDS)
+        try:
+            found = await self.link.call(protocol.Resolve(image, refresh), protocol.Image, LONG_SECONDS)
+        except CrannogError as error:
+            if self.online.is_set() and self._keeping.has_login(principal.workspace, image):
+                raise type(error)(error.message, _NO_LOGIN) from None
+            raise
         for source in found.sources:
             parse_rule(source)
         return self.layers.here(found)
