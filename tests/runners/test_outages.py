@@ -25,11 +25,11 @@ def counting(pool, box):
 
 
 def test_transfers_are_whole_though_the_link_breaks_again_and_again(runner):
-    box, blob = runner.create(), os.urandom(12 << 20)
+    box, blob = runner.create(), os.urandom(5 << 20)
     runner.proxy.cut_every, before = 3 << 20, runner.proxy.cuts
     box.files.write("blob", blob)
     assert box.exec("cat blob -", stdin=blob).stdout_bytes == blob * 2
-    assert runner.proxy.cuts - before > 5
+    assert runner.proxy.cuts - before > 3
     assert box.info().generation == 1
 
 

@@ -1,6 +1,7 @@
 """Looks after sandboxes as time passes: sees which are at work, and carries out what is due."""
 
 import asyncio
+import contextlib
 import logging
 import os
 from collections import Counter
@@ -24,6 +25,7 @@ MAX_FAILED = 200  # In each workspace.
 
 _TOMBSTONE_SECONDS = 365 * 86400
 _BUSY_SHARE = 0.02  # Of one CPU. An idle server's timers stay well below it.
+_REFRESH_SECONDS = 2
 _LOOKS_PER_TIMEOUT = 10
 _LONGEST_BETWEEN_LOOKS = 30
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
@@ -95,7 +97,8 @@ class Keeper:
         """Brings its branch up to date, if it has been used since the last look."""
         is_running = entry.record.status == "running" and self._is_in_reach(entry)
         if is_running and not entry.lock.locked() and self._used_since_look(entry):
-            await self._look(entry)
+            with contextlib.suppress(TimeoutError):  # Its node may be dead, and not yet known to be.
+                await asyncio.wait_for(self._look(entry), _REFRESH_SECONDS)
 
     def note_work(self, entry: Entry) -> None:
         now = self._clock()

@@ -160,7 +160,8 @@ class Link:
 
     async def tell(self, request: Request, kind: Any = None) -> Any:
         """As `post`, but it gives the answer if that comes soon, and otherwise None."""
-        if (pending := self._begin(request, is_told=True)) and self.is_connected:
+        pending = self._begin(request, is_told=True)
+        if pending and self.is_connected and pending.sandbox_id not in self._doomed:
             try:
                 async with asyncio.timeout(_TOLD_SECONDS):
                     reply = await pending.reply
