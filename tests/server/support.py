@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import secrets
 import signal
 import subprocess
@@ -9,6 +10,7 @@ import subprocess
 import urllib3
 
 from crannog import Client, Sandbox
+from tests.rigs.postgres import new_database
 from tests.support import CRANNOG, PATIENCE, temporary_home
 
 
@@ -69,16 +71,22 @@ class Server:
 
     def start(self, *more):
         """A second start has the first one's port."""
+        return self.launch(*more).until_serving()
+
+    def launch(self, *more):
         listen = self.url.partition("//")[2] or "127.0.0.1:0"
         argv = [*CRANNOG, "serve", "--listen", listen, "--state", self.state.path, *self.options, *more]
         with open(self.state.path / "daemon.log", "a") as log:
             self.process = subprocess.Popen(
                 argv, env=self.client_env, stdout=subprocess.PIPE, stderr=log, text=True
             )
+        return self
+
+    def until_serving(self, key=None):
         with self.process.stdout:
             self.url = self.process.stdout.readline().strip()
         assert self.url, self.log()
-        self.admin = Caller(self, (self.state.path / "admin.key").read_text().strip())
+        self.admin = Caller(self, key or (self.state.path / "admin.key").read_text().strip())
         return self
 
     def stop(self, number=signal.SIGTERM):
@@ -97,11 +105,20 @@ class Server:
 
 @contextlib.contextmanager
 def running_server(*options, **settings):
+    """With TEST_ON_POSTGRES=1, each has a database there."""
+    with contextlib.ExitStack() as stack:
+        if os.environ.get("TEST_ON_POSTGRES") and "CRANNOG_DATABASE" not in settings:
+            settings["CRANNOG_DATABASE"] = stack.enter_context(new_database())
+        yield stack.enter_context(unstarted_server(*options, **settings)).start()
+
+
+@contextlib.contextmanager
+def unstarted_server(*options, **settings):
     """Afterwards a local daemon purges its directory, and it is checked that nothing is left."""
     with temporary_home(**settings) as state:
         server = Server(state, [str(option) for option in options])
         try:
-            yield server.start()
+            yield server
         finally:
             if server.process and server.process.poll() is None:
                 server.stop()

@@ -1,10 +1,10 @@
-"""Routes for snapshots, forks and changes."""
+"""Routes for snapshots, forks, changes and moves."""
 
 from crannog.api.paging import by_age
 from crannog.api.route import MANAGE, OPEN, READ, USE, Call, Query, Routes, Stream
 from crannog.api.sandboxes import SANDBOX
 from crannog.control.snapshots import describe_snapshot
-from crannog.model.sandbox import SandboxInfo, Word
+from crannog.model.sandbox import SandboxInfo, SandboxSpec, Word
 from crannog.model.snapshots import Change, ForkRequest, SnapshotInfo, SnapshotRequest
 
 routes = Routes()
@@ -14,6 +14,10 @@ SNAPSHOT = "/v1/snapshots/{snapshot}"
 
 class DiffQuery(Query):
     since: Word | None = None
+
+
+class MovedQuery(Query):
+    generation: int = 0
 
 
 class ImportQuery(Query):
@@ -36,6 +40,18 @@ async def fork_sandbox(call: Call) -> list[SandboxInfo]:
 async def diff_sandbox(call: Call) -> list[Change]:
     """List what has changed since the sandbox's start, or since a snapshot."""
     return await call.control.snapshots.diff(call.principal, call.sandbox, call.query.since)
+
+
+@routes.add("GET", f"{SANDBOX}/spec", OPEN, returns=SandboxSpec, reveals=True)
+async def get_sandbox_spec(call: Call) -> SandboxSpec:
+    """Get what a sandbox was asked to be, with its variables."""
+    return call.control.departures.spec_of(call.principal, call.sandbox)
+
+
+@routes.add("POST", f"{SANDBOX}/moved", MANAGE, query=MovedQuery, returns=bool)
+async def delete_moved_sandbox(call: Call) -> bool:
+    """Delete a sandbox only if it is hibernated, and has not been started since that generation."""
+    return await call.control.departures.complete(call.principal, call.sandbox, call.query.generation)
 
 
 @routes.add("GET", "/v1/snapshots", READ, returns=list[SnapshotInfo], order=by_age)
@@ -70,6 +86,7 @@ async def get_snapshot(call: Call) -> SnapshotInfo:
 async def delete_snapshot(call: Call) -> None:
     """Delete a snapshot. Sandboxes that started from it keep their files."""
     call.control.snapshots.delete(call.principal, call.request.path_params["snapshot"])
+    call.control.make_durable()
 
 
 @routes.add("GET", f"{SNAPSHOT}/export", OPEN, gives="application/x-tar", waits=True)

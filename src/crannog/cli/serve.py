@@ -12,7 +12,7 @@ import click
 from crannog.model import codec
 from crannog.model.errors import InvalidRequestError, UnsupportedError
 from crannog.model.home import local_home
-from crannog.model.serving import Serving
+from crannog.model.serving import DATABASE_VARIABLE, Serving
 
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=False)
 
@@ -43,6 +43,15 @@ def _parse_address(_ctx: click.Context, _param: click.Parameter, text: str) -> t
     callback=_parse_address,
 )
 @state_option
+@click.option(
+    "--database",
+    envvar=DATABASE_VARIABLE,
+    metavar="URL",
+    help=f"Keep records in PostgreSQL. With a password in it, set {DATABASE_VARIABLE} instead.",
+)
+@click.option(
+    "--storage", envvar="CRANNOG_STORAGE", metavar="s3://BUCKET[/FOLDER]", help="Keep snapshots there too."
+)
 @click.option("--tls-cert", type=_FILE, help="The certificate chain, as PEM.")
 @click.option("--tls-key", type=_FILE, help="Its key.")
 @click.option("--behind-proxy", is_flag=True, help="A proxy in front does TLS.")
@@ -59,7 +68,7 @@ def _parse_address(_ctx: click.Context, _param: click.Parameter, text: str) -> t
 @click.option(
     "--log-level", type=click.Choice(["warning", "info"]), default="warning", help="info logs each call."
 )
-def serve(listen: tuple[str, int], state: str, **options: Any) -> None:
+def serve(listen: tuple[str, int], state: str, database: str | None, **options: Any) -> None:
     """Serve sandboxes to a team, and print the URL.
 
     The first start writes an admin's key to admin.key in the state directory. SIGTERM leaves sandboxes
@@ -72,5 +81,9 @@ def serve(listen: tuple[str, int], state: str, **options: Any) -> None:
             f"{state} is the local daemon's home.", "Give the server a --state of its own."
         )
     options |= {name: os.path.abspath(options[name]) for name in ("tls_cert", "tls_key") if options[name]}
+    if database is not None:
+        if not database.strip():
+            raise InvalidRequestError("--database is empty.", "Give a URL like postgresql://HOST/NAME.")
+        os.environ[DATABASE_VARIABLE] = database
     serving = codec.encode(Serving(host=listen[0], port=listen[1], **options))
     os.execv(sys.executable, [sys.executable, "-P", "-m", "crannog.daemon.serve", state, serving.decode()])

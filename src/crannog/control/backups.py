@@ -7,6 +7,7 @@ in turn. One that has been deleted by then has no part in the backup, and a rest
 import asyncio
 import contextlib
 import fnmatch
+import functools
 import os
 import tempfile
 import time
@@ -16,9 +17,11 @@ from typing import IO
 
 from crannog.control import backup_format
 from crannog.control.backup_format import STORE, End, File, Heading, Layer, Manifest, SandboxFiles
+from crannog.control.identity import DEFAULT_KEY_FILE, key_file_of
 from crannog.control.image_shelf import layers_needed
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.nodes.base import Node
+from crannog.control.pipes import output_of
 from crannog.control.registry import Entry, Registry
 from crannog.control.snapshots import Snapshots
 from crannog.model.errors import CrannogError, SandboxNotRunningError, from_os_error
@@ -30,8 +33,6 @@ from crannog.store.database import Store
 from crannog.store.image_records import ImageRecord
 from crannog.store.records import SandboxRecord, SnapshotRecord
 
-DEFAULT_KEY_FILE = "secrets.key"
-
 # Of the files at the top of the state, these belong to one run or one host. The key is added by itself.
 _LEFT_OUT = (".*", "store.*", "daemon.*", "*.log", "*.pid", "heartbeat", "ids.json", DEFAULT_KEY_FILE)
 _MAX_TOP_FILE = 1 << 20  # Keys and settings are small. Anything else was put there by someone else.
@@ -40,8 +41,8 @@ _ATTEMPTS = 3
 Part = tuple[Heading, IO[bytes]]
 
 
-def has_own_files(record: SandboxRecord) -> bool:
-    return record.role == "user" and record.status in ("running", "paused") and record.provider == "native"
+def has_own_files(record: SandboxRecord, node: str) -> bool:
+    return record.role == "user" and record.status in ("running", "paused") and record.node == node
 
 
 class Backups:
@@ -62,7 +63,7 @@ class Backups:
         self._provider = provider
         self._node = node
         self._home = home = settings.home
-        key = (home / Path(settings.key_file or DEFAULT_KEY_FILE).expanduser()).resolve()
+        key = key_file_of(settings).resolve()
         self._key_file = key.relative_to(home) if key.is_relative_to(home) else key
 
     async def stream(self) -> AsyncGenerator[bytes, None]:
@@ -109,7 +110,7 @@ class Backups:
                 with open(self._home / path, "rb") as file:
                     yield File(path), file
             for layer in sorted(layers):
-                async with self._packing(layer) as pipe:
+                async with output_of(functools.partial(self._provider.trees.pack_layer, layer)) as pipe:
                     yield Layer(layer), pipe
 
     async def _copy_store(self, held: contextlib.ExitStack) -> tuple[IO[bytes], list[str], set[str]]:
@@ -119,7 +120,7 @@ class Backups:
             with tempfile.TemporaryDirectory(dir=self._home, prefix=".backup-") as scratch:
                 copy = Path(scratch, STORE)
                 await self._store.copy_to(copy)
-                sandbox_ids, layers = await asyncio.to_thread(_contents, copy)
+                sandbox_ids, layers = await asyncio.to_thread(_contents, copy, self._node.id)
                 missing = [layer for layer in layers if not (self._home / layer).exists()]
                 if not missing:
                     held.enter_context(self._snapshots.pinning(*layers))
@@ -146,19 +147,6 @@ class Backups:
                 os.ftruncate(spool.fileno(), os.lseek(spool.fileno(), 0, os.SEEK_SET))
         return None
 
-    @contextlib.asynccontextmanager
-    async def _packing(self, layer: str) -> AsyncGenerator[IO[bytes], None]:
-        reading, writing = os.pipe()
-        with open(reading, "rb") as source, open(writing, "wb") as sink:
-            job = asyncio.create_task(self._provider.trees.pack_layer(layer, sink))
-            job.add_done_callback(lambda _: sink.close())
-            try:
-                yield source
-                await job
-            finally:
-                job.cancel()  # Before the pipe is closed, which would wait for a thread that reads it.
-                await asyncio.gather(job, return_exceptions=True)
-
     def _plain_files(self, layers: set[str]) -> Iterator[str]:
         paths = {f"{layer}.json" for layer in layers}
         paths |= set() if self._key_file.is_absolute() else {str(self._key_file)}
@@ -169,14 +157,10 @@ class Backups:
         return (path for path in sorted(paths) if (self._home / path).exists())
 
 
-def _contents(copy: Path) -> tuple[list[str], set[str]]:
+def _contents(copy: Path, node: str) -> tuple[list[str], set[str]]:
     with contextlib.closing(Store(copy)) as store:
-        sandboxes = [record for record in store.load(SandboxRecord) if has_own_files(record)]
-        layers = {
-            layer
-            for record in store.load(SnapshotRecord)
-            if "@" not in record.rootfs.layers[0]
-            for layer in record.rootfs.layers
-        }
-        layers.update(*map(layers_needed, store.load(ImageRecord)))
+        sandboxes = [record for record in store.load(SandboxRecord) if has_own_files(record, node)]
+        snapshots = filter(None, (record.files_on(node) for record in store.load(SnapshotRecord)))
+        layers = {layer for files in snapshots for layer in files.layers}
+        layers.update(*(layers_needed(record) for record in store.load(ImageRecord) if record.node == node))
     return [record.id for record in sandboxes], layers

@@ -20,6 +20,7 @@ from crannog.images.library import ImageLibrary
 from crannog.model.agents import Outfit
 from crannog.model.commands import check_environment
 from crannog.model.errors import InvalidRequestError, UnsupportedError
+from crannog.model.providers import AUTO
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import Mount, SandboxSpec
 from crannog.model.sizes import DEFAULT_SIZE, limits_of
@@ -95,17 +96,20 @@ class Blueprints:
         else:
             self._images.check(principal, record.image)
         near = self._fleet.of(snapshot) if snapshot else None
-        node = self._placement.place(
-            record, spec.provider or profile.spec.provider, near, is_session=is_session
-        )
+        wanted = spec.provider or profile.spec.provider
+        node = self._placement.place(record, wanted, near, is_session=is_session)
         if outfit:
             self._grants.require_key(record, outfit)
         if snapshot:
-            if snapshot.node != node.id:
-                raise UnsupportedError(f"The snapshot {snapshot.name} is not on the provider {node.name}.")
+            if snapshot.from_runner and snapshot.node != node.id and wanted in (None, AUTO):
+                raise UnsupportedError(
+                    f"The snapshot {snapshot.name} is from a runner that `auto` cannot take for this.",
+                    "Name a provider. Any other than that runner gets a copy of its files.",
+                )
             if node is self._fleet.local:
                 self._library.check_distribution(snapshot.rootfs.distribution)
-            record.rootfs = snapshot.rootfs
+            files = snapshot.files_on(node.id)
+            record.rootfs, record.copy_of = files or snapshot.rootfs, None if files else snapshot.id
         return record
 
     def fork_of(self, principal: Principal, parent: SandboxRecord, rootfs: RootFileSystem) -> SandboxRecord:

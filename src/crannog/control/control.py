@@ -16,6 +16,8 @@ from crannog.model.providers import CLOUD
 from crannog.model.sandbox import SandboxSpec
 from crannog.model.settings import Settings
 from crannog.model.units import format_bytes
+from crannog.store.blobs import DirectoryBlobs
+from crannog.store.database import Store
 from crannog.store.records import UNWATCHED
 
 _LOG_SECONDS = 5
@@ -25,21 +27,28 @@ logger = logging.getLogger(__name__)
 
 class Control(Parts):
     def __init__(
-        self, settings: Settings, sources: PackageSources, clock: Callable[[], float] = time.time
+        self,
+        settings: Settings,
+        sources: PackageSources,
+        clock: Callable[[], float] = time.time,
+        store: Store | None = None,
     ) -> None:
-        super().__init__(settings, sources, clock)
+        super().__init__(settings, sources, clock, store)
         self._settings = settings
         self._sources = sources
         self._clock = clock
         self.in_background = self._lifecycle.in_background
         self.serving = settings.serving
         self.make_durable = self._store.sync
+        self.confirm_lead = self._store.confirm
         self.check_host = self._provider.diagnose
         self._logged_at = 0.0
         self._heartbeat = settings.home / "heartbeat"
         self._syncing: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
+        if self._storage:
+            await DirectoryBlobs(self._settings.home / "blobs").move_to(self._blobs)
         await self._recovery.begin(self._heartbeat.stat().st_mtime if self._heartbeat.exists() else 0)
         self.secrets.recover()
         self.snapshots.recover()
@@ -50,6 +59,7 @@ class Control(Parts):
 
     async def tick(self) -> None:
         """Called every so often. Each chore goes ahead even if one before it failed, as on a full disk."""
+        self.confirm_lead()
         if not self._syncing or self._syncing.done():
             self._syncing = self.in_background(self._sync())
         for chore in (
@@ -58,6 +68,7 @@ class Control(Parts):
             self.keeper.tick,
             self.pools.tick,
             self.images.tick,
+            *([self._storage.tick] if self._storage else []),
             self.audit.tick,
             self.skills.tick,
             self._forget_holders,
@@ -91,6 +102,8 @@ class Control(Parts):
                 logger.error("A sandbox did not stop: %s", outcome)
         if purge:
             self.snapshots.forget_all()
+            if self._storage:
+                await self._storage.empty()
             self.restore_points.forget_all()
             self.images.forget_all()
             await self.network_log.forget_all()
@@ -158,6 +171,9 @@ class Control(Parts):
     async def _stop_making(self) -> None:
         """Pools' members and setups under way hold nobody's work."""
         self._lifecycle.closing = True
+        if self._storage:
+            await self._storage.close()
+        await self._copies.close()
         await self.upkeep.close()
         self.pools.close()
         await self._builds.close()

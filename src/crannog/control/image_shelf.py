@@ -11,7 +11,8 @@ from typing import Any
 import msgspec
 
 from crannog.control.admission import Admission
-from crannog.control.names import NODE, new_id
+from crannog.control.identity import node_of
+from crannog.control.names import new_id
 from crannog.control.principal import Principal
 from crannog.images.library import ImageLibrary
 from crannog.images.oci.documents import Blueprint
@@ -41,7 +42,8 @@ class ImageShelf:
         used_elsewhere: Callable[[], set[str]],
         on_changed: Callable[[str], None],
     ) -> None:
-        self.records = Catalog(store, ImageRecord)
+        self._node = node_of(settings.home)
+        self.records = Catalog(store, ImageRecord, self._node)
         self._layers = LayerStore(library, settings)
         self._library = library
         self._admission = admission
@@ -155,7 +157,7 @@ class ImageShelf:
             id=new_id("image"),
             workspace=principal.workspace,
             owner=principal.member,
-            node=NODE,
+            node=self._node,
             name=name,
             created_at=earlier.created_at if earlier and earlier.image_id == image.image_id else now,
             image_id=image.image_id,

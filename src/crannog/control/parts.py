@@ -1,7 +1,6 @@
 """Puts the control layer together."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 from crannog.control.admission import Admission
 from crannog.control.agents.catalog import Agents
@@ -11,6 +10,7 @@ from crannog.control.audit import Audit
 from crannog.control.backups import Backups
 from crannog.control.blueprints import Blueprints
 from crannog.control.builds import Builds
+from crannog.control.departures import Departures
 from crannog.control.egress import Egress
 from crannog.control.environments import Environments
 from crannog.control.errands import Errands
@@ -18,6 +18,7 @@ from crannog.control.events import Events
 from crannog.control.grants import Grants
 from crannog.control.guests import Guests
 from crannog.control.holders import Holders
+from crannog.control.identity import key_file_of, node_of, open_storage
 from crannog.control.images import Images
 from crannog.control.keeper import Keeper
 from crannog.control.keys import Keys
@@ -50,8 +51,10 @@ from crannog.control.sessions.sessions import Sessions
 from crannog.control.sessions.upkeep import Upkeep
 from crannog.control.setups import Setups
 from crannog.control.sleep import Sleep
+from crannog.control.snapshot_copies import SnapshotCopies
 from crannog.control.snapshot_files import SnapshotFiles
 from crannog.control.snapshots import Snapshots
+from crannog.control.storage import Storage
 from crannog.control.tools.mcp_servers import McpServers
 from crannog.control.tools.skills import Skills
 from crannog.control.tools.toolbox import Toolbox
@@ -63,7 +66,6 @@ from crannog.gateway.sources import PackageSources
 from crannog.images.library import ImageLibrary
 from crannog.model.settings import Settings
 from crannog.providers.native.provider import NativeProvider
-from crannog.store.blobs import DirectoryBlobs
 from crannog.store.catalog import Catalog
 from crannog.store.database import Store
 from crannog.store.people import WorkspaceRecord
@@ -73,15 +75,21 @@ from crannog.store.vault import Vault
 class Parts:
     """The public ones are what the API calls."""
 
-    def __init__(self, settings: Settings, sources: PackageSources, clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        sources: PackageSources,
+        clock: Callable[[], float],
+        store: Store | None = None,
+    ) -> None:
         home = settings.home
-        self._store = store = Store(home / "store.db")
+        self._store = store = store or Store(home / "store.db")
         self.events = Events()
         self._registry = registry = Registry(store, self.events, clock)
         self._provider = provider = NativeProvider(settings)
         self._admission = admission = Admission(settings, provider)
         library = ImageLibrary(home, provider)
-        vault = Vault(home / Path(settings.key_file or "secrets.key").expanduser())
+        vault = Vault(key_file_of(settings))
 
         # Who may do how much.
         self.members = members = Members(store, clock)
@@ -93,9 +101,10 @@ class Parts:
 
         # Where sandboxes run.
         self.images = images = Images(store, vault, library, admission, settings, clock)
-        local = LocalNode(provider, images, library, admission, sources, settings)
+        local = LocalNode(provider, images, library, admission, sources, settings, node_of(home))
         self._fleet = fleet = Fleet(local, registry, settings.providers)
-        blobs = DirectoryBlobs(home / "blobs")
+        blobs, server = open_storage(store, settings)
+        self._blobs = blobs
 
         # What defines a sandbox.
         self.secrets = secrets = Secrets(store, vault, registry, clock)
@@ -127,9 +136,12 @@ class Parts:
         self.sleep = Sleep(registry, lifecycle, keeper, holders, clock)
         self.ports = Ports(registry, lifecycle, keeper, fleet, settings)
         self.pruning = Pruning(registry, lifecycle, fleet)
+        self.departures = Departures(registry, lifecycle)
         self.usage = Usage(store, registry, fleet, settings.prices, clock)
         self.snapshots = snapshots = Snapshots(store, registry, lifecycle, fleet, library, quotas, clock)
-        self.snapshot_files = SnapshotFiles(snapshots, fleet, admission, settings)
+        self._storage = storage = Storage(blobs, server, snapshots, fleet) if server else None
+        self._copies = copies = SnapshotCopies(snapshots, storage, fleet, admission, home)
+        self.snapshot_files = SnapshotFiles(snapshots, copies, fleet, admission, settings)
         images.users.append(snapshots.layers_in_use)
 
         self._recovery = recovery = Recovery(registry, fleet, lifecycle, egress, clock)
@@ -158,7 +170,7 @@ class Parts:
         setups = Setups(builds, blueprints, profiles, grants)
         self.installs = installs = Installs(builds, blueprints, grants, errands, settings, sources.ca_bundle)
         provisioning = Provisioning(
-            registry, lifecycle, profiles, fleet, setups, installs, snapshots, services, errands
+            registry, lifecycle, profiles, fleet, setups, installs, snapshots, copies, services, errands
         )
         self.pool_settings = PoolSettings(store, profiles, holders, clock)
         self.pools = pools = Pools(
@@ -204,7 +216,17 @@ class Parts:
         )
         self.launcher = Launcher(registry, guests, self.toolbox, self.restore_points)
         housing = Housing(
-            store, registry, lifecycle, fleet, blueprints, self.sandboxes, guests, snapshots, clock
+            store,
+            registry,
+            lifecycle,
+            fleet,
+            blueprints,
+            self.sandboxes,
+            guests,
+            snapshots,
+            copies,
+            storage,
+            clock,
         )
         drivers = Drivers(store, fleet, grants, errands, self.toolbox, self.restore_points)
         roster = Roster(store, lifecycle, housing, drivers, admission, clock)

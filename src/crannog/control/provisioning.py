@@ -10,6 +10,7 @@ from crannog.control.registry import Entry, Registry
 from crannog.control.services import Services
 from crannog.control.setup_failure import SetupFailure
 from crannog.control.setups import GIT_ENV, Setups
+from crannog.control.snapshot_copies import SnapshotCopies
 from crannog.control.snapshots import Snapshots
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import WORKSPACE_DIRECTORY
@@ -33,6 +34,7 @@ class Provisioning:
         setups: Setups,
         installs: Installs,
         snapshots: Snapshots,
+        copies: SnapshotCopies,
         services: Services,
         errands: Errands,
     ) -> None:
@@ -43,6 +45,7 @@ class Provisioning:
         self._setups = setups
         self._installs = installs
         self._snapshots = snapshots
+        self._copies = copies
         self._services = services
         self._errands = errands
 
@@ -79,16 +82,21 @@ class Provisioning:
     ) -> RootFileSystem:
         """Its snapshot's, or else its image after the setup; with its agent on top."""
         files, outfit = record.rootfs, record.outfit
+        node = self._fleet.of(record)
+        if record.copy_of:
+            files = await self._copies.on(node, record.copy_of)
         has_agent = not (outfit and needs_install(outfit)) or (
             files and outfit and home_of(outfit) in files.agents
         )
         if files and has_agent:
             return files
-        node = self._fleet.of(record)
-        base = base or await node.resolve(Principal(record.workspace, record.owner), record.image)
-        agent = None if has_agent else await self._installs.layer(record, base, node)
-        with self._snapshots.pinning(*(agent.layers if agent else ())):
-            files = files or await self._setups.applied(record.workspace, profile, record.image, base, node)
+        with self._snapshots.pinning(*(files.layers if files else ())):
+            base = base or await node.resolve(Principal(record.workspace, record.owner), record.image)
+            agent = None if has_agent else await self._installs.layer(record, base, node)
+            with self._snapshots.pinning(*(agent.layers if agent else ())):
+                files = files or await self._setups.applied(
+                    record.workspace, profile, record.image, base, node
+                )
         return with_agent(files, agent) if agent else files
 
     def _profile_of(self, record: SandboxRecord) -> Profile:

@@ -109,6 +109,13 @@ class Registry:
         self._store.save(record)
         entry.record = record
 
+    def rename(self, entry: Entry, name: str, **changes: Any) -> None:
+        record = msgspec.structs.replace(entry.record, name=name, **changes)
+        self._store.save(record)
+        self._unlist(entry)
+        entry.record = record
+        self._enter(entry)
+
     def transition(
         self, entry: Entry, event: transitions.Event, at: float | None = None, **changes: Any
     ) -> None:

@@ -7,10 +7,14 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
+
 from crannog.control import transitions
 from crannog.control.backup_format import STORE, File, Layer, Manifest, Reader
-from crannog.control.backups import DEFAULT_KEY_FILE, has_own_files
+from crannog.control.backups import has_own_files
 from crannog.control.events import Events
+from crannog.control.identity import DEFAULT_KEY_FILE, node_of
+from crannog.control.names import new_id
 from crannog.control.registry import Registry
 from crannog.images.oci.streams import piped
 from crannog.model.errors import ConflictError, CrannogError, UnsupportedError
@@ -22,6 +26,7 @@ from crannog.providers.native.jobs import Jobs
 from crannog.providers.native.provider import NativeProvider
 from crannog.store.database import Store
 from crannog.store.records import UNWATCHED, SnapshotRecord
+from crannog.store.server_record import ServerRecord
 
 _ASIDE = ".restoring"
 
@@ -72,7 +77,7 @@ async def _fill(backup: Reader, home: Path) -> None:
             await piped(backup.content(), functools.partial(provider.trees.unpack_sandbox, heading.id))
             captured[heading.id] = heading.rootfs
     with contextlib.closing(Store(home / STORE)) as store:
-        _settle_records(store, captured, backup.manifest)
+        _settle_records(store, captured, backup.manifest, node_of(home))
     # The setting may have named the old directory, or have come from the old server's environment.
     if (key_file := backup.manifest.key_file) != DEFAULT_KEY_FILE or read_settings(home).key_file:
         write_setting(home, "key_file", key_file)
@@ -87,7 +92,7 @@ def _write(path: Path, pieces: Iterator[bytes]) -> None:
         file.writelines(pieces)
 
 
-def _settle_records(store: Store, captured: dict[str, RootFileSystem], manifest: Manifest) -> None:
+def _settle_records(store: Store, captured: dict[str, RootFileSystem], manifest: Manifest, node: str) -> None:
     registry = Registry(store, Events(), time.time)
     for entry in registry:
         at = max(manifest.created_at, entry.record.changed_at)
@@ -97,12 +102,15 @@ def _settle_records(store: Store, captured: dict[str, RootFileSystem], manifest:
             registry.update(entry, rootfs=captured[entry.id], carry_from=None, holder=holder)
             if transitions.allows(entry.record, "hibernate"):
                 registry.transition(entry, "hibernate", at)
-        elif has_own_files(entry.record):
+        elif has_own_files(entry.record, node):
             registry.transition(entry, "destroy", at)
     for snapshot in store.load(SnapshotRecord):
-        if snapshot.unsynced_in:
+        if snapshot.unsynced_in and snapshot.node == node:
             snapshot.unsynced_in = None
             store.save(snapshot)
+    for server in store.load(ServerRecord):
+        store.remove(server)
+        store.add(msgspec.structs.replace(server, id=new_id("server")))
 
 
 async def _remove(home: Path) -> None:

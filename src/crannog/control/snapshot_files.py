@@ -12,6 +12,7 @@ import msgspec
 from crannog.control.admission import Admission
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
+from crannog.control.snapshot_copies import SnapshotCopies
 from crannog.control.snapshots import Snapshots
 from crannog.model import codec, wire
 from crannog.model.commands import check_environment
@@ -47,11 +48,13 @@ class SnapshotFiles:
     def __init__(
         self,
         snapshots: Snapshots,
+        copies: SnapshotCopies,
         fleet: Fleet,
         admission: Admission,
         settings: Settings,
     ) -> None:
         self._snapshots = snapshots
+        self._copies = copies
         self._fleet = fleet
         self._admission = admission
         self._settings = settings
@@ -59,8 +62,11 @@ class SnapshotFiles:
     async def export(self, principal: Principal, reference: str) -> "AsyncIterator[list[wire.Frame]]":
         record = self._snapshots.find(principal, reference)
         name = None if record.name == record.id else record.name
-        await (node := self._fleet.of(record)).until_online()
-        rootfs, many_ids = record.rootfs, node.many_ids
+        node = self._fleet.of(record)
+        if not node.online.is_set() and (record.stored or record.copies):
+            node = self._fleet.default
+        await node.until_online()
+        rootfs, many_ids = await self._copies.on(node, record.id), node.many_ids
         manifest = _Manifest(
             FORMAT,
             name,
@@ -78,8 +84,8 @@ class SnapshotFiles:
         reading, writing = os.pipe()
 
         async def produce() -> None:
-            with open(writing, "wb") as sink, self._snapshots.pinning(*record.rootfs.layers):
-                await node.layers.export(record.rootfs.layers, sink)
+            with open(writing, "wb") as sink, self._snapshots.pinning(*rootfs.layers):
+                await node.layers.export(rootfs.layers, sink)
 
         producer = asyncio.create_task(produce())
         producer.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -112,7 +118,9 @@ class SnapshotFiles:
                 await (node := self._fleet.default).until_online()
                 with self._snapshots.new_layer(node) as layer:
                     rootfs = await node.unpack(file, layer, manifest.rootfs(), manifest.many_ids)
-                    return self._snapshots.add(principal, name, node.id, None, manifest.image, rootfs, size)
+                    made = self._snapshots.add(principal, name, node.id, None, manifest.image, rootfs, size)
+            await self._snapshots.sync()  # The caller may delete the original next.
+            return made
         except OSError as error:
             raise from_os_error(error) from None
 

@@ -5,13 +5,15 @@ import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import UTC, datetime
+from typing import IO, Any
 
 import msgspec
 
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.names import check_name, new_id
-from crannog.control.nodes.base import Node
+from crannog.control.nodes.base import RUNNER, Node
 from crannog.control.nodes.fleet import Fleet
+from crannog.control.pipes import output_of
 from crannog.control.principal import Need, Principal, workspace_itself
 from crannog.control.quotas import Quotas
 from crannog.control.registry import Entry, Registry
@@ -25,6 +27,8 @@ from crannog.store.records import Setup, SnapshotRecord
 
 MAX_CHAIN = 12  # Every lookup of a missing file visits each layer, so a longer chain is merged into one.
 
+_MAX_BESIDES = 64 << 30  # In an export, beside what the sandbox wrote: its image, and holes.
+_NOWHERE = "that lost power"
 _OWN_LAYER = "layers/snap-"
 
 
@@ -50,17 +54,25 @@ class Snapshots:
         self._records = {record.id: record for record in store.load(SnapshotRecord)}
         self._pinned: Counter[str] = Counter()
         self.is_session_open: Callable[[str], bool] = lambda _session: False
+        self.on_removed: list[Callable[[SnapshotRecord], object]] = []
+        self.make_durable = store.sync
         self._unsynced_nodes: set[str] = set()
         self._syncing = asyncio.Lock()
         # Its files may be the only copy on disk of what a snapshot or fork holds.
         lifecycle.before_destroy = self.sync
         lifecycle.on_destroyed.append(lambda entry: self._release(entry.record.rootfs))
 
+    def __iter__(self) -> Iterator[SnapshotRecord]:
+        return iter(list(self._records.values()))
+
     def recover(self) -> None:
         for record in list(self._records.values()):
             # The power went before its files were on disk.
             if record.unsynced_in not in (None, boot_id()) and record.node == self._fleet.local.id:
-                self._store.remove(self._records.pop(record.id))
+                if record.stored or record.copies:  # Its own layers are never used again.
+                    self.amend(record, node=_NOWHERE, unsynced_in=None)
+                else:
+                    self._store.remove(self._records.pop(record.id))
 
     async def sync(self) -> None:
         async with self._syncing:
@@ -73,6 +85,21 @@ class Snapshots:
                         if record.node == node.id:
                             record.unsynced_in = None
                             self._store.save(record)
+
+    def get(self, snapshot_id: str) -> SnapshotRecord:
+        if record := self._records.get(snapshot_id):
+            return record
+        raise SnapshotNotFoundError(f"The snapshot {snapshot_id} has been deleted.")
+
+    def amend(self, record: SnapshotRecord, **changes: Any) -> None:
+        """Memory changes only if the store did."""
+        self._store.save(msgspec.structs.replace(self.get(record.id), **changes))
+        for field, value in changes.items():
+            setattr(record, field, value)
+
+    def largest_export(self, record: SnapshotRecord) -> int:
+        """A node is not trusted to end its stream."""
+        return 2 * sum(record.rootfs.sizes.values()) + _MAX_BESIDES
 
     def find(self, principal: Principal, reference: str, need: Need = "open") -> SnapshotRecord:
         for record in self.of(principal):
@@ -97,6 +124,10 @@ class Snapshots:
             )
         self._remove(record)
 
+    def drop(self, snapshot_id: str) -> None:
+        if record := self._records.get(snapshot_id):
+            self._remove(record)
+
     def drop_checkpoints(self, principal: Principal, session: str, but: str | None = None) -> None:
         for record in self.of(principal):
             if record.session == session and record.id != but:
@@ -113,9 +144,10 @@ class Snapshots:
     async def diff(self, principal: Principal, reference: str, since: str | None) -> list[Change]:
         entry = self._registry.find(principal, reference)
         (node := self._fleet.of(entry.record)).require("diff")
-        if since and self.find(principal, since).node != node.id:
+        files = self.find(principal, since).files_on(node.id) if since else None
+        if since and not files:
             raise ConflictError(f"The snapshot {since} is not on the sandbox's provider, {node.name}.")
-        earlier = self.find(principal, since).rootfs.layers if since else ()
+        earlier = files.layers if files else ()
         with self.pinning(*earlier):
             async with self._lifecycle.held_still(entry) as rootfs:
                 return await node.layers.diff(entry.id, rootfs.layers, earlier or rootfs.layers)
@@ -156,6 +188,13 @@ class Snapshots:
         with self.new_layer(node) as layer, self.pinning(*base.layers):
             size = await node.layers.capture(entry.id, layer)
             yield _stacked(base, (layer, *base.layers), size), size
+
+    @contextlib.asynccontextmanager
+    async def exported(self, node: Node, rootfs: RootFileSystem) -> AsyncIterator[IO[bytes]]:
+        """The files as a tar stream, for a thread to read to its end."""
+        with self.pinning(*rootfs.layers):
+            async with output_of(lambda sink: node.layers.export(rootfs.layers, sink)) as stream:
+                yield stream
 
     @contextlib.contextmanager
     def new_layer(self, node: Node) -> Iterator[str]:
@@ -212,6 +251,7 @@ class Snapshots:
             unsynced_in=boot_id(),
             setup=setup,
             session=session,
+            from_runner=self._fleet.get(node).kind == RUNNER,
         )
         self._store.add(record)
         self._records[record.id] = record
@@ -227,12 +267,18 @@ class Snapshots:
     def layers_in_use(self) -> set[str]:
         present = [entry.record for entry in self._registry if entry.record.status != "destroyed"]
         users = [rootfs for record in present for rootfs in (record.rootfs, record.carry_from)]
-        users += [record.rootfs for record in self._records.values()]
+        users += [
+            files for record in self._records.values() for files in (record.rootfs, *record.copies.values())
+        ]
         return {layer for rootfs in users if rootfs for layer in rootfs.layers} | set(self._pinned)
 
     def _remove(self, record: SnapshotRecord) -> None:
         self._store.remove(record)
-        self._release(self._records.pop(record.id).rootfs)
+        del self._records[record.id]
+        for listener in self.on_removed:
+            listener(record)
+        for files in (record.rootfs, *record.copies.values()):
+            self._release(files)
 
     def _bytes_held(self, workspace: str) -> int:
         """A layer counts for as long as anything lies on it, even when its snapshot has been deleted."""
@@ -257,4 +303,6 @@ def _stacked(base: RootFileSystem, layers: tuple[str, ...], size_of_top: int) ->
 
 def describe_snapshot(record: SnapshotRecord) -> SnapshotInfo:
     created_at = datetime.fromtimestamp(record.created_at, UTC)
-    return SnapshotInfo(record.id, record.name, record.sandbox, record.image, record.size, created_at)
+    return SnapshotInfo(
+        record.id, record.name, record.sandbox, record.image, record.size, created_at, bool(record.stored)
+    )

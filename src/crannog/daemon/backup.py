@@ -20,12 +20,13 @@ from crannog.model.errors import ConflictError, CrannogError, NotFoundError, fro
 from crannog.model.home import daemon_lock
 from crannog.model.settings import read_settings
 from crannog.model.whole_file import write_all
+from crannog.store.server_record import DATABASE_FILE
 
 _INTERRUPTED = 130
 
 
 async def _create(file: str, state: Path) -> None:
-    if not state.is_dir() or STORE not in os.listdir(state):
+    if not state.is_dir() or not {STORE, DATABASE_FILE} & set(os.listdir(state)):
         raise NotFoundError(f"{state} holds no server's state.", "Give its --state, or use --cloud.")
     if state.stat().st_uid != os.geteuid():
         raise ConflictError(f"{state} belongs to another user.", "Run this as the server's user.")
@@ -40,6 +41,11 @@ def _backup_of(state: Path) -> AsyncGenerator[bytes | memoryview, None]:
         take_lock(str(state))
     except ConflictError:
         return ask_for_backup(state)
+    if (state / DATABASE_FILE).exists():
+        raise ConflictError(
+            f"The records of {state} are in PostgreSQL, so only the server that leads can make a backup.",
+            "Start it, or use --cloud.",
+        )
     parts = Parts(read_settings(state), PackageSources((), "", "", b""), time.time)
     return parts.backups.stream_while_stopped()
 

@@ -59,7 +59,7 @@ async def ask_for_backup(state: Path) -> AsyncGenerator[bytes | memoryview, None
         except (FileNotFoundError, ConnectionRefusedError):
             raise UnreachableError(
                 f"{state} is in use, but not by a server that answers.",
-                "Try again once the server has started, or the other backup has ended.",
+                "Try again once the server has started and leads, or the other backup has ended.",
             ) from None
         while chunk := await loop.sock_recv(server, wire.CHUNK):
             for kind, data in decoder.feed(chunk):

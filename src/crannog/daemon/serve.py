@@ -1,23 +1,28 @@
 """Runs a team's server: `python -m crannog.daemon.serve STATE OPTIONS`, with the options as JSON."""
 
+import asyncio
 import json
 import logging
 import os
+import signal
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 
+from crannog.control.identity import bucket_at
 from crannog.daemon.lock import take_lock
 from crannog.daemon.server import serve
-from crannog.daemon.team_server import TeamServer, check_serving
+from crannog.daemon.team_server import TeamServer, check_address, check_serving
 from crannog.gateway.sources import learn_sources
 from crannog.model import codec
-from crannog.model.errors import CrannogError, from_os_error
+from crannog.model.errors import ConflictError, CrannogError, UnsupportedError, from_os_error
 from crannog.model.server_process import prepare_to_serve
-from crannog.model.serving import Serving
-from crannog.model.settings import chosen_values, read_settings
+from crannog.model.serving import DATABASE_VARIABLE, Serving
+from crannog.model.settings import Settings, chosen_values, read_settings
+from crannog.store.database import Store
+from crannog.store.server_record import DATABASE_FILE
 
 _DEFAULT_TTL_SECONDS = 3600
 
@@ -35,7 +40,18 @@ class _JsonLines(logging.Formatter):
         return json.dumps(line | getattr(record, "fields", {}) | error)
 
 
+def _open_database(url: str, settings: Settings) -> Store:
+    try:
+        from crannog.daemon.leadership import lead
+    except ImportError:
+        raise UnsupportedError("--database needs psycopg.", "pip install 'crannog[postgres]'") from None
+    for number in (signal.SIGTERM, signal.SIGINT):  # A standby has nothing to put in order.
+        signal.signal(number, lambda *_: os._exit(0))
+    return lead(url, settings)
+
+
 def main(state: str, options: str) -> None:
+    database = os.environ.pop(DATABASE_VARIABLE, None)  # No helper inherits its password.
     serving = codec.decode(options, Serving)
     (handler := logging.StreamHandler()).setFormatter(_JsonLines())
     logging.basicConfig(handlers=[handler])
@@ -49,7 +65,16 @@ def main(state: str, options: str) -> None:
         settings = msgspec.structs.replace(read_settings(Path(state)), serving=serving)
         if "default_ttl" not in chosen_values(Path(state)):
             settings = msgspec.structs.replace(settings, default_ttl=_DEFAULT_TTL_SECONDS)
-        serve(TeamServer, settings, learn_sources(with_mirrors=serving.trust_mirrors), lock)
+        if not database and os.path.exists(DATABASE_FILE):
+            raise ConflictError(
+                f"The records of {state} are in PostgreSQL.", f"Give --database, or set {DATABASE_VARIABLE}."
+            )
+        if bucket := bucket_at(serving.storage):
+            asyncio.run(bucket.check())
+        sources = learn_sources(with_mirrors=serving.trust_mirrors)
+        if database:
+            check_address(serving)
+        serve(TeamServer, settings, sources, lock, _open_database(database, settings) if database else None)
     except (CrannogError, OSError) as error:
         sys.exit(f"crannog: {error if isinstance(error, CrannogError) else from_os_error(error)}")
 

@@ -24,6 +24,7 @@ from crannog.gateway.sources import PackageSources
 from crannog.model.errors import UnsupportedError
 from crannog.model.home import SocketPath, daemon_socket
 from crannog.model.settings import Settings
+from crannog.store.database import Store
 
 _TICK_SECONDS = 0.5
 _CUT_SECONDS = 0.05
@@ -36,8 +37,8 @@ class _Http(uvicorn.Server):
 
 
 class Daemon:
-    def __init__(self, settings: Settings, sources: PackageSources, lock: int) -> None:
-        self.control = Control(settings, sources)
+    def __init__(self, settings: Settings, sources: PackageSources, lock: int, store: Store | None) -> None:
+        self.control = Control(settings, sources, store=store)
         self.open_calls = OpenCalls()
         self._socket_path = daemon_socket(str(settings.home))
         self._lock = lock
@@ -134,8 +135,10 @@ class Daemon:
         return listener
 
 
-def serve(kind: type[Daemon], settings: Settings, sources: PackageSources, lock: int) -> None:
+def serve(
+    kind: type[Daemon], settings: Settings, sources: PackageSources, lock: int, store: Store | None = None
+) -> None:
     async def run() -> None:
-        await kind(settings, sources, lock).run()
+        await kind(settings, sources, lock, store).run()
 
     uvloop.run(run())

@@ -28,6 +28,7 @@ from crannog.model.errors import ConflictError, InvalidRequestError, Unauthentic
 from crannog.model.serving import NO_PREVIEWS, Serving
 from crannog.model.settings import Settings
 from crannog.model.whole_file import write_durably
+from crannog.store.database import Store
 
 _LIMITS = ("isolation", "cpu limit", "memory limit", "pids limit")
 _LOOPBACK_PREVIEWS = "preview.localhost"
@@ -36,15 +37,16 @@ logger = logging.getLogger(__name__)
 
 
 class TeamServer(Daemon):
-    def __init__(self, settings: Settings, sources: PackageSources, lock: int) -> None:
+    def __init__(self, settings: Settings, sources: PackageSources, lock: int, store: Store | None) -> None:
         assert settings.serving
         self._key_file = settings.home / "admin.key"
         self._listener = _bind(settings.serving)
         self._serving = _completed(settings.serving, *self._listener.getsockname()[:2])
-        super().__init__(msgspec.structs.replace(settings, serving=self._serving), sources, lock)
+        super().__init__(msgspec.structs.replace(settings, serving=self._serving), sources, lock, store)
         self._metrics = Metrics(self.control, self.open_calls)
 
     def authenticate(self, request: HTTPConnection) -> Principal:
+        self.control.confirm_lead()
         scheme, _, key = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not key.strip():
             raise UnauthenticatedError(
@@ -96,10 +98,13 @@ class TeamServer(Daemon):
             f"{'https' if self._serving.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
         )
         print(url, flush=True)
-        fields = {"url": url, "admin_key": str(self._key_file)}
-        logger.warning(
-            "Serving. To sign in: crannog login %s <%s", url, self._key_file, extra={"fields": fields}
-        )
+        if self._key_file.exists():
+            fields = {"url": url, "admin_key": str(self._key_file)}
+            logger.warning(
+                "Serving. To sign in: crannog login %s <%s", url, self._key_file, extra={"fields": fields}
+            )
+        else:  # The server that led first has it.
+            logger.warning("Serving on %s", url, extra={"fields": {"url": url}})
         return self._listener
 
 
@@ -119,6 +124,11 @@ def check_serving(serving: Serving) -> None:
                 f"The TLS certificate and key cannot be used: {error.strerror}.",
                 "Give them as PEM, with no password.",
             ) from None
+
+
+def check_address(serving: Serving) -> None:
+    """For a standby, which listens only once it leads."""
+    _bind(serving).close()
 
 
 def _completed(serving: Serving, address: str, port: int) -> Serving:

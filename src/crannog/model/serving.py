@@ -3,6 +3,8 @@
 import msgspec
 
 NO_PREVIEWS = "none"
+NO_STORAGE = "none"
+DATABASE_VARIABLE = "CRANNOG_DATABASE"  # Not among the options, which `ps` shows.
 
 
 class Serving(msgspec.Struct, frozen=True, kw_only=True):
@@ -15,4 +17,5 @@ class Serving(msgspec.Struct, frozen=True, kw_only=True):
     allow_private: tuple[str, ...] = ()
     trust_mirrors: bool = False
     new_admin_key: bool = False
+    storage: str | None = None  # s3://…, or NO_STORAGE.
     log_level: str = "warning"

@@ -19,7 +19,7 @@ class ForkRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class SnapshotInfo(msgspec.Struct, frozen=True):
-    """`size` is the bytes of its own layer, without those that it shares."""
+    """`size` is the bytes of its own layer, without those that it shares. `stored`: it is in a bucket too."""
 
     id: str
     name: str
@@ -27,6 +27,7 @@ class SnapshotInfo(msgspec.Struct, frozen=True):
     image: str
     size: int
     created_at: datetime
+    stored: bool = False
 
 
 class Change(msgspec.Struct, frozen=True):

@@ -17,7 +17,9 @@ class AuditTable:
         self._store = store
 
     def add(self, **row: object) -> int:
-        return self._store.write(_INSERT, row).lastrowid
+        key = self._store.write(_INSERT, row).inserted_primary_key
+        assert key
+        return int(key[0])
 
     def amend(self, entry_id: int, **changes: object) -> None:
         self._store.write(_AMEND, {"which": entry_id, **changes})

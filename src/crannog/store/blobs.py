@@ -71,3 +71,9 @@ class DirectoryBlobs:
     async def keys(self, folder: str) -> list[str]:
         files = (self._directory / folder).rglob("[!.]*")
         return [str(path.relative_to(self._directory)) for path in files if path.is_file()]
+
+    async def move_to(self, other: Blobs) -> None:
+        for key in await self.keys(""):
+            with open(self._directory / key, "rb") as file:
+                await other.put(key, file)
+            await self.delete(key)

@@ -9,12 +9,14 @@ from crannog.store.database import R, Store
 class Catalog(Generic[R]):
     """A name is unique within its workspace."""
 
-    def __init__(self, store: Store, kind: type[R]) -> None:
+    def __init__(self, store: Store, kind: type[R], node: str | None = None) -> None:
+        """With `node`, the records of other nodes are left alone."""
         self._store = store
         self._records: dict[str, dict[str, R]] = {}
         store.on_workspace_dropped.append(lambda workspace: self._records.pop(workspace, None))
         for record in store.load(kind):
-            self._records.setdefault(record.workspace, {})[record.name] = record
+            if node in (None, record.node):
+                self._records.setdefault(record.workspace, {})[record.name] = record
 
     def __iter__(self) -> Iterator[R]:
         return iter([record for named in self._records.values() for record in named.values()])

@@ -61,6 +61,7 @@ class SandboxRecord(Record, kw_only=True):
     kept: Kept | None = None
     rootfs: RootFileSystem | None = None
     carry_from: RootFileSystem | None = None  # Set while its work is still to be brought onto `rootfs`.
+    copy_of: str | None = None  # A snapshot on another node, whose `rootfs` it has until it is first started.
     failure: str | None = None
     failure_log: str = ""
     used_at: float = 0  # When someone last asked something of it.
@@ -89,6 +90,17 @@ class Setup(msgspec.Struct, frozen=True):
     base: str
 
 
+class Stored(msgspec.Struct, frozen=True):
+    """A snapshot's tar stream in the storage. Each piece is named by its SHA-256."""
+
+    folder: str
+    pieces: tuple[str, ...]
+    many_ids: bool
+
+    def keys(self) -> list[str]:
+        return [f"{self.folder}/{name}" for name in self.pieces]
+
+
 class SnapshotRecord(Record, kw_only=True):
     """`unsynced_in` is the boot in which its layer may still be only in memory."""
 
@@ -102,6 +114,12 @@ class SnapshotRecord(Record, kw_only=True):
     unsynced_in: str | None = None
     setup: Setup | None = None
     session: str | None = None  # The one whose checkpoint it is.
+    from_runner: bool = False
+    stored: Stored | None = None
+    copies: dict[str, RootFileSystem] = {}  # On other nodes.
+
+    def files_on(self, node: str) -> RootFileSystem | None:
+        return self.rootfs if node == self.node else self.copies.get(node)
 
 
 class UsageRecord(Record, kw_only=True):

@@ -90,7 +90,10 @@ class Conversation:
         """Running, whatever it takes."""
         self.give_way()
         # One that is there need not wait for a checkpoint to reach the disk.
-        async with contextlib.nullcontext() if self._housing.sandbox_of(self.record) else self.housekeeping:
+        entry = self._housing.sandbox_of(self.record)
+        async with (
+            contextlib.nullcontext() if entry and not self._housing.is_lost(entry) else self.housekeeping
+        ):
             if self.record.ended:
                 raise SandboxNotRunningError(f"The session {self.record.name} has ended.")
             return await self._housing.ready(self.record, self.transcript)

@@ -5,24 +5,28 @@ from collections.abc import Callable
 
 import msgspec
 
+from crannog.control import transitions
 from crannog.control.blueprints import Blueprints
 from crannog.control.guests import Guests
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.names import new_id
-from crannog.control.nodes.base import RUNNER
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
 from crannog.control.sandboxes import Sandboxes
 from crannog.control.sessions.transcript import Transcript
+from crannog.control.snapshot_copies import SnapshotCopies
 from crannog.control.snapshots import Snapshots
+from crannog.control.storage import Storage
 from crannog.control.transitions import HIBERNATED, state_of
-from crannog.model.errors import ConflictError, CrannogError
+from crannog.model.errors import ConflictError, CrannogError, UnreachableError
 from crannog.model.providers import AUTO, CLOUD
 from crannog.store.agents import Checkpoint, SessionRecord
 from crannog.store.database import Store
+from crannog.store.records import SandboxRecord
 
 _NOTICE_SECONDS = 3
+_SERVERS_OWN = ("native", "kubernetes")
 _SLOW = "The sandbox is being made. Its image, setup and agent take a while, the first time."
 
 
@@ -48,6 +52,8 @@ class Housing:
         sandboxes: Sandboxes,
         guests: Guests,
         snapshots: Snapshots,
+        copies: SnapshotCopies,
+        storage: Storage | None,
         clock: Callable[[], float],
     ) -> None:
         self._store = store
@@ -58,11 +64,16 @@ class Housing:
         self._sandboxes = sandboxes
         self._guests = guests
         self._snapshots = snapshots
+        self._copies = copies
+        self._storage = storage
         self._clock = clock
 
     def sandbox_of(self, session: SessionRecord, *, even_if_let_go: bool = False) -> Entry | None:
         entry = self._registry.holder(owner_of(session), "name", session.id)
         return entry if entry and not entry.is_over and (entry.record.session or even_if_let_go) else None
+
+    def is_lost(self, entry: Entry) -> bool:
+        return self._fleet.of(entry.record).kind == "absent"
 
     def outage_of(self, session: SessionRecord) -> CrannogError | None:
         node = self._fleet.get(session.bound_to) if session.bound_to else None
@@ -85,13 +96,15 @@ class Housing:
         session.provider, session.bound_to = sandbox.provider, sandbox.node
 
     async def ready(self, session: SessionRecord, transcript: Transcript) -> Entry:
-        entry = self.sandbox_of(session) or await self._replace(session, transcript)
+        entry = self.sandbox_of(session)
+        if not entry or self.is_lost(entry):
+            entry = await self._replace(session, transcript)
         await self._fleet.of(entry.record).until_online(0)
         await self._guests.wake(owner_of(session), entry.id)
         return entry
 
     async def checkpoint(self, session: SessionRecord, entry: Entry) -> Checkpoint:
-        """The one before it goes only once this one is on disk."""
+        """The one before it goes only once this one is on disk, and in the storage if there is one."""
         owner, generation, turns = owner_of(session), entry.record.generation, session.settled
         conversation, was_stopped = session.conversation, state_of(entry.record) == HIBERNATED
         async with self._snapshots.captured(entry) as (rootfs, size):
@@ -107,6 +120,12 @@ class Housing:
                 session=session.id,
             )
         await self._snapshots.sync()
+        if self._storage:
+            try:
+                await self._storage.keep(self._snapshots.get(made.id))
+            except BaseException:
+                self._snapshots.drop(made.id)
+                raise
         stopped = (entry.id, generation) if was_stopped else None
         checkpoint = Checkpoint(made.id, self._clock(), turns, conversation, stopped)
         self._store.save(msgspec.structs.replace(session, checkpoint=checkpoint, failure=None))
@@ -118,7 +137,7 @@ class Housing:
     async def let_go(self, session: SessionRecord) -> None:
         """Its sandbox stays, stopped, as one like any other."""
         if entry := self.sandbox_of(session):
-            await self._lifecycle.hibernate(entry)
+            await self._stop(entry)
             self._registry.update(entry, session=None)
 
     async def clear(self, session: SessionRecord) -> None:
@@ -129,34 +148,66 @@ class Housing:
         self._snapshots.drop_checkpoints(owner_of(session), session.id)
         session.checkpoint = None
 
+    async def _stop(self, entry: Entry) -> None:
+        if not self.is_lost(entry):
+            await self._lifecycle.hibernate(entry)
+        elif transitions.allows(entry.record, "hibernate"):  # Its node follows, should it return.
+            self._registry.transition(entry, "hibernate")
+
     async def _replace(self, session: SessionRecord, transcript: Transcript) -> Entry:
         owner, checkpoint = owner_of(session), session.checkpoint
         failed = self._registry.holder(owner, "name", session.id)
         if failed and failed.record.status == "failed":
             await self._lifecycle.destroy(failed)
-        spec = msgspec.structs.replace(session.spec, provider=session.provider)
-        if checkpoint:
-            spec = msgspec.structs.replace(spec, image=None, snapshot=checkpoint.snapshot)
-        record = self._blueprints.checked(owner, spec, session.outfit, is_session=True)
-        if record.node != session.bound_to and self._fleet.of(record).kind == RUNNER:
-            raise ConflictError(
-                f"The runner that the session was on is gone, and {record.provider} is another."
-            )
-        record.name, record.session, record.bounded = session.id, session.id, session.bounded
-        session.conversation, session.process = checkpoint.conversation if checkpoint else None, None
-        self._store.save(session)
+        left = self.sandbox_of(session)
+        record = self._successor(session, left)
         slow = asyncio.get_running_loop().call_later(_NOTICE_SECONDS, transcript.note, _SLOW)
         try:
+            if left and record.copy_of:  # If the checkpoint cannot be had, the session stays as it is.
+                await self._copies.on(self._fleet.of(record), record.copy_of)
+            if left:
+                await self._stop(left)
+                self._registry.rename(left, new_id(f"{session.name[:40]}-left"), session=None)
+            session.provider, session.bound_to = record.provider, record.node
+            session.conversation, session.process = checkpoint.conversation if checkpoint else None, None
+            self._store.save(session)
             entry = await self._sandboxes.realise(record)
         finally:
             slow.cancel()
         if checkpoint or transcript.place:
-            transcript.note(_about_replacement(session), sandbox=entry.id)
+            transcript.note(_about_replacement(session, left), sandbox=entry.id)
         return entry
 
+    def _successor(self, session: SessionRecord, left: Entry | None) -> SandboxRecord:
+        """`left` is its sandbox on a node that is lost."""
+        checkpoint, provider = session.checkpoint, session.provider
+        if session.bound_to and (node := self._fleet.get(session.bound_to)).kind == "absent":
+            if provider not in _SERVERS_OWN:
+                way_on = (
+                    f"A new session can start from the snapshot {checkpoint.snapshot}." if checkpoint else ""
+                )
+                raise ConflictError(
+                    f"The runner {provider} is gone, and a session never moves into another network.", way_on
+                )
+            if left and not checkpoint:
+                raise UnreachableError(f"The session has no checkpoint yet. {node.offline_error().message}")
+            if all(each.name != provider for each in self._fleet.known_to(session.workspace)):
+                provider = CLOUD
+        spec = msgspec.structs.replace(session.spec, provider=provider)
+        if checkpoint:
+            spec = msgspec.structs.replace(spec, image=None, snapshot=checkpoint.snapshot)
+        record = self._blueprints.checked(owner_of(session), spec, session.outfit, is_session=True)
+        record.name, record.session, record.bounded = session.id, session.id, session.bounded
+        return record
 
-def _about_replacement(session: SessionRecord) -> str:
+
+def _about_replacement(session: SessionRecord, left: Entry | None) -> str:
     if not (checkpoint := session.checkpoint):
         return "The sandbox was deleted before any checkpoint, so the files and the agent start afresh."
     missing = f", which ends at turn {checkpoint.turns}" if checkpoint.turns < session.settled else ""
+    if left:
+        return (
+            f"The sandbox's machine is gone. A new one has the last checkpoint{missing}. "
+            f"The old one is kept as {left.record.name}, should that machine return."
+        )
     return f"The sandbox was gone. A new one has the last checkpoint{missing}."

@@ -1,0 +1,27 @@
+"""Reading what a job writes, as it comes."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import IO
+
+_PIPE_BYTES = 1 << 20
+
+
+@contextlib.asynccontextmanager
+async def output_of(work: Callable[[IO[bytes]], Awaitable[None]]) -> AsyncIterator[IO[bytes]]:
+    """For a thread to read to its end. Only leaving the block tells whether that was all of it."""
+    reading, writing = os.pipe()
+    with contextlib.suppress(PermissionError):
+        fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    with open(reading, "rb") as source, open(writing, "wb") as sink:
+        job = asyncio.ensure_future(work(sink))
+        job.add_done_callback(lambda _: sink.close())
+        try:
+            yield source
+            await job
+        finally:
+            job.cancel()  # Before the pipe is closed, which would wait for a thread that reads it.
+            await asyncio.gather(job, return_exceptions=True)

@@ -1,0 +1,88 @@
+"""One server on PostgreSQL, and the ways there and back."""
+
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from crannog import Sandbox, Secret, Session, Snapshot
+from crannog.store.schema import metadata
+from tests.rigs.postgres import PASSWORD, cluster, new_database, query
+from tests.state.support import refusal
+from tests.support import out
+
+pytestmark = pytest.mark.slow
+
+
+def test_it_has_the_schema_keeps_odd_text_and_shows_no_password(machine, database):
+    server = machine("--database", database).start()
+    engine = sa.create_engine(database.replace("postgresql", "postgresql+psycopg"))
+    with engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+    engine.dispose()
+
+    query(database, "SELECT setval('audit_id_seq', 1::bigint << 33)")
+    sandbox = server.admin.create(env={"ODD": "\udcff é"})
+    assert server.admin.request("DELETE", "/v1/sandboxes/a%00b").status == 404
+    assert server.admin.request("GET", "/v1/audit?target=a%00b").status < 500
+    newest = server.admin.call("GET", "/v1/audit")[0]
+    assert newest["id"] > 1 << 33 and newest["target"] == r"a\x00b"
+    session = Session.start("shell", client=server.admin.client)
+    assert session.send(r"printf 'a\0b'").text == "a\0b"
+    for pid in server.state.processes():
+        assert PASSWORD.encode() not in Path(f"/proc/{pid}/cmdline").read_bytes()
+        assert pid == server.process.pid or PASSWORD.encode() not in Path(f"/proc/{pid}/environ").read_bytes()
+
+    server.stop()
+    server.start()
+    assert sandbox.exec('printf %s "$ODD"').stdout_bytes == b"\xff \xc3\xa9"
+    assert session.turn(1).text == "a\0b"
+    assert PASSWORD not in server.log() and not (server.state.path / "store.db").exists()
+
+
+def test_a_bad_url_is_refused_without_its_password(machine):
+    server, good = machine(), cluster().url("absent")
+    for url, cause in (
+        (good, "does not exist"),
+        (good.replace(PASSWORD, f"{PASSWORD}x"), "authentication failed"),
+        (good.replace(PASSWORD, f"{PASSWORD}%zz"), "cannot be read"),
+        (good.replace("postgresql", "mysql"), "cannot be read"),
+    ):
+        said = refusal(server, "--database", url)
+        assert cause in said and PASSWORD not in said
+
+
+def test_a_server_moves_from_sqlite_and_comes_back_by_a_backup(machine, database, tmp_path):
+    server = machine().start()
+    client = server.admin.client
+    Secret.set("token", "its-value", readable=True, client=client)
+    sandbox = server.admin.create(name="old", secrets="token")
+    out(sandbox, "echo work >file")
+    sandbox.snapshot("kept")
+    process = sandbox.spawn("sleep 1000")
+    server.stop()
+
+    server.start("--database", database)
+    assert out(sandbox, "cat file; echo $token") == "work\nits-value"
+    assert process.id in [each.id for each in sandbox.processes()]
+    actions = [entry["action"] for entry in server.admin.call("GET", "/v1/audit")]
+    assert actions.index("take_snapshot") > 0
+    server.state.cli("backup", tmp_path / "backup", "--state", server.state.path)
+    server.stop()
+
+    stopped = server.state.cli("backup", tmp_path / "other", "--state", server.state.path, check=False)
+    assert "only the server that leads" in stopped.stderr
+    assert "are in PostgreSQL" in refusal(server)
+    with new_database() as empty:
+        assert "is empty" in refusal(server, "--database", empty)
+
+    restored = machine()
+    restored.state.cli("backup", "restore", tmp_path / "backup", "--state", restored.state.path)
+    assert "Both" in refusal(restored, "--database", database)
+    client = restored.start().admin.client
+    assert out(Sandbox.get("old", client=client), "cat file; echo $token") == "work\nits-value"
+    assert (
+        out(Sandbox.create(snapshot=Snapshot.get("kept", client=client), client=client), "cat file") == "work"
+    )
