@@ -105,7 +105,7 @@ class Server:
 
 @contextlib.contextmanager
 def running_server(*options, **settings):
-    """With TEST_ON_POSTGRES=1, each has a database there."""
+    """Under tests.rigs.on_postgres, each has a database there."""
     with contextlib.ExitStack() as stack:
         if os.environ.get("TEST_ON_POSTGRES") and "CRANNOG_DATABASE" not in settings:
             settings["CRANNOG_DATABASE"] = stack.enter_context(new_database())

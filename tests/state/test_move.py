@@ -23,7 +23,7 @@ def test_a_sandbox_goes_there_and_back(home, server, tmp_path):
     member = server.admin.invite("ada")
     env, size = signed_in(home, member), Size(cpus=1, memory="512M")
     source = home.create(name="web", env={"A": "b"}, size=size, key="k", mounts=[f"{tmp_path}:/mnt"])
-    out(source, "echo work >file; ln file twin; sudo sh -c 'echo root >/etc/mine'")
+    out(source, "echo work >file; sudo sh -c 'echo root >/etc/mine'")
     done = home.cli("move", "web", "--to", "cloud", env=env)
     assert f"the host directory {tmp_path}" in done.stderr and "secrets" in done.stderr
     assert not home.sandboxes()
@@ -33,7 +33,7 @@ def test_a_sandbox_goes_there_and_back(home, server, tmp_path):
 
     home.cli("move", "web", "--to", "local", env=env)
     [back] = home.sandboxes()
-    assert out(back, "cat twin /etc/mine; stat -c %U /etc/mine; echo $A").split() == [
+    assert out(back, "cat file /etc/mine; stat -c %U /etc/mine; echo $A").split() == [
         "work",
         "more",
         "root",

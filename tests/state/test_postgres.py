@@ -57,15 +57,15 @@ def test_a_bad_url_is_refused_without_its_password(machine):
 def test_a_server_moves_from_sqlite_and_comes_back_by_a_backup(machine, database, tmp_path):
     server = machine().start()
     client = server.admin.client
-    Secret.set("token", "its-value", readable=True, client=client)
-    sandbox = server.admin.create(name="old", secrets="token")
+    Secret.set("TOKEN", "its-value", readable=True, client=client)
+    sandbox = server.admin.create(name="old", secrets="TOKEN")
     out(sandbox, "echo work >file")
     sandbox.snapshot("kept")
     process = sandbox.spawn("sleep 1000")
     server.stop()
 
     server.start("--database", database)
-    assert out(sandbox, "cat file; echo $token") == "work\nits-value"
+    assert out(sandbox, "cat file; echo $TOKEN") == "work\nits-value"
     assert process.id in [each.id for each in sandbox.processes()]
     actions = [entry["action"] for entry in server.admin.call("GET", "/v1/audit")]
     assert actions.index("take_snapshot") > 0
@@ -82,7 +82,7 @@ def test_a_server_moves_from_sqlite_and_comes_back_by_a_backup(machine, database
     restored.state.cli("backup", "restore", tmp_path / "backup", "--state", restored.state.path)
     assert "Both" in refusal(restored, "--database", database)
     client = restored.start().admin.client
-    assert out(Sandbox.get("old", client=client), "cat file; echo $token") == "work\nits-value"
+    assert out(Sandbox.get("old", client=client), "cat file; echo $TOKEN") == "work\nits-value"
     assert (
         out(Sandbox.create(snapshot=Snapshot.get("kept", client=client), client=client), "cat file") == "work"
     )

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 def test_each_machine_keeps_its_own_through_two_takeovers(machine, database, tmp_path):
     first, second = (machine(CRANNOG_DATABASE=database) for _ in range(2))
     admin = first.start().admin
-    Secret.set("token", "its-value", readable=True, client=admin.client)
+    Secret.set("TOKEN", "its-value", readable=True, client=admin.client)
     admin.call("PUT", "/v1/profiles/ready", {"setup": ["echo made >/workspace/setup"]})
     sandbox = admin.create(name="mine", profile="ready")
     out(sandbox, "echo work >file")
@@ -45,8 +45,8 @@ def test_each_machine_keeps_its_own_through_two_takeovers(machine, database, tmp
     ):
         with pytest.raises(UnreachableError, match="does not have"):
             use()
-    fresh = Sandbox.create(profile="ready", secrets="token", client=client)
-    assert out(fresh, "cat setup; echo $token") == "made\nits-value"
+    fresh = Sandbox.create(profile="ready", secrets="TOKEN", client=client)
+    assert out(fresh, "cat setup; echo $TOKEN") == "made\nits-value"
     assert len({(each.state.path / "authority.pem").read_bytes() for each in (first, second)}) == 1
 
     stand_by(first, second)
