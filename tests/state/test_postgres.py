@@ -25,7 +25,7 @@ def test_it_has_the_schema_keeps_odd_text_and_shows_no_password(machine, databas
 
     query(database, "SELECT setval('audit_id_seq', 1::bigint << 33)")
     sandbox = server.admin.create(env={"ODD": "\udcff é"})
-    assert server.admin.request("DELETE", "/v1/sandboxes/a%00b").status == 404
+    assert server.admin.request("DELETE", "/v1/snapshots/a%00b").status == 404
     assert server.admin.request("GET", "/v1/audit?target=a%00b").status < 500
     newest = server.admin.call("GET", "/v1/audit")[0]
     assert newest["id"] > 1 << 33 and newest["target"] == r"a\x00b"

@@ -4,10 +4,12 @@ import contextlib
 import shutil
 import signal
 import socket
+import subprocess
 
 import pytest
 
-from crannog import Sandbox, Secret, Session, Snapshot, UnreachableError
+from crannog import Image, Sandbox, Secret, Session, Snapshot, UnreachableError
+from tests.rigs import oci
 from tests.rigs.postgres import cluster, query
 from tests.state.support import Relay, refusal, stand_by
 from tests.support import PATIENCE, out
@@ -23,6 +25,9 @@ def test_each_machine_keeps_its_own_through_two_takeovers(machine, database, tmp
     sandbox = admin.create(name="mine", profile="ready")
     out(sandbox, "echo work >file")
     sandbox.snapshot("kept")
+    archive = oci.image(oci.busybox()).layout(tmp_path / "layout")
+    subprocess.run(["tar", "-cf", tmp_path / "image.tar", "-C", archive, "."], check=True)
+    Image.load(tmp_path / "image.tar", "own:1", client=admin.client)
     process = sandbox.spawn("sleep 1000")
     session = Session.start("shell", name="talk", client=admin.client)
     session.send("echo said >file")
@@ -45,6 +50,7 @@ def test_each_machine_keeps_its_own_through_two_takeovers(machine, database, tmp
     ):
         with pytest.raises(UnreachableError, match="does not have"):
             use()
+    assert not Image.list(client=client)
     fresh = Sandbox.create(profile="ready", secrets="TOKEN", client=client)
     assert out(fresh, "cat setup; echo $TOKEN") == "made\nits-value"
     assert len({(each.state.path / "authority.pem").read_bytes() for each in (first, second)}) == 1
@@ -54,6 +60,7 @@ def test_each_machine_keeps_its_own_through_two_takeovers(machine, database, tmp
     first.until_serving()
     assert out(sandbox, "cat file") == "work" and process.id in [each.id for each in sandbox.processes()]
     assert out(admin.create(snapshot=Snapshot.get("kept", client=admin.client)), "cat file") == "work"
+    assert out(admin.create("own:1"), "echo hi") == "hi"
     assert session.send("cat file").text == "said\n"
 
 

@@ -8,7 +8,7 @@ from typing import IO
 import msgspec
 
 from crannog.control.admission import Admission
-from crannog.control.nodes.base import Node
+from crannog.control.nodes.base import RUNNER, Node
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.snapshots import Snapshots
 from crannog.control.storage import Storage
@@ -68,7 +68,9 @@ class SnapshotCopies:
 
     async def _spool(self, record: SnapshotRecord, spool: IO[bytes]) -> bool:
         """Returns whether its files have more than one owner."""
-        holders = [self._fleet.get(node_id) for node_id in (record.node, *record.copies)]
+        # A runner could have altered its copy of another node's snapshot.
+        copies = [node for node in map(self._fleet.get, record.copies) if node.kind != RUNNER]
+        holders = [self._fleet.of(record), *copies]
         source = next((node for node in holders if node.online.is_set()), None)
         if not source and record.stored and self._storage:
             await self._storage.fetch(record.stored, spool, self._admission.require_disk)

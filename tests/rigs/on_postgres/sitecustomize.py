@@ -11,7 +11,10 @@ if "crannog.daemon" in sys.orig_argv:
     from crannog.daemon.leadership import lead
 
     def serve(kind, settings, sources, lock, serve=server.serve):
-        url, name = os.environ["TEST_ON_POSTGRES"], f"h{hashlib.sha256(bytes(settings.home)).hexdigest()[:16]}"
+        url, name = (
+            os.environ["TEST_ON_POSTGRES"],
+            f"h{hashlib.sha256(bytes(settings.home)).hexdigest()[:16]}",
+        )
         with psycopg.connect(f"{url}postgres", autocommit=True) as connection:
             if not connection.execute("SELECT FROM pg_database WHERE datname = %s", [name]).rowcount:
                 if (settings.home / "store.postgres").exists():  # A server's directory is being purged.

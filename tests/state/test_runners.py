@@ -1,0 +1,63 @@
+"""Runners through a takeover, and snapshots between them and the server."""
+
+import contextlib
+import signal
+
+import pytest
+
+from crannog import Client, ConflictError, Runner, Sandbox, Session, Snapshot, UnsupportedError
+from tests.runners.support import running_runner
+from tests.state.support import Relay, stand_by
+from tests.support import eventually, out
+
+pytestmark = pytest.mark.slow
+
+COUNT = "seq 3; until [ -e go ]; do sleep 0.05; done; seq 4 6"
+
+
+def port_of(server):
+    return int(server.url.rpartition(":")[2])
+
+
+def test_a_runners_sandbox_and_its_command_outlive_a_takeover(machine, database):
+    first, second = (machine(CRANNOG_DATABASE=database) for _ in range(2))
+    admin = first.start().admin
+    with (
+        contextlib.closing(Relay(port_of(first))) as balancer,
+        running_runner(admin, url=(url := f"http://127.0.0.1:{balancer.port}")) as runner,
+    ):
+        sandbox = Sandbox.create(provider=runner.name, client=Client(url, admin.key))
+        events = iter(sandbox.exec_stream(COUNT))
+        output = next(events).data
+        stand_by(second, first)
+        first.stop(signal.SIGKILL)
+        balancer.target = port_of(second.until_serving(admin.key))
+        out(sandbox, "touch go")
+        output += "".join(event.data for event in events if event.type == "stdout")
+        assert output.split() == list("123456") and sandbox.info().generation == 1
+
+
+def test_a_snapshot_crosses_when_a_provider_is_named_and_a_session_never_does(machine):
+    admin = (server := machine().start()).admin
+    client = admin.client
+    with running_runner(admin) as runner:
+        for source, target in (("cloud", runner.name), (runner.name, "cloud")):
+            out(sandbox := admin.create(provider=source), f"echo {source} >file")
+            sandbox.snapshot(source)
+            for _ in range(2):
+                assert out(copy := admin.create(snapshot=source, provider=target), "cat file") == source
+                copy.delete()
+            sandbox.delete()
+        assert len(runner.held("layers/snap-*")) == len(list(server.state.path.glob("layers/snap-*"))) == 2
+        Snapshot.get("cloud", client=client).delete()
+        eventually(lambda: len(runner.held("layers/snap-*")) == 1)
+
+        session = Session.start("shell", client=client)
+        session.send("true")
+        session.checkpoint()
+        Runner.remove(runner.name, force=True, client=client)
+        with pytest.raises(ConflictError, match="never moves"):
+            session.sandbox()
+        with pytest.raises(UnsupportedError, match="auto"):
+            admin.create(snapshot=runner.name)
+        assert out(admin.create(snapshot=runner.name, provider="cloud"), "cat file") == runner.name
