@@ -67,7 +67,7 @@ class Drivers:
         place = transcript.place
         if not (entry and place) or state_of(entry.record) == HIBERNATED:
             return None
-        if place[:2] != (entry.id, entry.record.generation):
+        if place[:2] != (entry.id, entry.record.generation) or self._fleet.of(entry.record).kind == "absent":
             return None
         if session.outfit.program == SHELL_AGENT:
             return self._shell(transcript, entry, place)
