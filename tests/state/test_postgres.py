@@ -16,6 +16,12 @@ from tests.support import out
 pytestmark = pytest.mark.slow
 
 
+def backup(server, *arguments, **options):
+    return server.state.cli(
+        "backup", *arguments, "--state", server.state.path, env=server.client_env, **options
+    )
+
+
 def test_it_has_the_schema_keeps_odd_text_and_shows_no_password(machine, database):
     server = machine("--database", database).start()
     engine = sa.create_engine(database.replace("postgresql", "postgresql+psycopg"))
@@ -25,10 +31,10 @@ def test_it_has_the_schema_keeps_odd_text_and_shows_no_password(machine, databas
 
     query(database, "SELECT setval('audit_id_seq', 1::bigint << 33)")
     sandbox = server.admin.create(env={"ODD": "\udcff é"})
-    assert server.admin.request("DELETE", "/v1/snapshots/a%00b").status == 404
+    assert server.admin.request("POST", "/v1/sandboxes", {"network": {"allow": ["a\0b"]}}).status == 400
     assert server.admin.request("GET", "/v1/audit?target=a%00b").status < 500
     newest = server.admin.call("GET", "/v1/audit")[0]
-    assert newest["id"] > 1 << 33 and newest["target"] == r"a\x00b"
+    assert newest["id"] > 1 << 33 and r"a\x00b" in newest["detail"]
     session = Session.start("shell", client=server.admin.client)
     assert session.send(r"printf 'a\0b'").text == "a\0b"
     for pid in server.state.processes():
@@ -69,17 +75,17 @@ def test_a_server_moves_from_sqlite_and_comes_back_by_a_backup(machine, database
     assert process.id in [each.id for each in sandbox.processes()]
     actions = [entry["action"] for entry in server.admin.call("GET", "/v1/audit")]
     assert actions.index("take_snapshot") > 0
-    server.state.cli("backup", tmp_path / "backup", "--state", server.state.path)
+    backup(server, tmp_path / "backup")
     server.stop()
 
-    stopped = server.state.cli("backup", tmp_path / "other", "--state", server.state.path, check=False)
+    stopped = backup(server, tmp_path / "other", check=False)
     assert "only the server that leads" in stopped.stderr
     assert "are in PostgreSQL" in refusal(server)
     with new_database() as empty:
         assert "is empty" in refusal(server, "--database", empty)
 
     restored = machine()
-    restored.state.cli("backup", "restore", tmp_path / "backup", "--state", restored.state.path)
+    backup(restored, "restore", tmp_path / "backup")
     assert "Both" in refusal(restored, "--database", database)
     client = restored.start().admin.client
     assert out(Sandbox.get("old", client=client), "cat file; echo $TOKEN") == "work\nits-value"

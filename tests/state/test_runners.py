@@ -45,8 +45,8 @@ def test_a_snapshot_crosses_when_a_provider_is_named_and_a_session_never_does(ma
             out(sandbox := admin.create(provider=source), f"echo {source} >file")
             sandbox.snapshot(source)
             for _ in range(2):
-                assert out(copy := admin.create(snapshot=source, provider=target), "cat file") == source
-                copy.delete()
+                with admin.create(snapshot=source, provider=target) as copy:
+                    assert out(copy, "cat file") == source
             sandbox.delete()
         assert len(runner.held("layers/snap-*")) == len(list(server.state.path.glob("layers/snap-*"))) == 2
         Snapshot.get("cloud", client=client).delete()
@@ -55,7 +55,7 @@ def test_a_snapshot_crosses_when_a_provider_is_named_and_a_session_never_does(ma
         session = Session.start("shell", client=client)
         session.send("true")
         session.checkpoint()
-        Runner.remove(runner.name, force=True, client=client)
+        Runner.delete(runner.name, force=True, client=client)
         with pytest.raises(ConflictError, match="never moves"):
             session.sandbox()
         with pytest.raises(UnsupportedError, match="auto"):

@@ -40,10 +40,8 @@ def move(sandbox: str, side: str, name: str | None, provider: str | None, keep: 
     click.echo(target.id)
     say(f"not carried: {', '.join(journey.left_behind())}")
     if not is_whole:
-        say(
-            f"the hosts' systems differ, so only {WORKSPACE_DIRECTORY} and the home were carried, onto the "
-            f"other's own image. The original, {journey.source.id}, is kept"
-        )
+        say(f"only {WORKSPACE_DIRECTORY} and the home were carried, onto the default image there")
+        say(f"the original, {journey.source.id}, is kept")
     elif not keep:
         journey.delete_source()
 
@@ -71,8 +69,9 @@ class _Journey:
         try:
             return target or self._carry_all(), True
         except UnsupportedError as error:
-            if "needs the /usr of" not in error.message:
+            if self._info.image != "host":
                 raise
+            say(error.message)
             return self._carry_work(), False
         finally:
             self._drop_parcels()  # This also puts the new sandbox's record on disk.
@@ -143,7 +142,8 @@ class _Journey:
 
     def _carry_work(self) -> Sandbox:
         # The block deletes it if this process ends before it is hibernated, so none is left half filled.
-        with self._create(image="host") as target, _scratch() as scratch:
+        with self._create() as target, _scratch() as scratch:
+            target.exec(["find", WORKSPACE_DIRECTORY, "-mindepth", "1", "-delete"])  # A profile may fill it.
             homes = [each.exec('printf %s "$HOME"').stdout for each in (self.source, target)]
             shared = {mount.target for mount in self._info.mounts}
             for index, (origin, place) in enumerate((homes, [WORKSPACE_DIRECTORY] * 2)):

@@ -23,6 +23,8 @@ _REQUESTS_AT_ONCE = 4  # For each snapshot.
 _FIRST_RETRY_SECONDS = 2
 _LONGEST_RETRY_SECONDS = 300
 _LISTING_SECONDS = 3600
+_RELISTING_SECONDS = 10
+_DELETES_AT_ONCE = 32
 
 logger = logging.getLogger(__name__)
 
@@ -34,22 +36,24 @@ class Storage:
         self._snapshots = snapshots
         self._fleet = fleet
         self._present: set[str] = set()
-        self._held: Counter[str] = Counter()  # By uploads under way, and by downloads.
+        self._held: Counter[str] = Counter()  # By records, and by uploads and downloads under way.
+        self._litter: set[str] = set()
         self._deleting = asyncio.Lock()
         self._uploads: dict[str, asyncio.Task[None]] = {}
         self._retries: dict[str, tuple[float, float]] = {}  # When, and after how long a pause.
         self._sweeping: asyncio.Task[None] | None = None
         self._listed = asyncio.Event()
         self._list_at = 0.0
-        self._has_litter = False
         self._is_closed = False
+        for record in snapshots:
+            self._held.update(_keys_of(record))
         snapshots.on_removed.append(self._forget)
 
     def tick(self) -> None:
         now = time.monotonic()
         if self._is_closed:
             return
-        if (self._has_litter or now >= self._list_at) and (not self._sweeping or self._sweeping.done()):
+        if (self._litter or now >= self._list_at) and (not self._sweeping or self._sweeping.done()):
             self._sweeping = asyncio.create_task(self._sweep())
         for record in self._snapshots if self._listed.is_set() else ():
             if len(self._uploads) >= _UPLOADS_AT_ONCE:
@@ -93,6 +97,7 @@ class Storage:
     async def empty(self) -> None:
         """After a purge."""
         self._list_at = 0
+        self._held.clear()
         await self._sweep()
 
     def _begin(self, record: SnapshotRecord) -> asyncio.Task[None]:
@@ -129,6 +134,7 @@ class Storage:
                         await puts.pop(0)
             await _all(puts)
             self._snapshots.amend(record, stored=Stored(folder, tuple(names), node.many_ids))
+            self._held.update(_keys_of(record))
         except OSError as error:
             raise from_os_error(error) from None
         finally:
@@ -142,49 +148,56 @@ class Storage:
         self._present.add(key)
 
     def _release(self, keys: list[str]) -> None:
-        self._held -= Counter(keys)
-        self._has_litter = True
+        for key in keys:
+            self._held[key] -= 1
+            if not self._held[key]:
+                del self._held[key]
+                self._litter.add(key)
 
     def _forget(self, record: SnapshotRecord) -> None:
         self._retries.pop(record.id, None)
-        self._has_litter = True
+        self._release(_keys_of(record))
         if upload := self._uploads.get(record.id):
             upload.cancel()
 
     async def _sweep(self) -> None:
-        self._has_litter = False
         try:
             if time.monotonic() >= self._list_at:
                 await self._take_stock()
-            self._snapshots.make_durable()  # No record that was deleted comes back without its pieces.
-            litter = list(self._present - self._needed())
-            while litter:
+            while self._litter:
                 async with self._deleting:
-                    batch, litter = set(litter[:64]) - self._needed(), litter[64:]
+                    batch = {self._litter.pop() for _ in range(min(len(self._litter), _DELETES_AT_ONCE))}
+                    # A restored store names pieces in the original's folder, which are not its to delete.
+                    batch = {key for key in batch if key.startswith(self._folder) and key not in self._held}
+                    self._snapshots.make_durable()  # No deleted record comes back without its pieces.
                     self._present -= batch
                     await _all(map(self._blobs.delete, batch))
         except CrannogError as error:
             logger.error("The storage could not be swept: %s", error)
-            self._list_at = time.monotonic() + 5 * _FIRST_RETRY_SECONDS
-
-    def _needed(self) -> set[str]:
-        return set(self._held).union(*(record.stored.keys() for record in self._snapshots if record.stored))
+            self._litter.clear()  # The listing finds it again.
+            self._list_at = time.monotonic() + _RELISTING_SECONDS
 
     async def _take_stock(self) -> None:
         """Finds what a crash left behind, and what has gone missing, which is stored again."""
         before = set(self._present)
         listed = set(await self._blobs.keys(self._folder))
         self._present = (self._present - before) | listed
-        for record in self._snapshots:
-            is_amiss = record.stored and not self._present.issuperset(record.stored.keys())
-            if is_amiss and self._fleet.of(record).online.is_set():
+        self._litter |= listed - self._held.keys()
+        missing = self._held.keys() - self._present
+        for record in self._snapshots if missing else ():
+            if missing.intersection(keys := _keys_of(record)) and self._fleet.of(record).online.is_set():
                 self._snapshots.amend(record, stored=None)
+                self._release(keys)
         self._list_at = time.monotonic() + _LISTING_SECONDS
         self._listed.set()
 
 
+def _keys_of(record: SnapshotRecord) -> list[str]:
+    return record.stored.keys() if record.stored else []
+
+
 class _Bounded(io.BytesIO):
-    def write(self, content: "bytes") -> int:  # type: ignore[override]
+    def write(self, content: bytes) -> int:  # type: ignore[override]
         if self.tell() > 2 * pieces.LARGEST:
             raise CrannogError("A piece in the storage is far too large, so it is not Crannog's.")
         return super().write(content)
