@@ -110,6 +110,7 @@ class Daemon:
             await self.control.wind_down(purge=self._stopping.result() == "purge")
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self._socket_path)
+        self.control.runners.wind_up()
         http.should_exit = True
         if self._stopping.result() != "keep":  # Their streams first tell how the sandboxes ended.
             await asyncio.wait([serving], timeout=_TICK_SECONDS)

@@ -162,6 +162,11 @@ class Runners:
         finally:
             await node.close()
 
+    def wind_up(self) -> None:
+        """Their links are about to be cut, and no call may wait for them to come back."""
+        for node in self._nodes.values():
+            node.wind_up()
+
     def forget_team(self, workspace: str, team: str) -> None:
         """Or whichever team is next given that name would have its runners."""
         for record in self._catalog.of(workspace):
