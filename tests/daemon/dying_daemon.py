@@ -54,7 +54,7 @@ for owner, names in {
     EventTable: "add",
     ProcessLink: "ask write",
     Registry: "update",
-    Lifecycle: "_revive",
+    Lifecycle: "revive",
     NativeProvider: "start freeze thaw _kill stop delete",
     Startup: "_make_directories",
     ForkServerProcess: "_send",
