@@ -108,14 +108,16 @@ def test_a_restarted_server_takes_its_runner_back_and_stops_without_it(tmp_path)
         box.exec("touch go")
         assert running.result().stdout == COUNTED
         assert (paused.info().kept, sleeper.info().exit_code) == ("memory", None)
-        # A runner that hangs is noticed by its silence. Until then it holds a lock, and a deletion comes.
+        # A runner that hangs holds up neither a deletion nor the server's stop.
         runner.process.send_signal(signal.SIGSTOP)
         stopping = pool.submit(box.hibernate)
         eventually(lambda: box.info().status == "paused")
         box.delete()
         assert stopping.exception()
-        runner.until("offline")
-        server.stop(signal.SIGINT)
+        pausing = pool.submit(server.admin.request, "POST", f"/v1/sandboxes/{paused.id}/pause")
+        eventually(lambda: paused.info().status == "paused")
+        server.stop()
+        assert pausing.result().json()["code"] == "provider_offline"
         runner.process.send_signal(signal.SIGCONT)
         server.start()
         assert sleeper.info().exit_code is None
