@@ -140,9 +140,10 @@ class Postgres:
         """Through a connection of its own, which sees one instant."""
 
         def copy() -> None:
-            with self._connect() as raw, contextlib.closing(SqliteFile(path)) as target:
+            (raw := self._connect()).autocommit = False
+            with _wrapped(raw, "REPEATABLE READ") as source, contextlib.closing(SqliteFile(path)) as target:
                 target.connection.exec_driver_sql("BEGIN")
-                copy_rows(_wrapped(raw, "REPEATABLE READ"), target.connection)
+                copy_rows(source, target.connection)
                 target.connection.exec_driver_sql("COMMIT")
 
         try:
