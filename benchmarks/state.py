@@ -29,7 +29,7 @@ def databases():
         for name, sides in (
             ("Create to first result", map(first_result, clients)),
             ("Exec", [lambda each=each: each.exec(ECHO) for each in sandboxes]),
-            ("A shell session's turn", [lambda each=each: each.send(ECHO) for each in sessions]),
+            ("A shell session's turn", [lambda each=each: each.send("echo hi") for each in sessions]),
         ):
             show(name, *(f"{figure:.1f} ms" for figure in medians(*sides, rounds=40)))
 
