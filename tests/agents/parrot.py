@@ -86,9 +86,9 @@ class Parrot:
             schema.PermissionOption(option_id=kind, name=kind, kind=kind)
             for kind in ("reject_once", "allow_once")
         ]
-        answer = await self.client.request_permission(
-            session_id, schema.ToolCallUpdate(tool_call_id="1"), options
-        )
+        for _ in range(300 if command.endswith("nag") else 1):  # More writes than a guest remembers.
+            call = schema.ToolCallUpdate(tool_call_id="1")
+            answer = await self.client.request_permission(session_id, call, options)
         assert answer.outcome.option_id == "allow_once"
         process = await asyncio.create_subprocess_shell(command, stdin=asyncio.subprocess.DEVNULL, stdout=-1)
         await self.say(session_id, (await process.communicate())[0].decode())

@@ -14,6 +14,7 @@ from tests.daemon.test_crashes import dying_daemons
 from tests.support import eventually
 
 GATED = [("shell", GATE), ("parrot", f"run {GATE}")]
+NAGGING = [("shell", GATE), ("parrot", f"run {GATE} # nag")]
 
 
 def at_the_gate(session, message):
@@ -62,8 +63,10 @@ def test_a_new_sandbox_says_what_it_lacks_and_only_the_last_checkpoint_is_kept(h
     reply(session, "touch saved")
     falls_asleep(session, session.sandbox())
     reply(session, "touch unsaved")
+    session.sandbox().policy.deny("github.com")
     session.sandbox().delete()
     assert reply(session, "pwd; ls") == "/workspace/in\nsaved\n"
+    assert not session.sandbox().policy.check("github.com").allowed
     afresh, restored = [event.text for event in session.events() if "sandbox" in event.data]
     assert "afresh" in afresh and "ends at turn 3" in restored
     assert [each.id for each in Snapshot.list(client=home.client) if each.info.sandbox == session.id] == [
@@ -85,7 +88,9 @@ def test_turns_outlive_the_daemon_and_none_runs_twice(own_home):
     home = own_home().start()
     add_parrot(home.client)
     sessions = [start(home, agent) for agent, _ in GATED]
-    sandboxes = [at_the_gate(session, message) for session, (_, message) in zip(sessions, GATED, strict=True)]
+    sandboxes = [
+        at_the_gate(session, message) for session, (_, message) in zip(sessions, NAGGING, strict=True)
+    ]
     for session in sessions:
         session.send("echo next", wait=False)
     followed = []

@@ -2,7 +2,7 @@
 
 import pytest
 
-from crannog import ForbiddenError, Policy, Session, UnsupportedError, Workspace
+from crannog import ForbiddenError, Policy, QuotaError, Session, Size, UnsupportedError, Workspace
 from tests.network.site import git
 from tests.support import eventually
 
@@ -58,3 +58,26 @@ def test_a_task_is_one_request(admin):
     assert (turn["status"], turn["text"]) == ("completed", "42\n")
     lines = admin.request("GET", f"/v1/sessions/{turn['session']}/events?follow=true").data.splitlines()
     assert b'"closed"' in lines[-1]
+
+
+def test_the_audit_log_has_who_read_a_session_and_none_of_its_variables(admin):
+    member = admin.invite("member")
+    session = Session.start("shell", env={"PASSWORD": "hunter2"}, profile="default", client=member.client)
+    session.send("true")
+    list(session.events())
+    list(Session.get(session.id, client=admin.client).events())
+    entries = [(each.member, each.action, each.detail) for each in Workspace(admin.client).audit()]
+    assert [each for each in entries if each[1] == "read_session_events"] == [
+        ("admin", "read_session_events", "owner=member")
+    ]
+    assert ("member", "start_session", "agent=shell profile=default") in entries
+
+
+def test_a_sessions_events_count_in_the_disk_quota(server):
+    admin = server.new_workspace(disk=(16 << 20) + 50_000)
+    options = {"size": Size(disk="16M"), "client": admin.client}
+    with Session.start("shell", **options) as session:
+        assert session.send("seq 20000").success
+        with pytest.raises(QuotaError, match="disk"):
+            session.send("true")
+    session.delete()

@@ -1,15 +1,17 @@
 """Which calls go in the audit log, and what is said of each."""
 
 import shlex
+from collections.abc import Iterable
 from typing import Any
 
+import msgspec
 from starlette.requests import HTTPConnection
 
 from crannog.api.route import Route
 from crannog.control.audit import Audit
 from crannog.control.principal import Principal
 from crannog.model.sandbox import SandboxInfo
-from crannog.store.records import SandboxRecord
+from crannog.store.records import Record
 
 # No other field is quoted, so none that holds a secret or a variable can be.
 _QUOTED = """
@@ -30,12 +32,13 @@ class Audited:
         self._facts = {"target": next(iter(request.path_params.values()), "").partition("=")[0]}
         self._entry_id: int | None = None
 
-    def begin(self, sandbox: SandboxRecord | None, *given: object) -> None:
-        is_own = not sandbox or sandbox.owner == self._principal.member
-        details = [*([] if is_own or not sandbox else [f"owner={sandbox.owner}"]), *_details(given)]
+    def begin(self, subject: Record | None, *given: object) -> None:
+        """`subject` is the sandbox or session that the call is about."""
+        is_own = not subject or subject.owner == self._principal.member
+        details = [*([] if is_own or not subject else [f"owner={subject.owner}"]), *_details(given)]
         self._facts["detail"] = " ".join(details)
-        if sandbox:
-            self._facts |= {"target": sandbox.name, "sandbox": sandbox.id}
+        if subject:
+            self._facts |= {"target": subject.name, "sandbox": subject.id}
         if self._route.is_audited and not (self._route.routine and is_own):
             self._entry_id = self._record()
 
@@ -53,14 +56,17 @@ class Audited:
         return self._audit.record(self._principal, self._route.name, self._address, **self._facts, **more)
 
 
-def _details(given: tuple[object, ...]) -> list[str]:
-    return [
-        f"{field}={_shown(value)}"
-        for each in given
-        for source in (each, getattr(each, "network", None))
-        for field in getattr(source, "__struct_fields__", ())
-        if field in _QUOTED_FIELDS and (value := getattr(source, field)) not in (None, (), {})
-    ]
+def _details(given: Iterable[object]) -> list[str]:
+    """What a request holds within it, such as a session's sandbox, is quoted by the same rule."""
+    details = []
+    for each in given:
+        for field in getattr(each, "__struct_fields__", ()):
+            value = getattr(each, field)
+            if isinstance(value, msgspec.Struct):
+                details += _details([value]) if field in ("sandbox", "network") else []
+            elif field in _QUOTED_FIELDS and value not in (None, (), {}):
+                details.append(f"{field}={_shown(value)}")
+    return details
 
 
 def _shown(value: Any) -> str:

@@ -19,7 +19,7 @@ from crannog.control.principal import Principal
 from crannog.model import wire
 from crannog.model.errors import CrannogError, DaemonOutdatedError, UnsupportedError
 from crannog.model.version import __version__
-from crannog.store.records import SandboxRecord
+from crannog.store.records import Record, SandboxRecord
 
 _ANONYMOUS_SECONDS = 30
 _NOBODY = Principal("", "", frozenset(), key="none")
@@ -90,7 +90,7 @@ class _Exchange:
         call = Call(server, request, self.principal, parsing.read_query(own, route.query), body)
         if self._audited:
             self._audited.begin(sandbox, call.query, body)
-        if sandbox and route.need == "open":
+        if isinstance(sandbox, SandboxRecord) and route.need == "open":
             self.responder.was_restarted = call.take_restart_notice
         with self._lasting():
             reply = await route.handler(call)
@@ -117,10 +117,10 @@ class _Exchange:
         ):
             raise DaemonOutdatedError(f"The daemon is Crannog {__version__}, older than this client.")
 
-    def _authorise(self) -> SandboxRecord | None:
+    def _authorise(self) -> Record | None:
         return authorise(self._server.control, self._route, self.principal, self._request.path_params)
 
-    def _authorise_again(self) -> SandboxRecord | None:
+    def _authorise_again(self) -> Record | None:
         self.principal = self._server.authenticate(self._request)
         return self._authorise()
 
@@ -154,13 +154,15 @@ class _Exchange:
 
 def authorise(
     control: Control, route: Route, principal: Principal, parameters: dict[str, str]
-) -> SandboxRecord | None:
+) -> Record | None:
     if route.scopes:
         principal.require(*route.scopes)
     if "snapshot" in parameters:
         control.snapshots.find(principal, parameters["snapshot"], route.need)
     if "session" in parameters:  # By its id from here on, as below.
-        parameters["session"] = control.sessions.find(principal, parameters["session"], route.need).id
+        session = control.sessions.find(principal, parameters["session"], route.need)
+        parameters["session"] = session.id
+        return session
     if "sandbox" not in parameters:
         return None
     record = control.sandboxes.record_for(principal, parameters["sandbox"], route.need)

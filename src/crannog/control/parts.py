@@ -232,8 +232,12 @@ class Parts:
         roster = Roster(store, lifecycle, housing, drivers, admission, clock)
         self.upkeep = Upkeep(roster, store, registry, lifecycle, fleet, keeper, housing, settings, clock)
         self.sessions = Sessions(
-            roster, self.upkeep, store, lifecycle, blueprints, snapshots, housing, admission, clock
+            roster, self.upkeep, store, lifecycle, blueprints, snapshots, housing, admission, quotas, clock
         )
+        lifecycle.on_destroyed.append(self.upkeep.note_destroyed)
+        quotas.bytes_in_sessions = roster.bytes_stored
+        skills.users.append(roster.pinned_skills)
+        mcp_servers.copies.append(roster.pinned_servers)
         snapshots.is_session_open = roster.is_open
         self.pruning.is_spared = self.upkeep.holds_unsaved_work
         self.workspaces.on_team_deleted.append(self.runners.forget_team)

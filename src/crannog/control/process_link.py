@@ -1,7 +1,6 @@
 """Crannog's own end of a process in a sandbox, which may outlive the daemon that started it."""
 
 import contextlib
-import secrets
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -41,7 +40,8 @@ class ProcessLink:
 
     async def write(self, data: bytes, once_as: str | None = None) -> None:
         """The process gets the data of one `once_as` only once, however often it is written."""
-        request = {"id": self.process_id, "close": False, "writer": once_as or secrets.token_hex(6)}
+        # No name is made up for other writes: the guest remembers few, and would forget the ones that matter.
+        request = {"id": self.process_id, "close": False, "writer": once_as}
         while True:
             async with self._connected() as call:
                 await call.begin("input", request)

@@ -15,7 +15,7 @@ from crannog.store.people import WorkspaceRecord
 _HINTS = {
     "sandboxes": "Stop or remove some.",
     "memory": "Stop or remove sandboxes, or ask for a smaller size.",
-    "disk": "Remove sandboxes or snapshots, or ask for a smaller --disk.",
+    "disk": "Remove sandboxes, snapshots or sessions, or ask for a smaller --disk.",
 }
 
 
@@ -27,6 +27,7 @@ class Quotas:
         self._registry = registry
         self._full_at: dict[str, float] = {}
         self.bytes_in_snapshots: Callable[[str], int] = lambda _workspace: 0
+        self.bytes_in_sessions: Callable[[str], int] = lambda _workspace: 0
 
     def used(self, workspace: str, besides: Entry | None = None) -> Quota:
         present = [each for each in self._registry if each.record.workspace == workspace and not each.is_over]
@@ -37,6 +38,7 @@ class Quotas:
             if each is not besides and (state_of(each.record) != HIBERNATED or each.lock.locked())
         ]
         disk = sum(each.record.limits.disk for each in present) + self.bytes_in_snapshots(workspace)
+        disk += self.bytes_in_sessions(workspace)
         return Quota(len(live), sum(limits.memory for limits in live), disk)
 
     def pace_creates(self, workspace: str, count: int = 1) -> None:
@@ -56,6 +58,9 @@ class Quotas:
         self._check(entry.record.workspace, entry, sandboxes=1, memory=entry.record.limits.memory)
 
     def admit_snapshot(self, workspace: str, size: int) -> None:
+        self._check(workspace, None, disk=size)
+
+    def admit_message(self, workspace: str, size: int) -> None:
         self._check(workspace, None, disk=size)
 
     def _quota(self, workspace: str) -> Quota:

@@ -144,6 +144,13 @@ class Housing:
         if entry := self.sandbox_of(session):
             await self._lifecycle.destroy(entry)
 
+    def inherit_rules(self, session: SessionRecord, entry: Entry) -> None:
+        """Its next sandbox must not be allowed what this one was denied on the way."""
+        network, bounded = entry.record.spec.network, entry.record.bounded
+        if not session.ended and (network, bounded) != (session.spec.network, session.bounded):
+            session.spec, session.bounded = msgspec.structs.replace(session.spec, network=network), bounded
+            self._store.save(session)
+
     def drop_checkpoints(self, session: SessionRecord) -> None:
         self._snapshots.drop_checkpoints(owner_of(session), session.id)
         session.checkpoint = None
@@ -159,7 +166,8 @@ class Housing:
         failed = self._registry.holder(owner, "name", session.id)
         if failed and failed.record.status == "failed":
             await self._lifecycle.destroy(failed)
-        left = self.sandbox_of(session)
+        if left := self.sandbox_of(session):
+            self.inherit_rules(session, left)
         record = self._successor(session, left)
         slow = asyncio.get_running_loop().call_later(_NOTICE_SECONDS, transcript.note, _SLOW)
         try:

@@ -10,7 +10,7 @@ from crannog.control.sessions.drivers import Drivers
 from crannog.control.sessions.housing import Housing
 from crannog.control.sessions.transcript import Transcript
 from crannog.model.errors import SessionNotFoundError
-from crannog.model.tools import Toolkit
+from crannog.model.tools import McpServer
 from crannog.store.agents import SessionRecord
 from crannog.store.database import Store
 from crannog.store.session_events import EventTable
@@ -54,11 +54,14 @@ class Roster:
     def is_open(self, session_id: str) -> bool:
         return session_id in self._records and not self._records[session_id].ended
 
-    def toolkits(self) -> list[tuple[str, Toolkit]]:
-        """With their workspaces. They may outlive the revisions that they came from."""
-        return [
-            (each.workspace, each.outfit.toolkit) for each in self._records.values() if each.outfit.toolkit
-        ]
+    def pinned_skills(self) -> list[tuple[str, str]]:
+        """A session may outlive the revision that it has them from."""
+        kits = [(each.workspace, each.outfit.toolkit) for each in self._records.values()]
+        return [(workspace, checksum) for workspace, kit in kits if kit for checksum in kit.skills.values()]
+
+    def pinned_servers(self, workspace: str) -> list[McpServer]:
+        kits = [each.outfit.toolkit for each in self._records.values() if each.workspace == workspace]
+        return [server for kit in kits if kit for server in kit.mcp.values()]
 
     def bytes_stored(self, workspace: str) -> int:
         return sum(each.stored_bytes for each in self._records.values() if each.workspace == workspace)

@@ -11,6 +11,7 @@ from crannog.control.blueprints import Blueprints
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.names import check_name, new_id, stamp
 from crannog.control.principal import Need, Principal
+from crannog.control.quotas import Quotas
 from crannog.control.sandboxes import describe
 from crannog.control.sessions.conversation import Conversation
 from crannog.control.sessions.housing import Housing
@@ -50,6 +51,7 @@ class Sessions:
         snapshots: Snapshots,
         housing: Housing,
         admission: Admission,
+        quotas: Quotas,
         clock: Callable[[], float],
     ) -> None:
         self._roster = roster
@@ -60,6 +62,7 @@ class Sessions:
         self._snapshots = snapshots
         self._housing = housing
         self._admission = admission
+        self._quotas = quotas
         self._clock = clock
 
     def start(
@@ -127,6 +130,7 @@ class Sessions:
             raise ConflictError(f"{record.name} is a task, and has had its one message.")
         _check_message(record, message)
         self._admission.require_disk()
+        self._quotas.admit_message(record.workspace, len(message.text))
         self._housing.bind(record, message.provider)
         turn = conversation.transcript.enqueue(message, principal.member)
         self._upkeep.set_to_work(conversation)

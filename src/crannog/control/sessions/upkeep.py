@@ -60,6 +60,10 @@ class Upkeep:
         self._endings: dict[str, asyncio.Task[None]] = {}
         self._watchers: set[asyncio.Task[None]] = set()
 
+    def note_destroyed(self, entry: Entry) -> None:
+        if record := self._roster.get(entry.record.session):
+            self._housing.inherit_rules(record, entry)
+
     def recover(self) -> None:
         for record in self._roster:
             entry = self._housing.sandbox_of(record)
