@@ -70,6 +70,7 @@ def test_a_server_moves_from_sqlite_and_comes_back_by_a_backup(machine, database
     process = sandbox.spawn("sleep 1000")
     server.stop()
 
+    server.start("--database", database).stop()
     server.start("--database", database)
     assert out(sandbox, "cat file; echo $TOKEN") == "work\nits-value"
     assert process.id in [each.id for each in sandbox.processes()]

@@ -7,9 +7,13 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from crannog import CrannogError, UnsupportedError
+from crannog.control.names import stamp
+from crannog.control.principal import Principal
 from crannog.model.sandbox import SandboxSpec
 from crannog.model.sizes import limits_of
+from crannog.store.agents import SessionRecord
 from crannog.store.database import Store
+from crannog.store.definitions import EnvironmentRecord
 from crannog.store.records import SandboxRecord
 from crannog.store.schema import metadata
 
@@ -20,6 +24,20 @@ def test_the_migrations_lead_to_the_schema(tmp_path):
     with engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
     engine.dispose()
+
+
+def test_a_store_of_the_first_revision_keeps_its_rows(tmp_path, monkeypatch):
+    with monkeypatch.context() as first:
+        first.setattr("crannog.store.migrate.REVISION", "0001")
+        store = Store(tmp_path / "db")
+        store.add(
+            record := EnvironmentRecord(
+                **stamp(Principal("w", "o"), "n", 1), variables={"A": "b"}, secrets=()
+            )
+        )
+        store.close()
+    with contextlib.closing(Store(tmp_path / "db")) as store:
+        assert (store.load(EnvironmentRecord), store.load(SessionRecord)) == ([record], [])
 
 
 def test_a_record_comes_back_whole(tmp_path):

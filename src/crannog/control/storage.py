@@ -55,13 +55,16 @@ class Storage:
             return
         if (self._litter or now >= self._list_at) and (not self._sweeping or self._sweeping.done()):
             self._sweeping = asyncio.create_task(self._sweep())
+        # Counted for each node, so that a stuck runner holds up no other.
+        busy = Counter(record.node for record in self._snapshots if record.id in self._uploads)
         for record in self._snapshots if self._listed.is_set() else ():
-            if len(self._uploads) >= _UPLOADS_AT_ONCE:
-                break
+            if busy[record.node] >= _UPLOADS_AT_ONCE or record.id in self._uploads:
+                continue
             # A setup is made again wherever it is needed.
             is_due = not (record.stored or record.setup) and now >= self._retries.get(record.id, (0, 0))[0]
             if is_due and self._fleet.of(record).online.is_set():
                 self._begin(record)
+                busy[record.node] += 1
 
     async def keep(self, record: SnapshotRecord) -> None:
         """Returns once it is stored."""

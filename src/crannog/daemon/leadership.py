@@ -31,8 +31,9 @@ logger = logging.getLogger(__name__)
 def lead(url: str, settings: Settings) -> Store:
     """Blocks for as long as another server leads."""
     home = settings.home
-    if not (home / STORE).exists() and not (home / NODE_FILE).exists():
-        write_durably(str(home / NODE_FILE), f"{new_id('machine')}\n".encode())
+    if not (home / NODE_FILE).exists():  # One that comes from SQLite keeps the id that its records name.
+        node = node_of(home) if (home / STORE).exists() else new_id("machine")
+        write_durably(str(home / NODE_FILE), f"{node}\n".encode())
     database = Postgres(url, node_of(home))
     while True:
         try:
