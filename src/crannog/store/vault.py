@@ -42,6 +42,10 @@ class Vault:
         """Keyed, so that a weak password cannot be guessed from it."""
         return hmac.digest(self._derived("fingerprint"), f"{context}\0{value}".encode(), "sha256").hex()[:12]
 
+    def seed(self, purpose: str) -> bytes:
+        """For a key that every server with this key file must arrive at."""
+        return self._derived(f"seed of {purpose}")
+
     @functools.cached_property
     def _cipher(self) -> AESGCM:
         return AESGCM(self._derived("encryption"))
