@@ -23,11 +23,11 @@ class AddressBook:
     whole pool has been used.
     """
 
-    def __init__(self, state_dir: str | Path) -> None:
+    def __init__(self, state_dir: str | Path, first_serial: int = 0) -> None:
         self._path = Path(state_dir, "names")
         self._serials: dict[str, int] = {}  # The least recently used comes first.
         self._names: dict[IPv4Address, str] = {}
-        self._next_serial = 0
+        self._next_serial = first_serial
         self._file_is_current = False
         self._load()
 

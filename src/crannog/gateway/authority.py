@@ -7,11 +7,11 @@ from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from crannog.gateway.channels import load_identity
 from crannog.gateway.names import Host
-from crannog.guest.linux import memfd_create
 from crannog.model.whole_file import write_durably
 
 _AUTHORITY_DAYS = 30 * 365
@@ -26,17 +26,32 @@ _USAGES = (
 def load_or_create(path: Path) -> bytes:
     """Its key and certificate as PEM. It is kept, since running programs have read the certificate."""
     if not path.exists():
-        key = ec.generate_private_key(ec.SECP256R1())
-        identifier = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
-        # Named apart, since a host may trust another Crannog's authority as well.
-        name = _name(f"Crannog gateway {identifier.digest.hex()[:12]}")
-        certificate = (
-            _begin(name, name, key, _AUTHORITY_DAYS, "key_cert_sign")
-            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-            .add_extension(identifier, critical=False)
-        )
-        write_durably(str(path), _pem(key, certificate.sign(key, hashes.SHA256())))
+        write_durably(str(path), _create(ec.generate_private_key(ec.SECP256R1())))
     return path.read_bytes()
+
+
+def derive(seed: bytes) -> bytes:
+    """Its key and name follow from the seed, so whoever trusts one of these trusts them all."""
+    return _create(ec.derive_private_key(int.from_bytes(seed[:31]) + 1, ec.SECP256R1()))
+
+
+def identity(seed: bytes) -> bytes:
+    """A key and a certificate for a peer to pin. The same seed gives the same bytes."""
+    key, name = ed25519.Ed25519PrivateKey.from_private_bytes(seed), _name("Crannog link")
+    valid = datetime(2000, 1, 1), datetime(9999, 1, 1)
+    return _pem(key, x509.CertificateBuilder(name, name, key.public_key(), 1, *valid).sign(key, None))
+
+
+def _create(key: ec.EllipticCurvePrivateKey) -> bytes:
+    identifier = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
+    # Named apart, since a host may trust another Crannog's authority as well.
+    name = _name(f"Crannog gateway {identifier.digest.hex()[:12]}")
+    certificate = (
+        _begin(name, name, key, _AUTHORITY_DAYS, "key_cert_sign")
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(identifier, critical=False)
+    )
+    return _pem(key, certificate.sign(key, hashes.SHA256()))
 
 
 def certificate_in(pem: bytes) -> bytes:
@@ -68,9 +83,7 @@ class Authority:
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.num_tickets = 0
-        with open(memfd_create(), "wb", buffering=0) as file:  # `ssl` takes a key only from a file.
-            file.write(_pem(self._leaf_key, certificate))
-            context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+        load_identity(context, _pem(self._leaf_key, certificate))
         return context
 
 
@@ -92,7 +105,7 @@ def _begin(
     ).add_extension(x509.KeyUsage(**{name: name == usage for name in _USAGES.split()}), critical=True)
 
 
-def _pem(key: ec.EllipticCurvePrivateKey, certificate: x509.Certificate) -> bytes:
+def _pem(key: ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey, certificate: x509.Certificate) -> bytes:
     pem = serialization.Encoding.PEM
     plain = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     return plain + certificate.public_bytes(pem)

@@ -6,9 +6,16 @@ import socket
 import ssl
 
 from crannog.gateway.streams import receive
+from crannog.guest.linux import memfd_create
 
 _CHUNK = 256 * 1024
 _RECORD = 16 * 1024
+
+
+def load_identity(context: ssl.SSLContext, pem: bytes) -> None:
+    with open(memfd_create(), "wb", buffering=0) as file:  # `ssl` takes a key only from a file.
+        file.write(pem)
+        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
 
 
 class Channel:

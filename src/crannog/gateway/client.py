@@ -13,6 +13,7 @@ from crannog.gateway.hosts import parse_hosts
 from crannog.gateway.link import Link
 from crannog.gateway.messages import Attach, Configure, Detach, Grant, Revise, TakeEvents
 from crannog.gateway.names import canonical_host, join_port
+from crannog.gateway.pod_link import PodAddress
 from crannog.model.errors import SandboxFailedError
 from crannog.model.network import NetworkEvent
 
@@ -63,6 +64,11 @@ class Gateway:
         _check_socket(dns_fd, _UDP_SOCKET, "an IPv4 UDP socket")
         if self._link:
             await self._link.tell(Attach(sandbox_id, grant, str(state_dir)), (tcp_fd, dns_fd))
+
+    async def attach_pod(self, sandbox_id: str, grant: Grant, state_dir: Path, pod: PodAddress) -> None:
+        """The gateway dials the pod for its traffic."""
+        if self._link:
+            await self._link.tell(Attach(sandbox_id, grant, str(state_dir), pod), ())
 
     async def detach(self, sandbox_id: str) -> None:
         """Once this returns, the sandbox's sockets are closed and its `state_dir` is left alone."""

@@ -38,8 +38,14 @@ class Shared(NamedTuple):
 
 class Egress:
     def __init__(
-        self, access: Access, state_dir: str, record: Callable[[NetworkEvent], None], shared: Shared
+        self,
+        access: Access,
+        state_dir: str,
+        record: Callable[[NetworkEvent], None],
+        shared: Shared,
+        first_serial: int = 0,
     ) -> None:
+        self._first_serial = first_serial
         self.query_pace = limits.Pace(limits.QUERIES_PER_SECOND)
         self._access = access
         self._state_dir = state_dir
@@ -50,7 +56,7 @@ class Egress:
 
     @functools.cached_property
     def _book(self) -> AddressBook:
-        return AddressBook(self._state_dir)
+        return AddressBook(self._state_dir, self._first_serial)
 
     def answer_query(self, query: bytes) -> bytes | None:
         return answer(query, lambda name: not self._access.policy.judge_host(name, None), self._address_of)

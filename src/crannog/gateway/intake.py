@@ -12,14 +12,12 @@ import os
 import signal
 import socket
 from collections.abc import Callable
-from ipaddress import IPv4Address
 
 from crannog.gateway.answers import MAX_QUERY_BYTES
 from crannog.gateway.egress import Egress
 from crannog.gateway.limits import CONNECTIONS_PER_SECOND, Pace
+from crannog.gateway.streams import destination
 
-SO_ORIGINAL_DST = 80
-_SOCKADDR_IN_SIZE = 16
 _ACCEPT_SECONDS = 0.02
 _MIN_PAUSE_SECONDS = 0.01
 # The call blocked, or the socket no longer listens: only tampering does either.
@@ -58,7 +56,7 @@ class Intake:
                 log.warning("Sandbox %s tampered with its listener, and is cut off", self._sandbox_id)
                 self._connections.close()
             return
-        self.egress.open(*_destination(stream), stream)
+        self.egress.open(*destination(stream), stream)
 
     def _take_query(self) -> None:
         with contextlib.suppress(OSError):
@@ -109,13 +107,3 @@ def _accept(listener: socket.socket) -> socket.socket:
     if fd < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP, fd)
-
-
-def _destination(stream: socket.socket) -> tuple[IPv4Address, int]:
-    try:
-        original = stream.getsockopt(socket.SOL_IP, SO_ORIGINAL_DST, _SOCKADDR_IN_SIZE)
-    except OSError:
-        # It was not redirected, so it was aimed where it arrived.
-        address, port = stream.getsockname()
-        return IPv4Address(address), port
-    return IPv4Address(original[4:8]), int.from_bytes(original[2:4])

@@ -3,6 +3,7 @@
 import msgspec
 
 from crannog.gateway.credentials import Credential
+from crannog.gateway.pod_link import PodAddress
 from crannog.model.network import NetworkEvent, NetworkPolicy
 
 
@@ -23,11 +24,12 @@ class Grant(msgspec.Struct):
 
 
 class Attach(msgspec.Struct, tag=True):
-    """Carries two descriptors, the TCP listener and the DNS socket. It has no reply."""
+    """Without a `pod` it carries two descriptors, the TCP listener and the DNS socket. It has no reply."""
 
     sandbox_id: str
     grant: Grant
     state_dir: str
+    pod: PodAddress | None = None
 
 
 class Revise(msgspec.Struct, tag=True):

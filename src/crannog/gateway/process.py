@@ -5,6 +5,7 @@ import contextlib
 import gc
 import logging
 import os
+import secrets
 import socket
 import sys
 from collections import defaultdict
@@ -19,6 +20,7 @@ from crannog.gateway.intake import Intake, allow_interrupted_accepts
 from crannog.gateway.limits import ConnectionBudget
 from crannog.gateway.messages import Attach, Command, Configure, Detach, Grant, Reply, Revise, TakeEvents
 from crannog.gateway.opening import Opener
+from crannog.gateway.pod_intake import PodIntake
 from crannog.gateway.policy import Policy
 from crannog.gateway.proxy import ProxySettings
 from crannog.gateway.resolver import Resolver
@@ -41,7 +43,7 @@ class Switchboard:
             Opener(settings.authority, settings.roots),
             ConnectionBudget(open_file_limit),
         )
-        self._intakes: dict[str, Intake] = {}
+        self._intakes: dict[str, Intake | PodIntake] = {}
         self._untaken: defaultdict[str, EventLog] = defaultdict(EventLog)
 
     async def obey(self, command: Command, fds: list[int]) -> Reply | None:
@@ -67,7 +69,7 @@ class Switchboard:
     async def _attach(self, command: Attach, fds: list[int]) -> None:
         sandbox_id = command.sandbox_id
         await self._detach(sandbox_id)
-        if len(fds) != 2:
+        if not command.pod and len(fds) != 2:
             log.error("Sandbox %s has no network: the gateway is out of open files", sandbox_id)
             for fd in fds:
                 os.close(fd)
@@ -77,8 +79,12 @@ class Switchboard:
             command.state_dir,
             lambda event: self._untaken[sandbox_id].add(event),
             self._shared,
+            # Another server may have given the pod addresses, and its book is not here.
+            first_serial=secrets.randbits(24) if command.pod else 0,
         )
-        self._intakes[sandbox_id] = Intake(sandbox_id, egress, *fds)
+        self._intakes[sandbox_id] = (
+            PodIntake(egress, command.pod) if command.pod else Intake(sandbox_id, egress, *fds)
+        )
 
     async def _detach(self, sandbox_id: str) -> None:
         if intake := self._intakes.pop(sandbox_id, None):

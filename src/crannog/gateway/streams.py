@@ -5,7 +5,10 @@ import contextlib
 import socket
 import struct
 from collections.abc import Callable
+from ipaddress import IPv4Address
 
+SO_ORIGINAL_DST = 80
+_SOCKADDR_IN_SIZE = 16
 _KEEPALIVE_IDLE_SECONDS = 60
 
 
@@ -57,6 +60,16 @@ async def receive_exactly(stream: socket.socket, size: int) -> bytes:
             raise ConnectionResetError("the connection closed early")
         data += chunk
     return data
+
+
+def destination(stream: socket.socket) -> tuple[IPv4Address, int]:
+    try:
+        original = stream.getsockopt(socket.SOL_IP, SO_ORIGINAL_DST, _SOCKADDR_IN_SIZE)
+    except OSError:
+        # It was not redirected, so it was aimed where it arrived.
+        address, port = stream.getsockname()
+        return IPv4Address(address), port
+    return IPv4Address(original[4:8]), int.from_bytes(original[2:4])
 
 
 def prepare(stream: socket.socket) -> None:

@@ -60,7 +60,7 @@ class Confinement:
 
     def fork(self) -> int:
         try:
-            return linux.clone3(0, self._cgroup, self.cookie)
+            return self._clone()
         except OSError as error:
             cause = (
                 f"it has its limit of {self._pids} processes"
@@ -73,10 +73,16 @@ class Confinement:
 
     def enter(self) -> None:
         """In the child: join the workload's limits."""
+        self._join()
+        resource.setrlimit(resource.RLIMIT_NOFILE, (self._open_files, self._open_files))
+
+    def _clone(self) -> int:
+        return linux.clone3(0, self._cgroup, self.cookie)
+
+    def _join(self) -> None:
         for tasks in self._tasks:
             os.write(tasks, b"0")  # A thread that moves itself takes no global lock.
         linux.syscall("unshare", linux.CLONE_NEWCGROUP, cookie=self.cookie)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (self._open_files, self._open_files))
 
     def take_tag(self, tag: int) -> None:
         """In the child: take the number that all its descendants will keep."""
@@ -104,3 +110,16 @@ class Confinement:
             return "out_of_memory"
         # memory.events has a `max` too, but pids.events is read last and so wins.
         return "out_of_pids" if new.get("max") != old.get("max") else None
+
+
+class ContainerConfinement(Confinement):
+    """Where a runtime made the container: the guest shares its one cgroup, and has no filter of its own."""
+
+    def __init__(self, pids: int, events: list[int]) -> None:
+        super().__init__(cookie=0, many_ids=True, pids=pids, cgroup=None, tasks=[], events=events)
+
+    def _clone(self) -> int:
+        return os.fork()  # Runtimes' filters refuse clone3.
+
+    def _join(self) -> None:
+        linux.write_file("/proc/self/oom_score_adj", "1000")  # So that the guest is the last to go.

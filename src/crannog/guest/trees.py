@@ -23,7 +23,16 @@ def tag_for(serial: int) -> int:
 def tag_of(pid: int) -> int | None:
     try:
         return resource.prlimit(pid, linux.RLIMIT_LOCKS)[1]
+    except PermissionError:  # In a container the guest lacks CAP_SYS_RESOURCE.
+        return _published_tag(pid)
     except OSError:
+        return None
+
+
+def _published_tag(pid: int) -> int | None:
+    try:
+        return int(linux.read_file(f"/proc/{pid}/limits").partition("Max file locks")[2].split()[1])
+    except (OSError, ValueError, IndexError):
         return None
 
 

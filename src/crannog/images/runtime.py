@@ -29,19 +29,22 @@ def runtime_env(of_image: dict[str, str]) -> dict[str, str]:
     return _DEFAULTS | of_image | dict.fromkeys(trust, _CA)
 
 
-def write_runtime(home: Path, ca_bundle: bytes, pip_conf: str, npmrc: str) -> None:
+def runtime_files(ca_bundle: bytes, pip_conf: str, npmrc: str) -> dict[str, bytes]:
     pip = configparser.ConfigParser(interpolation=None)
     pip.read_dict({"global": {"cert": _CA, "disable-pip-version-check": "true"}})
     pip.read_string(pip_conf)
     pip.write(text := io.StringIO())
-    directory = home / RUNTIME_BIND.source
-    directory.mkdir(exist_ok=True)
-    files = {
+    return {
         "ca.pem": ca_bundle,
         "pip.conf": text.getvalue().encode(),
         "npmrc": f"{npmrc}update-notifier=false\n".encode(),
     }
-    for name, content in files.items():
+
+
+def write_runtime(home: Path, ca_bundle: bytes, pip_conf: str, npmrc: str) -> None:
+    directory = home / RUNTIME_BIND.source
+    directory.mkdir(exist_ok=True)
+    for name, content in runtime_files(ca_bundle, pip_conf, npmrc).items():
         path = directory / name
         if not path.exists() or path.read_bytes() != content:
             draft = directory / f".{name}"  # Running sandboxes are reading it.

@@ -37,6 +37,12 @@ class Settings(msgspec.Struct, frozen=True):
     image_limit: int
     node_mirror: str
     providers: tuple[str, ...]
+    kubernetes_image: str
+    kubernetes_default_image: str
+    kubernetes_namespace: str
+    kubernetes_runtime_class: str
+    kubernetes_pull_secrets: tuple[str, ...]
+    kubernetes_start_timeout: float
     audit_for: float
     abandon_after: float
     serving: Serving | None = None  # None for the local daemon.
@@ -61,8 +67,12 @@ def _parse_mirror(text: str) -> str:
     return text and parse_registry(text.removeprefix("https://").removeprefix("http://").rstrip("/"))
 
 
+def _parse_names(text: str) -> tuple[str, ...]:
+    return tuple(text.replace(",", " ").split())
+
+
 def _parse_providers(text: str) -> tuple[str, ...]:
-    names = tuple(text.replace(",", " ").split())
+    names = _parse_names(text)
     if not names or not set(names) <= {"native", "kubernetes"}:
         raise InvalidRequestError(f"{text!r} is not a list of providers.", "Use native, kubernetes or both.")
     return names
@@ -75,7 +85,7 @@ def _parse_url(text: str) -> str:
 
 
 def _parse_registries(text: str) -> tuple[str, ...]:
-    return tuple(map(parse_registry, text.replace(",", " ").split()))
+    return tuple(map(parse_registry, _parse_names(text)))
 
 
 # For each: its default, how it is read, and what it is for.
@@ -103,6 +113,12 @@ DEFINITIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
         _parse_providers,
         "Where sandboxes run, besides runners; the first is the default",
     ),
+    "kubernetes_image": ("", str, "Crannog's own image, for the helpers in each pod"),
+    "kubernetes_default_image": ("python", str, "What the image `host` stands for in a pod"),
+    "kubernetes_namespace": ("crannog-sandboxes", str, "Where pods are made"),
+    "kubernetes_runtime_class": ("", str, "The RuntimeClass of pods"),
+    "kubernetes_pull_secrets": ("", _parse_names, "The Secrets with which pods' images are pulled"),
+    "kubernetes_start_timeout": ("10m", parse_duration, "For a pod to start, with the pull of its image"),
     "default_profile": ("default", str, "The profile of sandboxes that name none"),
     "key_file": ("", str, "The key that encrypts secrets; by default secrets.key in the home"),
     "registry_mirror": ("", _parse_mirror, "The registry that is asked in place of Docker Hub"),

@@ -1,13 +1,292 @@
-"""A cluster as a node."""
+"""A cluster as a node. All that it needs to take over the pods is the records, the key file and the blobs."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections.abc import Coroutine
+from typing import IO, Any
 
 from crannog.control.images import Images
-from crannog.control.nodes.base import Node
+from crannog.control.nodes.base import News, Node
 from crannog.control.nodes.fleet import Fleet
+from crannog.control.pods.images import PodImages, pinned_image
+from crannog.control.pods.network import PodNetwork
+from crannog.control.pods.saved import UNRECORDED, Saved
+from crannog.control.pods.starter import Starter
+from crannog.control.pods.warden import Warden
+from crannog.control.principal import Principal
 from crannog.control.registry import Registry
 from crannog.control.snapshots import Snapshots
+from crannog.control.transitions import HIBERNATED, state_of
+from crannog.gateway import authority
+from crannog.gateway.messages import Grant
+from crannog.gateway.sources import PackageSources
+from crannog.model.errors import (
+    ConflictError,
+    CrannogError,
+    InvalidRequestError,
+    ProviderOfflineError,
+    UnreachableError,
+    UnsupportedError,
+)
+from crannog.model.network import NetworkEvent
+from crannog.model.rootfs import RootFileSystem
 from crannog.model.settings import Settings
+from crannog.model.sizes import Size
+from crannog.model.usage import LiveUsage
+from crannog.providers.base import Launch
+from crannog.providers.guest_client import GuestCall
+from crannog.providers.kubernetes.cluster import Cluster
+from crannog.providers.kubernetes.manifest import Manifests
+from crannog.providers.kubernetes.status import Pod
 from crannog.store.blobs import Blobs
+from crannog.store.records import SandboxRecord
 from crannog.store.vault import Vault
+
+_RETRY_SECONDS = 2
+_SWEEP_SECONDS = 15
+_USAGE_SECONDS = 20
+_VANISHED = "Its pod was deleted or evicted while the server was down."
+
+logger = logging.getLogger(__name__)
+
+
+class KubernetesNode(Node):
+    id = name = kind = "kubernetes"
+    capabilities = frozenset({"snapshots", "packages", "public_ports", "all_secrets"})
+
+    def __init__(
+        self, registry: Registry, sources: PackageSources, blobs: Blobs, vault: Vault, settings: Settings
+    ) -> None:
+        super().__init__()
+        if not settings.kubernetes_image:
+            raise InvalidRequestError(
+                "The provider kubernetes needs the setting kubernetes_image.",
+                "It names the image that deploy/Containerfile builds.",
+            )
+        installation = vault.seed("the installation's name").hex()[:16]
+        self._identity = authority.identity(vault.seed("the link to pods"))
+        manifests = Manifests(settings, installation, authority.certificate_in(self._identity).decode())
+        self._registry = registry
+        self._cluster = Cluster(settings.kubernetes_namespace, installation)
+        self._starter = Starter(self._cluster, manifests, self._identity, settings.kubernetes_start_timeout)
+        self._images = PodImages(self._starter, settings.kubernetes_default_image)
+        self._network = PodNetwork(vault.seed("the pods' authority"), sources, settings)
+        self._wardens: dict[str, Warden] = {}
+        self.layers = self._saved = Saved(blobs, settings, self._wardens.get, self._generation_of)
+        self._trouble: CrannogError | None = None
+        self._chores: list[asyncio.Task[None]] = []
+        self._discards: set[asyncio.Task[None]] = set()
+
+    def offline_error(self) -> CrannogError:
+        cause = self._trouble or CrannogError("")
+        return ProviderOfflineError(f"{super().offline_error().message} {cause.message}".strip(), cause.hint)
+
+    async def until_online(self, seconds: float | None = 0) -> None:
+        await super().until_online(seconds)
+
+    def check(self, record: SandboxRecord) -> None:
+        super().check(record)
+        if record.limits.pids != Size().pids:
+            raise UnsupportedError(
+                "The provider kubernetes cannot limit one sandbox's pids.",
+                "The kubelet's podPidsLimit does that for all.",
+            )
+
+    async def open(self, news: News) -> None:
+        self._news = news
+        await self._network.gateway.start()
+        with contextlib.suppress(CrannogError):  # `_follow` tries again, and logs why.
+            await self._catch_up()
+        self._chores = [asyncio.create_task(self._follow()), asyncio.create_task(self._keep_sweeping())]
+
+    async def close(self) -> None:
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.gather(*self._chores, *self._discards, return_exceptions=True)
+        await self._images.close()
+        for warden in self._wardens.values():
+            warden.close()
+        await self._network.close()
+        await self._cluster.close()
+
+    async def resolve(self, principal: Principal, image: str, *, refresh: bool = False) -> RootFileSystem:
+        await self.until_online()
+        return await self._images.resolve(image, refresh=refresh)
+
+    async def start(self, launch: Launch) -> None:
+        await self.until_online()
+        await self.stop(launch.id)  # Its files are still in its last pod if they could not be saved.
+        entry, rootfs, limits = self._registry.get(launch.id), launch.rootfs, launch.limits
+        assert entry
+        own = await self._saved.insist_on_latest(launch.id) if entry.record.generation else None
+
+        async def prepare(warden: Warden) -> Warden:
+            defaults = {"user": rootfs.user, "workdir": rootfs.workdir}
+            await warden.ask("fit", object, files=self._network.files, **defaults)
+            await self._saved.restore(warden, rootfs, own)
+            await warden.ask("begin", object, env=launch.env, disk=limits.disk, pids=limits.pids, **defaults)
+            return warden
+
+        self._wardens[launch.id] = await self._starter.run(
+            launch.id, pinned_image(rootfs), limits, entry.record.spec.wait, prepare
+        )
+
+    async def freeze(self, sandbox_id: str) -> None:
+        if not await self._tell_guest(sandbox_id, "suspend"):
+            raise UnreachableError("The sandbox's guest does not answer, so it cannot be held still.")
+
+    async def thaw(self, sandbox_id: str) -> None:
+        await self._tell_guest(sandbox_id, "resume")
+
+    async def stop(self, sandbox_id: str) -> None:
+        if warden := self._wardens.get(sandbox_id):
+            await self._tell_guest(sandbox_id, "suspend")
+            with contextlib.suppress(ConflictError):
+                await self._saved.keep(sandbox_id, warden)
+            await self._cluster.delete(warden.pod.name)
+            self._let_go(sandbox_id)
+
+    async def delete(self, sandbox_id: str) -> None:
+        self._let_go(sandbox_id)
+        try:
+            for pod in [pod for pod in self._cluster.pods.values() if pod.sandbox_id == sandbox_id]:
+                await self._cluster.delete(pod.name)
+            await self._saved.forget(sandbox_id)
+        except CrannogError as error:
+            logger.warning("What %s leaves is deleted later: %s", sandbox_id, error)
+
+    async def usage(self, sandbox_ids: list[str]) -> dict[str, LiveUsage]:
+        async def measure(sandbox_id: str) -> LiveUsage:
+            with contextlib.suppress(CrannogError, KeyError, TimeoutError):
+                return await asyncio.wait_for(
+                    self._wardens[sandbox_id].ask("usage", LiveUsage), _USAGE_SECONDS
+                )
+            return LiveUsage()
+
+        return dict(zip(sandbox_ids, await asyncio.gather(*map(measure, sandbox_ids)), strict=True))
+
+    def connect(self, sandbox_id: str) -> socket.socket:
+        if sandbox_id not in self._wardens:
+            raise ConnectionRefusedError
+        return self._wardens[sandbox_id].connect()
+
+    async def attach(self, sandbox_id: str, grant: Grant) -> None:
+        if warden := self._wardens.get(sandbox_id):
+            await self._network.attach(sandbox_id, grant, warden.address)
+
+    async def detach(self, sandbox_id: str) -> None:
+        await self._network.detach(sandbox_id)
+
+    async def revise(self, grants: dict[str, Grant]) -> None:
+        await self._network.revise(grants)
+
+    async def take_events(self) -> dict[str, list[NetworkEvent]]:
+        return await self._network.gateway.take_events()
+
+    async def unpack(
+        self, archive: IO[bytes], layer: str, saved: RootFileSystem, many_ids: bool
+    ) -> RootFileSystem:
+        raise UnsupportedError("The provider kubernetes cannot import a snapshot.")
+
+    async def sync(self) -> None:
+        """A layer is durable from the first."""
+
+    def discard(self, layer: str) -> None:
+        self._discards.add(task := asyncio.create_task(_logged(self._saved.discard(layer))))
+        task.add_done_callback(self._discards.discard)
+
+    def _generation_of(self, sandbox_id: str) -> int:
+        entry = self._registry.get(sandbox_id)
+        return entry.record.generation if entry else UNRECORDED
+
+    async def _tell_guest(self, sandbox_id: str, operation: str) -> bool:
+        warden = self._wardens.get(sandbox_id)
+        if not warden or warden.pod.guest_ending:
+            return True
+        return await GuestCall.ask_briefly(warden.connect, operation, {}, object) is not None
+
+    def _let_go(self, sandbox_id: str) -> None:
+        if warden := self._wardens.pop(sandbox_id, None):
+            warden.close()
+
+    async def _follow(self) -> None:
+        while True:
+            try:
+                await self._catch_up()
+                await self._cluster.follow()
+            except CrannogError as error:
+                if str(error) != str(self._trouble):
+                    logger.error("%s", error)
+                self._trouble = error
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _catch_up(self) -> None:
+        """Once online it stays so: pods that run need no API server."""
+        await self._cluster.refresh()
+        if self.online.is_set():
+            return
+        self._adopt()
+        own = [entry for entry in self._registry if entry.record.node == self.id]
+        losses = {pod.sandbox_id: pod.loss for pod in self._cluster.pods.values()}
+        lost = [
+            entry.id
+            for entry in own
+            if entry.record.status in ("running", "paused")
+            and entry.id not in self._wardens
+            and not await self._saved.latest(entry.id)
+        ]
+        await self._news.arrived(self, {entry.id for entry in own} & self._wardens.keys())
+        for sandbox_id in lost:
+            self._news.lost(self, sandbox_id, losses.get(sandbox_id) or _VANISHED)
+        self._cluster.on_change = self._judge
+        self.online.set()
+
+    def _adopt(self) -> None:
+        for pod in sorted(self._cluster.pods.values(), key=lambda pod: pod.metadata.creation_timestamp)[::-1]:
+            is_known = pod.sandbox_id in self._wardens or pod.sandbox_id in self._starter.under_way
+            if pod.has_started and not pod.loss and not is_known:
+                self._wardens[pod.sandbox_id] = Warden(pod, self._identity)
+
+    def _judge(self, pod: Pod) -> None:
+        warden = self._wardens.get(pod.sandbox_id)
+        if not warden or warden.pod.name != pod.name:
+            return
+        warden.pod = pod
+        if pod.loss:
+            self._let_go(pod.sandbox_id)
+            self._news.lost(self, pod.sandbox_id, pod.loss)
+        elif pod.guest_ending:
+            self._news.exited(self, pod.sandbox_id)
+
+    async def _keep_sweeping(self) -> None:
+        await self.online.wait()
+        while True:
+            self._adopt()
+            await asyncio.gather(*(_logged(self._sweep(pod)) for pod in list(self._cluster.pods.values())))
+            await asyncio.sleep(_SWEEP_SECONDS)
+
+    async def _sweep(self, pod: Pod) -> None:
+        """Finishes what a crash or an outage cut short. A pod with no record leaves its files behind."""
+        entry, warden = self._registry.get(pod.sandbox_id), self._wardens.get(pod.sandbox_id)
+        is_busy = pod.sandbox_id in self._starter.under_way or (entry and entry.lock.locked())
+        if is_busy or pod.metadata.deletion_timestamp:
+            return
+        async with entry.lock if entry else contextlib.nullcontext():
+            if entry and entry.is_over:
+                await self.delete(entry.id)
+            elif not warden or warden.pod.name != pod.name:
+                await self._cluster.delete(pod.name)
+            elif not entry or state_of(entry.record) == HIBERNATED:
+                await self.stop(pod.sandbox_id)
+
+
+async def _logged(work: Coroutine[Any, Any, None]) -> None:
+    try:
+        await work
+    except (CrannogError, OSError) as error:
+        logger.error("%s", error)
 
 
 def kubernetes_node(
@@ -19,4 +298,4 @@ def kubernetes_node(
     vault: Vault,
     settings: Settings,
 ) -> Node:
-    raise NotImplementedError
+    return KubernetesNode(registry, fleet.local.sources, blobs, vault, settings)

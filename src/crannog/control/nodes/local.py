@@ -49,7 +49,7 @@ class LocalNode(Node):
         self._images = images
         self._library = library
         self._admission = admission
-        self._sources = sources
+        self.sources = sources
         self._home = settings.home
         own_authority = authority.load_or_create(settings.home / "authority.pem")
         self._trusted = sources.ca_bundle + authority.certificate_in(own_authority)
@@ -60,7 +60,7 @@ class LocalNode(Node):
         self._reattaching: asyncio.Future[list[None]] | None = None
 
     async def open(self, news: News) -> None:
-        write_runtime(self._home, self._trusted, self._sources.pip_conf, self._sources.npmrc)
+        write_runtime(self._home, self._trusted, self.sources.pip_conf, self.sources.npmrc)
         await self.gateway.start()
         await news.arrived(self, await self._provider.open(lambda sandbox_id: news.exited(self, sandbox_id)))
         self.online.set()

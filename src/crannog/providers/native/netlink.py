@@ -10,7 +10,7 @@ from crannog.guest import linux
 from crannog.model.addresses import SANDBOX_ADDRESS
 
 # Nothing has used port 1 for decades, so workloads keep every port that they could want.
-_GATEWAY_PORT = 1
+GATEWAY_PORT = 1
 _LOOPBACK = 1
 
 NETLINK_ROUTE, NETLINK_NETFILTER = 0, 12
@@ -21,7 +21,9 @@ IFF_UP, IFA_LOCAL, RTA_OIF, RTA_PREFSRC = 1, 2, 4, 7
 RT_TABLE_MAIN, RTPROT_BOOT, RT_SCOPE_LINK, RTN_UNICAST = 254, 3, 253, 1
 NFNL_MSG_BATCH_BEGIN, NFNL_MSG_BATCH_END, NFNL_SUBSYS_NFTABLES = 16, 17, 10
 NFT_MSG_NEWTABLE, NFT_MSG_NEWCHAIN, NFT_MSG_NEWRULE = 0, 3, 6
-NF_INET_LOCAL_OUT, NF_IP_PRI_NAT_DST = 3, -100
+NF_INET_LOCAL_IN, NF_INET_LOCAL_OUT, NF_INET_POST_ROUTING, NF_IP_PRI_NAT_DST = 1, 3, 4, -100
+NFPROTO_INET, NF_DROP, NF_ACCEPT = 1, 0, 1
+NFT_META_IIF, NFT_META_OIF, NFT_META_L4PROTO, NFT_CT_DIRECTION, IP_CT_DIR_REPLY = 4, 5, 16, 1, 1
 NFT_PAYLOAD_NETWORK_HEADER, NFT_PAYLOAD_TRANSPORT_HEADER = 1, 2
 NFT_CMP_EQ, NFT_CMP_NEQ, NFT_REG_1 = 0, 1, 1
 
@@ -51,24 +53,31 @@ def _match(header: int, offset: int, comparison: int, value: bytes) -> bytes:
     load = _expression(
         b"payload", _number(1, NFT_REG_1), _number(2, header), _number(3, offset), _number(4, len(value))
     )
-    return load + _expression(
+    return load + _compare(comparison, value)
+
+
+def _compare(comparison: int, value: bytes) -> bytes:
+    return _expression(
         b"cmp", _number(1, NFT_REG_1), _number(2, comparison), _nested(3, _attribute(1, value))
     )
 
 
-def _nftables(kind: int, flags: int, *attributes: bytes) -> bytes:
-    family = struct.pack("Bxxx", _socket.AF_INET)
+def _fact(source: bytes, key: int, value: bytes) -> bytes:
+    return _expression(source, _number(1, NFT_REG_1), _number(2, key)) + _compare(NFT_CMP_EQ, value)
+
+
+def _nftables(kind: int, flags: int, *attributes: bytes, family: int = _socket.AF_INET) -> bytes:
     return _message(
         NFNL_SUBSYS_NFTABLES << 8 | kind,
         NLM_F_CREATE | flags,
-        family,
+        struct.pack("Bxxx", family),
         _attribute(1, b"crannog\0"),
         *attributes,
     )
 
 
 def _redirect_rule(protocol: int, flags: int, *matches: bytes) -> bytes:
-    port = _nested(2, _attribute(1, struct.pack(">H", _GATEWAY_PORT)))
+    port = _nested(2, _attribute(1, struct.pack(">H", GATEWAY_PORT)))
     expressions = _nested(
         4,
         _match(NFT_PAYLOAD_NETWORK_HEADER, 16, NFT_CMP_NEQ, b"\x7f"),
@@ -131,12 +140,54 @@ def set_up_network() -> list[int]:
     _send(NETLINK_NETFILTER, _REDIRECT, "nftables")
     # No process in the sandbox has a capability over this namespace, not even its root.
     linux.write_file("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
+    return open_gateway_sockets()
+
+
+def open_gateway_sockets() -> list[int]:
     stream = _socket.socket(_socket.AF_INET, _socket.SOCK_STREAM)
     datagrams = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
     for endpoint in (stream, datagrams):
-        endpoint.bind((b"127.0.0.1", _GATEWAY_PORT))
+        endpoint.bind((b"127.0.0.1", GATEWAY_PORT))
     stream.listen(1024)
     return [stream.detach(), datagrams.detach()]
+
+
+def confine_interface(port: int) -> None:
+    """For a namespace that has a real interface: all that crosses it is TCP that came in to `port`.
+
+    No user, mark or address is exempt, so there is nothing for a workload to borrow.
+    """
+    loopback, number = struct.pack("I", _LOOPBACK), struct.pack(">H", port)
+    tcp = _fact(b"meta", NFT_META_L4PROTO, bytes([_socket.IPPROTO_TCP]))
+    reply = _fact(b"ct", NFT_CT_DIRECTION, bytes([IP_CT_DIR_REPLY]))
+    from_port, to_port = (_match(NFT_PAYLOAD_TRANSPORT_HEADER, at, NFT_CMP_EQ, number) for at in (0, 2))
+    wall = (
+        _message(NFNL_MSG_BATCH_BEGIN, 0, _BATCH)
+        + _nftables(NFT_MSG_NEWTABLE, 0, family=NFPROTO_INET)
+        + _only(b"in\0", NF_INET_LOCAL_IN, 0, _fact(b"meta", NFT_META_IIF, loopback), tcp + to_port)
+        # After routing, since a packet that was redirected still names its first interface before that.
+        + _only(
+            b"out\0",
+            NF_INET_POST_ROUTING,
+            NLM_F_ACK,
+            _fact(b"meta", NFT_META_OIF, loopback),
+            tcp + from_port + reply,
+        )
+        + _message(NFNL_MSG_BATCH_END, 0, _BATCH)
+    )
+    _send(NETLINK_NETFILTER, wall, "nftables")
+    _send(NETLINK_NETFILTER, _REDIRECT, "nftables")
+
+
+def _only(chain: bytes, hook: int, last_flags: int, first: bytes, second: bytes) -> bytes:
+    """A chain that drops whatever meets neither condition."""
+    accept = _expression(b"immediate", _number(1, 0), _nested(2, _nested(2, _number(1, NF_ACCEPT))))
+    traits = _nested(4, _number(1, hook), _number(2, 0)), _number(5, NF_DROP), _attribute(7, b"filter\0")
+    messages = _nftables(NFT_MSG_NEWCHAIN, 0, _attribute(3, chain), *traits, family=NFPROTO_INET)
+    for flags, condition in ((0, first), (last_flags, second)):
+        rule = _attribute(2, chain), _nested(4, condition, accept)
+        messages += _nftables(NFT_MSG_NEWRULE, NLM_F_APPEND | flags, *rule, family=NFPROTO_INET)
+    return messages
 
 
 def _send(protocol: int, messages: bytes, what: str) -> None:

@@ -82,8 +82,9 @@ class NativeProvider:
         for sandbox_id in found:
             if not self._track(sandbox_id, self._note(sandbox_id)):
                 self._clear(sandbox_id)
-        with contextlib.suppress(CrannogError):  # A host that cannot isolate is told so by each create.
-            await self._helpers()
+        if self.name in self._settings.providers:
+            with contextlib.suppress(CrannogError):  # A host that cannot isolate is told so by each create.
+                await self._helpers()
         self._trash.empty_soon()
         return set(self._running)
 
@@ -196,6 +197,8 @@ class NativeProvider:
         return stream
 
     async def diagnose(self) -> list[Check]:
+        if self.name not in self._settings.providers:
+            return []
         try:
             fork_server = await self._helpers()
         except CrannogError as error:

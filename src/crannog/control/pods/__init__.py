@@ -1,0 +1,1 @@
+"""Sandboxes as pods: reaching them, starting them, and keeping their files."""

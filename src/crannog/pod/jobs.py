@@ -1,0 +1,162 @@
+"""The warden's work on the sandbox's files, each piece in a child that has the sandbox's root as its own.
+
+That root stays usable after the sandbox's container has been killed, for as long as the pod exists.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import marshal
+import os
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from crannog.guest import linux, worker
+from crannog.guest.accounts import find_account
+from crannog.images.fittings import Fitter
+from crannog.images.stock_sources import stock_sources
+from crannog.model import wire
+from crannog.model.errors import ConflictError, SandboxFailedError
+from crannog.pod import applying, changes
+from crannog.providers.kubernetes.layout import KIT, OUTPUT, PRIVATE
+
+GUEST_SOCKET = f"{PRIVATE}/guest.sock"
+
+_BASELINE = f"{PRIVATE}/baseline"
+_BEGUN = f"{PRIVATE}/begun"
+_SAMPLE_SECONDS = 0.2
+_TICK_SECONDS = 0.011  # Of the clock that stamps files.
+
+
+class Jobs:
+    """`door` leads to the guest, and `facts` are what it said of its container."""
+
+    def __init__(self, door: socket.socket, root: int, facts: wire.Json) -> None:
+        self._door = door
+        self._root = root
+        self._facts = facts
+
+    def start(self) -> socket.socket:
+        """The job is asked for, and answers, as with a guest."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            if os.fork() == 0:
+                try:
+                    linux.close_all_except(theirs.fileno(), self._door.fileno(), self._root)
+                    sys.setrecursionlimit(1 << 20)
+                    size = wire.HEADER.unpack(theirs.recv(wire.HEADER.size, socket.MSG_WAITALL))[1]
+                    request = wire.parse(theirs.recv(size, socket.MSG_WAITALL)) | {"path": "/"}
+                    worker.serve(self._work, request, "/", "/", theirs.fileno())
+                except Exception:
+                    sys.excepthook(*sys.exc_info())
+                finally:
+                    os._exit(0)
+        ours.setblocking(False)
+        return ours
+
+    def _work(self, channel: worker.Channel, _path: str, request: wire.Json) -> object:
+        return getattr(self, f"_do_{request['op']}")(channel, request)
+
+    def _enter(self) -> None:
+        os.fchdir(self._root)
+        os.chroot(".")
+        sys.meta_path.clear()  # From here on, a module would come from the image.
+
+    def _do_survey(self, _channel: worker.Channel, _request: wire.Json) -> wire.Json:
+        self._enter()
+        uid, gid = self._facts["uid"], self._facts["gid"]
+        account = find_account(str(uid), many_ids=True)
+        user = str(uid) if account.gid == gid else f"{uid}:{gid}"
+        return self._facts | {"user": user if uid else None, "sources": stock_sources()}
+
+    def _do_fit(self, _channel: worker.Channel, request: wire.Json) -> None:
+        for name, text in request["files"].items():
+            with open(f"{KIT}/{name}", "w", encoding="latin-1") as file:
+                file.write(text)
+        self._enter()
+        fitter = Fitter(lambda number: number, True, request["user"])
+        fitter.fit()
+        fitter.fit_workdir(request["workdir"])
+        # PAM would reset the limit that tags a command's tree, and refuse sudo when it cannot.
+        fitter.write("/etc/sudoers.d/crannog-pod", "Defaults !pam_session\n", 0o440)
+
+    def _do_apply(self, channel: worker.Channel, request: wire.Json) -> None:
+        self._enter()
+        applying.apply(io.BufferedReader(_Upload(channel.receive()), wire.CHUNK))
+        if not request["is_own"]:  # A snapshot of a hibernated sandbox has that one's processes.
+            applying.remove(OUTPUT)
+
+    def _do_mark(self, _channel: worker.Channel, _request: wire.Json) -> None:
+        with open(_BASELINE, "wb") as file:
+            self._enter()
+            marshal.dump(changes.baseline(), file)
+        time.sleep(_TICK_SECONDS)
+
+    def _do_begin(self, _channel: worker.Channel, request: wire.Json) -> None:
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(GUEST_SOCKET)
+            listener.listen(4096)
+            socket.send_fds(self._door, [json.dumps(request).encode()], [listener.fileno()])
+        if not self._door.recv(1):
+            raise SandboxFailedError("The guest ended as it started.")
+        os.mkdir(_BEGUN)
+
+    def _do_capture(self, channel: worker.Channel, request: wire.Json) -> None:
+        before = self._enter_with_baseline()
+        batch = bytearray()
+        for piece in changes.since(before, () if request["is_own"] else (OUTPUT,)):
+            batch += piece
+            if len(batch) >= wire.CHUNK:
+                channel.send(bytes(batch))
+                batch.clear()
+        if batch:
+            channel.send(bytes(batch))
+
+    def _do_usage(self, _channel: worker.Channel, _request: wire.Json) -> wire.Json:
+        before = self._enter_with_baseline()
+        spent, began = _cpu_seconds(), time.monotonic()
+        time.sleep(_SAMPLE_SECONDS)
+        return {
+            "cpu_percent": round(100 * (_cpu_seconds() - spent) / (time.monotonic() - began), 1),
+            "memory_bytes": int(_counter("memory.current") or _counter("memory/memory.usage_in_bytes") or 0),
+            "disk_bytes": changes.size_since(before),
+        }
+
+    def _enter_with_baseline(self) -> changes.Baseline:
+        if not os.path.exists(_BEGUN):
+            raise ConflictError("The sandbox has not begun in this pod.")
+        with open(_BASELINE, "rb") as file:
+            before: changes.Baseline = marshal.loads(file.read())
+        self._enter()
+        return before
+
+
+class _Upload(io.RawIOBase):
+    def __init__(self, pieces: Iterator[bytes | memoryview]) -> None:
+        self._pieces = pieces
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._pieces, b""))
+        piece, self._rest = self._rest[: len(buffer)], self._rest[len(buffer) :]
+        buffer[: len(piece)] = piece
+        return len(piece)
+
+
+def _counter(name: str) -> str:
+    with contextlib.suppress(OSError):
+        return linux.read_file(f"/sys/fs/cgroup/{name}")
+    return ""
+
+
+def _cpu_seconds() -> float:
+    unified = linux.read_counters(_counter("cpu.stat")).get("usage_usec", 0) / 1e6
+    return unified or int(_counter("cpuacct/cpuacct.usage") or 0) / 1e9

@@ -1,0 +1,1 @@
+"""Pods as the API server knows them."""

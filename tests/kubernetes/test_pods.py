@@ -1,0 +1,281 @@
+"""Sandboxes on a real kubelet. It is one file, so that a parallel run starts one cluster."""
+
+import contextlib
+import json
+import sqlite3
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from crannog import (
+    CapacityError,
+    Client,
+    CommandTimeoutError,
+    CrannogError,
+    InvalidRequestError,
+    QuotaError,
+    Sandbox,
+    Secret,
+    Size,
+    UnsupportedError,
+)
+from crannog.providers.kubernetes.layout import PORT
+from tests.contract import Contract, Place
+from tests.network.site import serving
+from tests.rigs import oci
+from tests.rigs.kubernetes import NAMESPACE
+from tests.rigs.kubernetes_node import ADDRESS
+from tests.server.support import running_server
+from tests.server.visiting import curl
+from tests.support import eventually, out
+
+pytestmark = pytest.mark.slow
+
+TRY = """import socket, sys
+family, kind, host, port = sys.argv[1:]
+probe = socket.socket(getattr(socket, family), getattr(socket, kind), 1 if kind == "SOCK_RAW" else 0)
+probe.settimeout(1)
+probe.connect((host, int(port)))
+probe.send(b"GET / HTTP/1.0\\r\\n\\r\\n")
+kind == "SOCK_STREAM" and probe.recv(1)[0]"""
+CHANGE = """set -e
+rm -r /usr/share/doc /usr/bin/tac; mv /etc/apt /etc/moved; rm /etc/issue; mkdir /etc/issue; chown 7:8 /etc/fstab
+echo '127.0.0.9 mine' >>/etc/hosts
+cd /workspace; mkdir a b; echo a >a/x; echo b >b/x; ln a/x hard; mkfifo pipe; printf x >"$(printf 'n\\377\\nl')"
+truncate -s 100G holes; echo end >>holes; cp /bin/true setuid; chmod 4750 setuid; touch -d 2001-01-01 a/x
+python3 -c "import os; os.setxattr('hard', 'user.note', b'kept')
+for _ in range(300): os.mkdir('d' * 20); os.chdir('d' * 20)"
+"""
+LIST = """find / -xdev ! -path '/.crannog*' ! -path /proc ! -path /sys ! -path /dev \
+\\( -type d -printf '%p %m %U:%G\\n' -o -printf '%p %y %m %U:%G %s %n %l\\n' \\) | sort | sha256sum
+cat a/x b/x /etc/hosts; tail -c 4 holes; stat -c %Y hard
+python3 -c "import os; print(os.getxattr('hard', 'user.note'))"
+"""
+
+
+def pod_of(cluster, sandbox):
+    (pod,) = [
+        pod
+        for pod in cluster.pods("-l", f"crannog/sandbox={sandbox.id}")
+        if "deletionTimestamp" not in pod["metadata"]
+    ]
+    return pod
+
+
+def evict(cluster, sandbox):
+    name = pod_of(cluster, sandbox)["metadata"]["name"]
+    request = cluster.directory / "eviction.json"
+    request.write_text(
+        json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}})
+    )
+    cluster.kubectl("create", "--raw", f"/api/v1/namespaces/{NAMESPACE}/pods/{name}/eviction", "-f", request)
+
+
+def failure_of(sandbox):
+    eventually(lambda: sandbox.info().status == "failed")
+    return sandbox.info().failure
+
+
+def at_once(make, count):
+    with ThreadPoolExecutor(count) as threads:
+        return list(threads.map(lambda _: make(), range(count)))
+
+
+class TestKubernetes(Contract):
+    @pytest.fixture
+    def place(self, server):
+        return Place(server.admin.client, "kubernetes", {})
+
+    def fetch(self, port, path):
+        return curl("--location", "--cookie", "", port.url.replace("next=%2F", "") + path)
+
+
+@pytest.fixture(scope="module")
+def keyed(server):
+    Secret.set("key", "the-real-value-of-it", hosts="api.test", client=server.admin.client)
+    with server.admin.create(secrets=["key"], allow=["api.test"], size="micro") as sandbox:
+        yield sandbox
+
+
+def test_the_pod_has_limits_and_nothing_of_the_cluster(cluster, keyed):
+    (resources,) = [each["resources"] for each in pod_of(cluster, keyed)["spec"]["containers"][1:]]
+    assert resources["limits"] == {"cpu": "1", "memory": "2147483648", "ephemeral-storage": "10737418240"}
+    assert resources["requests"]["memory"] == "16Mi"
+    assert "KUBERNETES" not in out(keyed, "env")
+    assert not keyed.exec("sudo find /var/run/secrets /run/crannog -type f").stdout
+    assert not keyed.exec("sudo touch /.crannog/ca.pem").success
+    assert out(keyed, "sudo id -u; sudo kill -KILL 1; echo alive").split() == ["0", "alive"]
+
+
+def test_a_timeout_kills_what_became_root_and_left(keyed):
+    with pytest.raises(CommandTimeoutError):
+        keyed.exec("sudo setsid -f sleep 4321; touch left; sleep 100", timeout=1)
+    assert keyed.files.stat("left")
+    eventually(lambda: not keyed.exec("grep -qa '432[1]' /proc/[0-9]*/cmdline").success)
+
+
+def test_egress_has_the_rules_the_log_and_the_secrets_of_the_gateway(keyed, pem):
+    fetch = """import os, sys, urllib.request as r
+sys.stdout.write(r.urlopen(r.Request(sys.argv[1], b"x" * 5000000, {"Authorization": os.environ["KEY"]})).read().decode())"""
+    with serving(pem) as site:
+        assert out(keyed, ["python3", "-c", fetch, site.url("/mirror")]) == "x" * 5000000
+        assert site.requests[-1].headers["Authorization"] == "Bearer the-real-value-of-it"
+        assert not keyed.exec(["python3", "-c", fetch, site.url(host="other.test")]).success
+    eventually(lambda: "other.test" in [each.host for each in keyed.denials()])
+
+
+def test_even_root_reaches_nothing_in_the_cluster(cluster, server, keyed):
+    def reaches(*target):
+        return keyed.exec(["python3", "-c", TRY, *map(str, target)], user="root").success
+
+    with server.admin.create() as other:
+        address = pod_of(cluster, other)["status"]["podIP"]
+        other.spawn("python3 -m http.server 8000")
+        eventually(
+            lambda: other.exec(["python3", "-c", TRY, "AF_INET", "SOCK_STREAM", "127.0.0.1", "8000"]).success
+        )
+        for host, port in ((ADDRESS, 443), ("10.96.0.1", 443), (address, PORT), (address, 8000)):
+            assert not reaches("AF_INET", "SOCK_STREAM", host, port)
+        assert not reaches("AF_INET", "SOCK_DGRAM", ADDRESS, 9)
+        assert not reaches("AF_INET", "SOCK_RAW", ADDRESS, 0)
+        assert not reaches("AF_INET6", "SOCK_DGRAM", "ff02::1%eth0", 9)
+        eventually(lambda: {ADDRESS, address} <= {each.host for each in keyed.denials()})
+        # From the node, the workload's port is shut, and the warden's wants the server's key.
+        for url, code in ((f"http://{address}:8000", 28), (f"https://{address}:{PORT}", 56)):
+            argv = ["curl", "-sk", "--noproxy", "*", "--connect-timeout", "1", url]
+            assert subprocess.run(argv, capture_output=True).returncode == code
+
+
+def test_the_proof_fails_where_nothing_confines():
+    script = f"""ip link set lo up; ip address add 198.18.0.2/32 dev lo
+exec {sys.executable} -m crannog.pod.warden"""
+    done = subprocess.run(["unshare", "--net", "sh", "-ec", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, "The pod's network is not confined: UDP can leave it.\n")
+
+
+def test_every_change_outlasts_a_killed_container_and_a_hibernation(cluster, server):
+    with server.admin.create() as box:
+        out(box, CHANGE, user="root")
+        before = out(box, LIST, user="root")
+        cluster.kill_container(pod_of(cluster, box)["status"]["containerStatuses"][0])
+        eventually(lambda: box.info().kept == "disk")
+        assert out(box, LIST, user="root") == before
+        out(box, "mv a c; mv b a; mv c b", user="root")
+        before = out(box, LIST, user="root")
+        box.hibernate()
+        eventually(lambda: not cluster.pods("-l", f"crannog/sandbox={box.id}"))
+        assert out(box, LIST, user="root") == before
+    assert not list(server.state.path.glob(f"blobs/**/{box.id}/*"))
+
+
+def test_an_image_with_no_libc_keeps_its_settings_and_its_digest(cluster, server):
+    def push(word):
+        layer = oci.layer(oci.entry("edition", word))
+        settings = {"Env": ["WORD=of-image", "PATH=/bin"], "User": "77", "WorkingDir": "/app"}
+        return cluster.registry.push(oci.image(oci.busybox(), layer, **settings), "moving:latest")
+
+    with server.admin.create(push("first")) as box:
+        box.hibernate()
+        push("second")
+        assert out(box, "echo $(cat /edition) $WORD $(id -u) $PWD") == "first of-image 77 /app"
+        assert "@sha256:" in pod_of(cluster, box)["spec"]["containers"][1]["image"]
+
+
+def test_refusals_name_their_cause(cluster, server, keyed):
+    create = server.admin.create
+    with pytest.raises(InvalidRequestError, match=r"cannot pull the image .*missing:1.*not found"):
+        create(f"{cluster.registry.host}/missing:1")
+    with pytest.raises(UnsupportedError, match="pids"):
+        create(size=Size(pids=50))
+    with pytest.raises(UnsupportedError, match="diff"):
+        keyed.diff()
+    cluster.kubectl("cordon", "rig")
+    try:
+        with pytest.raises(CapacityError, match="were unschedulable"):
+            create(wait=0)
+    finally:
+        cluster.kubectl("uncordon", "rig")
+    cluster.kubectl("create", "quota", "none", "--hard=pods=0", "-n", NAMESPACE)
+    try:
+        eventually(lambda: "/0" in cluster.kubectl("get", "quota", "-n", NAMESPACE))
+        with pytest.raises(QuotaError, match="exceeded quota: none"):
+            create()
+    finally:
+        cluster.kubectl("delete", "quota", "none", "-n", NAMESPACE)
+
+
+def test_the_account_may_do_no_more_than_it_needs(cluster):
+    account = ("--as=system:serviceaccount:crannog:crannog", "-n", NAMESPACE)
+    with pytest.raises(RuntimeError, match="cannot list resource"):
+        cluster.kubectl("get", "secrets", *account)
+    with pytest.raises(RuntimeError, match="is not privileged"):
+        cluster.kubectl("run", "x", f"--image={cluster.pause}", "--privileged", "--dry-run=server", *account)
+
+
+def test_a_server_without_the_role_says_what_it_lacks(cluster):
+    with running_server(**cluster.settings("default")) as server:
+        assert server.admin.call("GET", "/v1/providers")[0]["status"] == "offline"
+        with pytest.raises(CrannogError, match='cannot list resource "pods"'):
+            server.admin.create()
+
+
+def test_a_restart_adopts_pods_reports_the_lost_and_collects_its_own_orphans(cluster, server, keyed):
+    settings = cluster.settings() | {"CRANNOG_HOSTS": "api.test=127.0.0.1"}
+    cluster.apply(
+        {
+            "apiVersion": "node.k8s.io/v1",
+            "kind": "RuntimeClass",
+            "metadata": {"name": "own"},
+            "handler": "runc",
+        }
+    )
+    settings |= {"CRANNOG_KUBERNETES_RUNTIME_CLASS": "own", "CRANNOG_KUBERNETES_PULL_SECRETS": "login"}
+    with running_server("--allow-private", "127.0.0.1", **settings) as own, serving() as site:
+        kept, evicted, deleted, orphan = at_once(lambda: own.admin.create(allow=["api.test"]), 4)
+        spec = pod_of(cluster, kept)["spec"]
+        assert (spec["runtimeClassName"], spec["imagePullSecrets"]) == ("own", [{"name": "login"}])
+        evict(cluster, evicted)
+        assert "evicted. EvictionByEvictionAPI" in failure_of(evicted)
+        process = kept.spawn("read word; echo $word", stdin=True)
+        orphan.files.write("work", "of an orphan")
+
+        own.stop(signal.SIGKILL)
+        cluster.kubectl(
+            "delete", "pod", "-n", NAMESPACE, "--force", pod_of(cluster, deleted)["metadata"]["name"]
+        )
+        with contextlib.closing(sqlite3.connect(own.state.path / "store.db")) as store, store:
+            store.execute("DELETE FROM sandboxes WHERE id = ?", [orphan.id])
+        own.start()
+
+        process.write("still\n")
+        assert process.wait().stdout == "still\n"
+        out(kept, ["python3", "-c", TRY, "AF_INET", "SOCK_STREAM", "api.test", str(site.port)], timeout=60)
+        assert "while the server was down" in failure_of(deleted)
+        eventually(lambda: not cluster.pods("-l", f"crannog/sandbox={orphan.id}"))
+        assert list(own.state.path.glob(f"blobs/**/{orphan.id}/*"))
+        assert out(keyed, "echo of another installation") == "of another installation"
+
+
+def test_the_shipped_deployment_serves_from_an_unprivileged_pod(cluster):
+    (state := cluster.directory / "volume").mkdir()
+    state.chmod(0o777)
+    volume = {
+        "capacity": {"storage": "100Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "hostPath": {"path": str(state)},
+    }
+    cluster.apply(
+        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "state"}, "spec": volume}
+    )
+    try:
+        cluster.kubectl("rollout", "status", "-n", "crannog", "deployment/crannog", "--timeout=60s")
+    except RuntimeError:
+        pytest.fail(cluster.kubectl("logs", "-n", "crannog", "deployment/crannog"))
+    address = cluster.pods(namespace="crannog")[0]["status"]["podIP"]
+    client = Client(f"http://{address}:7420", (state / "state/admin.key").read_text().strip())
+    with Sandbox.create(client=client) as box:
+        assert (out(box, "echo hi"), box.info().provider) == ("hi", "kubernetes")
+    assert "Traceback" not in cluster.kubectl("logs", "-n", "crannog", "deployment/crannog")
