@@ -1,4 +1,4 @@
-"""Pods on a cluster of one node on this machine: a pool's claim beside a cold pod, and what the link costs."""
+"""Pods on a cluster of one local node: a pool's claim beside a cold pod, and what the link costs."""
 
 import time
 
@@ -34,7 +34,9 @@ def main():
             Pool.warm_up("warm", client=client)
             warm, cold = medians(first_result(client, "warm"), first_result(client, "default"), rounds=9)
             print("| | Warm | Cold | Ratio | Goal |\n|---|---|---|---|---|")
-            print(f"| First result | {warm:.1f} ms | {cold:.0f} ms | {cold / warm:.0f}x | 20x |\n", flush=True)
+            print(
+                f"| First result | {warm:.1f} ms | {cold:.0f} ms | {cold / warm:.0f}x | 20x |\n", flush=True
+            )
             print("| | Pod | Native, same server |\n|---|---|---|")
             with server.admin.create() as pod, server.admin.create(provider="native") as native:
                 for name, rounds, work in (
@@ -44,7 +46,10 @@ def main():
                     ("Hibernate with it, wake and exec", 3, lambda box: (box.hibernate(), box.exec(ECHO))),
                 ):
                     sides = [lambda box=box, work=work: work(box) for box in (pod, native)]
-                    print("| {} | {:.1f} ms | {:.1f} ms |".format(name, *medians(*sides, rounds=rounds)), flush=True)
+                    print(
+                        "| {} | {:.1f} ms | {:.1f} ms |".format(name, *medians(*sides, rounds=rounds)),
+                        flush=True,
+                    )
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 
 import contextlib
 import json
-import sqlite3
 import signal
+import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +12,6 @@ import pytest
 
 from crannog import (
     CapacityError,
-    Client,
     CommandTimeoutError,
     CrannogError,
     InvalidRequestError,
@@ -20,6 +19,7 @@ from crannog import (
     Sandbox,
     Secret,
     Size,
+    Snapshot,
     UnsupportedError,
 )
 from crannog.providers.kubernetes.layout import PORT
@@ -41,10 +41,14 @@ probe.settimeout(1)
 probe.connect((host, int(port)))
 probe.send(b"GET / HTTP/1.0\\r\\n\\r\\n")
 kind == "SOCK_STREAM" and probe.recv(1)[0]"""
+FETCH = """import os, sys, urllib.request as r
+request = r.Request(sys.argv[1], b"x" * 5000000, {"Authorization": os.environ["KEY"]})
+print(r.urlopen(request).read().decode())"""
 CHANGE = """set -e
-rm -r /usr/share/doc /usr/bin/tac; mv /etc/apt /etc/moved; rm /etc/issue; mkdir /etc/issue; chown 7:8 /etc/fstab
-echo '127.0.0.9 mine' >>/etc/hosts
-cd /workspace; mkdir a b; echo a >a/x; echo b >b/x; ln a/x hard; mkfifo pipe; printf x >"$(printf 'n\\377\\nl')"
+rm -r /usr/share/doc /usr/bin/tac; mv /etc/apt /etc/moved; rm /etc/issue; mkdir /etc/issue
+chown 7:8 /etc/fstab; echo '127.0.0.9 mine' >>/etc/hosts
+cd /workspace; mkdir a b; echo a >a/x; echo b >b/x; ln a/x hard; mkfifo pipe
+printf x >"$(printf 'n\\377\\nl')"
 truncate -s 100G holes; echo end >>holes; cp /bin/true setuid; chmod 4750 setuid; touch -d 2001-01-01 a/x
 python3 -c "import os; os.setxattr('hard', 'user.note', b'kept')
 for _ in range(300): os.mkdir('d' * 20); os.chdir('d' * 20)"
@@ -90,7 +94,7 @@ class TestKubernetes(Contract):
         return Place(server.admin.client, "kubernetes", {})
 
     def fetch(self, port, path):
-        return curl("--location", "--cookie", "", port.url.replace("next=%2F", "") + path)
+        return curl(f"{port.url}/{path}")
 
 
 @pytest.fixture(scope="module")
@@ -118,12 +122,10 @@ def test_a_timeout_kills_what_became_root_and_left(keyed):
 
 
 def test_egress_has_the_rules_the_log_and_the_secrets_of_the_gateway(keyed, pem):
-    fetch = """import os, sys, urllib.request as r
-sys.stdout.write(r.urlopen(r.Request(sys.argv[1], b"x" * 5000000, {"Authorization": os.environ["KEY"]})).read().decode())"""
     with serving(pem) as site:
-        assert out(keyed, ["python3", "-c", fetch, site.url("/mirror")]) == "x" * 5000000
+        assert out(keyed, ["python3", "-c", FETCH, site.url("/mirror")]) == "x" * 5000000
         assert site.requests[-1].headers["Authorization"] == "Bearer the-real-value-of-it"
-        assert not keyed.exec(["python3", "-c", fetch, site.url(host="other.test")]).success
+        assert not keyed.exec(["python3", "-c", FETCH, site.url(host="other.test")]).success
     eventually(lambda: "other.test" in [each.host for each in keyed.denials()])
 
 
@@ -156,6 +158,19 @@ exec {sys.executable} -m crannog.pod.warden"""
     assert (done.returncode, done.stderr) == (1, "The pod's network is not confined: UDP can leave it.\n")
 
 
+def test_the_guest_refuses_a_container_with_more_capabilities():
+    argv = [sys.executable, "-c", "from crannog.pod.inside import main; main()"]
+    assert "capabilities that it must not have" in subprocess.run(argv, capture_output=True, text=True).stderr
+
+
+def test_usage_is_the_containers(server, keyed):
+    keyed.files.write("large", bytes(5 << 20))
+    (live,) = [
+        each["live"] for each in server.admin.call("GET", "/v1/usage")["sandboxes"] if each["id"] == keyed.id
+    ]
+    assert live["memory_bytes"] > 1 << 20 and 5 << 20 < live["disk_bytes"] < 50 << 20
+
+
 def test_every_change_outlasts_a_killed_container_and_a_hibernation(cluster, server):
     with server.admin.create() as box:
         out(box, CHANGE, user="root")
@@ -165,13 +180,21 @@ def test_every_change_outlasts_a_killed_container_and_a_hibernation(cluster, ser
         assert out(box, LIST, user="root") == before
         out(box, "mv a c; mv b a; mv c b", user="root")
         before = out(box, LIST, user="root")
-        box.hibernate()
-        eventually(lambda: not cluster.pods("-l", f"crannog/sandbox={box.id}"))
+        (folder := server.state.path / "blobs/kubernetes/sandboxes" / box.id).rename(
+            folder.with_suffix(".old")
+        )
+        folder.touch()  # The storage fails, so the pod must stay.
+        with pytest.raises(CrannogError, match="File exists"):
+            box.hibernate()
+        assert pod_of(cluster, box)
+        folder.unlink()
         assert out(box, LIST, user="root") == before
+        assert len(list(folder.iterdir())) == 1
+        box.delete()
     assert not list(server.state.path.glob(f"blobs/**/{box.id}/*"))
 
 
-def test_an_image_with_no_libc_keeps_its_settings_and_its_digest(cluster, server):
+def test_an_image_with_no_libc_keeps_its_settings_and_its_digest_and_can_travel(cluster, server, tmp_path):
     def push(word):
         layer = oci.layer(oci.entry("edition", word))
         settings = {"Env": ["WORD=of-image", "PATH=/bin"], "User": "77", "WorkingDir": "/app"}
@@ -182,6 +205,15 @@ def test_an_image_with_no_libc_keeps_its_settings_and_its_digest(cluster, server
         push("second")
         assert out(box, "echo $(cat /edition) $WORD $(id -u) $PWD") == "first of-image 77 /app"
         assert "@sha256:" in pod_of(cluster, box)["spec"]["containers"][1]["image"]
+        out(box, "echo mine >file")
+        box.snapshot().export(archive := tmp_path / "snapshot.tar")
+        box.delete()
+    imported = Snapshot.load(archive, client=server.admin.client)
+    with Sandbox.create(snapshot=imported, client=server.admin.client) as twin:
+        assert (
+            out(twin, "echo $(cat /edition file) $WORD $(id -u); ls /usr/share || true")
+            == "first mine of-image 77"
+        )
 
 
 def test_refusals_name_their_cause(cluster, server, keyed):
@@ -211,7 +243,7 @@ def test_the_account_may_do_no_more_than_it_needs(cluster):
     account = ("--as=system:serviceaccount:crannog:crannog", "-n", NAMESPACE)
     with pytest.raises(RuntimeError, match="cannot list resource"):
         cluster.kubectl("get", "secrets", *account)
-    with pytest.raises(RuntimeError, match="is not privileged"):
+    with pytest.raises(RuntimeError, match="Policy 'crannog-sandboxes'"):
         cluster.kubectl("run", "x", f"--image={cluster.pause}", "--privileged", "--dry-run=server", *account)
 
 
@@ -222,8 +254,8 @@ def test_a_server_without_the_role_says_what_it_lacks(cluster):
             server.admin.create()
 
 
-def test_a_restart_adopts_pods_reports_the_lost_and_collects_its_own_orphans(cluster, server, keyed):
-    settings = cluster.settings() | {"CRANNOG_HOSTS": "api.test=127.0.0.1"}
+def test_a_restart_adopts_pods_reports_the_lost_and_collects_its_own_orphans(cluster, keyed, pem):
+    settings = cluster.settings() | {"CRANNOG_HOSTS": "api.test=127.0.0.1", "SSL_CERT_FILE": str(pem)}
     cluster.apply(
         {
             "apiVersion": "node.k8s.io/v1",
@@ -233,13 +265,16 @@ def test_a_restart_adopts_pods_reports_the_lost_and_collects_its_own_orphans(clu
         }
     )
     settings |= {"CRANNOG_KUBERNETES_RUNTIME_CLASS": "own", "CRANNOG_KUBERNETES_PULL_SECRETS": "login"}
-    with running_server("--allow-private", "127.0.0.1", **settings) as own, serving() as site:
-        kept, evicted, deleted, orphan = at_once(lambda: own.admin.create(allow=["api.test"]), 4)
+    with running_server("--allow-private", "127.0.0.1", **settings) as own, serving(pem) as site:
+        Secret.set("key", "the-other-real-value", hosts="api.test", client=own.admin.client)
+        kept, evicted, deleted, orphan = at_once(
+            lambda: own.admin.create(secrets=["key"], allow=["api.test"]), 4
+        )
         spec = pod_of(cluster, kept)["spec"]
         assert (spec["runtimeClassName"], spec["imagePullSecrets"]) == ("own", [{"name": "login"}])
         evict(cluster, evicted)
         assert "evicted. EvictionByEvictionAPI" in failure_of(evicted)
-        process = kept.spawn("read word; echo $word", stdin=True)
+        process = kept.spawn("read word; echo $word")
         orphan.files.write("work", "of an orphan")
 
         own.stop(signal.SIGKILL)
@@ -252,7 +287,8 @@ def test_a_restart_adopts_pods_reports_the_lost_and_collects_its_own_orphans(clu
 
         process.write("still\n")
         assert process.wait().stdout == "still\n"
-        out(kept, ["python3", "-c", TRY, "AF_INET", "SOCK_STREAM", "api.test", str(site.port)], timeout=60)
+        out(kept, ["python3", "-c", FETCH, site.url()])  # It trusts the new gateway too.
+        assert site.requests[-1].headers["Authorization"] == "Bearer the-other-real-value"
         assert "while the server was down" in failure_of(deleted)
         eventually(lambda: not cluster.pods("-l", f"crannog/sandbox={orphan.id}"))
         assert list(own.state.path.glob(f"blobs/**/{orphan.id}/*"))
@@ -274,8 +310,11 @@ def test_the_shipped_deployment_serves_from_an_unprivileged_pod(cluster):
         cluster.kubectl("rollout", "status", "-n", "crannog", "deployment/crannog", "--timeout=60s")
     except RuntimeError:
         pytest.fail(cluster.kubectl("logs", "-n", "crannog", "deployment/crannog"))
-    address = cluster.pods(namespace="crannog")[0]["status"]["podIP"]
-    client = Client(f"http://{address}:7420", (state / "state/admin.key").read_text().strip())
-    with Sandbox.create(client=client) as box:
-        assert (out(box, "echo hi"), box.info().provider) == ("hi", "kubernetes")
+    script = f"""export CRANNOG_URL=http://127.0.0.1:7420
+export CRANNOG_API_KEY=$(cat /var/lib/crannog/state/admin.key)
+python3 -m crannog --cloud run --image {cluster.debian} -- hostname"""
+    assert (
+        cluster.kubectl("exec", "-n", "crannog", "deployment/crannog", "--", "sh", "-c", script)
+        == "sandbox\n"
+    )
     assert "Traceback" not in cluster.kubectl("logs", "-n", "crannog", "deployment/crannog")

@@ -139,7 +139,8 @@ def main(directory: Path, programs: Path, pause: str, groups: list[str]) -> None
     _start(programs / "kube-scheduler", alone)
     _start(
         programs / "kube-controller-manager",
-        f"{alone} --root-ca-file=api.crt --flex-volume-plugin-dir=/var/lib/volume-plugins --kube-api-qps=500",
+        f"""{alone} --root-ca-file=api.crt --flex-volume-plugin-dir=/var/lib/volume-plugins
+        --kube-api-qps=500 --pvclaimbinder-sync-period=1s""",
     )
     _start(
         programs / "kubelet",

@@ -11,7 +11,7 @@ from crannog.control.logins import Logins
 from crannog.control.principal import Principal
 from crannog.control.pulls import Pulls
 from crannog.images.library import HOST_IMAGE, ImageLibrary
-from crannog.model.errors import InvalidRequestError
+from crannog.model.errors import InvalidRequestError, UnsupportedError
 from crannog.model.images import ImageInfo, PullProgress, PullRequest
 from crannog.model.references import parse_reference
 from crannog.model.rootfs import RootFileSystem
@@ -34,6 +34,7 @@ class Images:
         clock: Callable[[], float],
     ) -> None:
         self._library = library
+        self._providers = settings.providers
         # Each names layers that something else relies on.
         self.users: list[Callable[[], set[str]]] = []
         # Each is told when a name in a workspace has come to stand for another image, or for none.
@@ -95,6 +96,12 @@ class Images:
         if _is_local(request.reference):
             raise InvalidRequestError(f"{request.reference} is not in a registry, so it cannot be pulled.")
         reference = parse_reference(request.reference)
+        # Without `refresh`, a client is only making sure of an image before a create.
+        if "native" not in (self._providers if request.refresh else self._providers[:1]):
+            raise UnsupportedError(
+                "On Kubernetes, the cluster pulls an image when a sandbox first needs it.",
+                "The setting kubernetes_pull_secrets gives it logins.",
+            )
         record = self._shelf.records.get(principal.workspace, reference.name)
         if not record or (request.refresh and not reference.is_pinned):
             with self._pulls.joined(principal, reference) as pull:

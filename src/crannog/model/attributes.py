@@ -7,6 +7,10 @@ import os
 import struct
 import tarfile
 
+from crannog.model.errors import CrannogError
+from crannog.model.unpack import MAX_DEPTH
+
+_MAX_HOLES = 16 << 30
 _PREFIX = "SCHILY.xattr."
 _CAPABILITY = "security.capability"
 KEPT_ATTRIBUTES = ("user.", "system.posix_acl_", _CAPABILITY)
@@ -26,6 +30,16 @@ def read_attributes(path: str, kept: tuple[str, ...] = KEPT_ATTRIBUTES) -> dict[
 def record_attributes(entry: tarfile.TarInfo, status: os.stat_result) -> None:
     headers = {_PREFIX + name: os.fsdecode(value) for name, value in read_attributes(entry.name).items()}
     entry.pax_headers = headers | {"mtime": "{}.{:09}".format(*divmod(max(status.st_mtime_ns, 0), 10**9))}
+
+
+def record_for_export(entry: tarfile.TarInfo, status: os.stat_result) -> None:
+    record_attributes(entry, status)
+    if entry.name.count("/") > MAX_DEPTH:
+        raise CrannogError(f"A directory is nested more than {MAX_DEPTH} deep, and could not be imported.")
+    if entry.size - status.st_blocks * 512 > _MAX_HOLES:
+        raise CrannogError(
+            f"{entry.name[1:]} has over {_MAX_HOLES >> 30} GB of holes, which a tar would fill."
+        )
 
 
 def restore_attributes(descriptor: int, entry: tarfile.TarInfo, root_id: int) -> None:

@@ -23,13 +23,13 @@ _TYPES = {
 }
 
 
-def pack(top: str, amend: Amend | None = None) -> Iterator[bytes]:
+def pack(top: str, amend: Amend | None = None, hollow: tuple[str, ...] = ()) -> Iterator[bytes]:
     """Only `top` itself is followed if it is a link. Sockets and devices are left out.
 
-    `amend` may change each entry, and add PAX headers to it.
+    `amend` may change each entry, and add PAX headers to it. The `hollow` directories come out empty.
     """
     batch = bytearray()
-    for piece in _pieces(top, amend):
+    for piece in _pieces(top, amend, hollow):
         if len(piece) == CHUNK and not batch:
             yield piece
             continue
@@ -40,7 +40,7 @@ def pack(top: str, amend: Amend | None = None) -> Iterator[bytes]:
     yield bytes(batch) + bytes(2 * tarfile.BLOCKSIZE)
 
 
-def walk(top: str) -> Iterator[tuple[str, int | None, str, os.stat_result]]:
+def walk(top: str, hollow: tuple[str, ...] = ()) -> Iterator[tuple[str, int | None, str, os.stat_result]]:
     """Each entry as (name in the archive, descriptor of its directory, name there, status).
 
     Descriptors keep the walk inside `top` even if a sandbox that shares the tree swaps in a link.
@@ -49,19 +49,19 @@ def walk(top: str) -> Iterator[tuple[str, int | None, str, os.stat_result]]:
     status = os.stat(top)
     if not stat.S_ISDIR(status.st_mode) and not stat.S_ISREG(status.st_mode):
         raise FileError(f"{top} is neither a file nor a directory.")
-    yield from _walk(".", None, top, status)
+    yield from _walk(".", None, top, status, hollow)
 
 
 def _walk(
-    name: str, parent: int | None, leaf: str, status: os.stat_result
+    name: str, parent: int | None, leaf: str, status: os.stat_result, hollow: tuple[str, ...]
 ) -> Iterator[tuple[str, int | None, str, os.stat_result]]:
     yield name, parent, leaf, status
-    if not stat.S_ISDIR(status.st_mode):
+    if not stat.S_ISDIR(status.st_mode) or name in hollow:
         return
     directory = _open(name, parent, leaf, os.O_DIRECTORY)
     try:
         for child in sorted(os.listdir(directory)):
-            yield from _walk(f"{name}/{child}", directory, child, os.lstat(child, dir_fd=directory))
+            yield from _walk(f"{name}/{child}", directory, child, os.lstat(child, dir_fd=directory), hollow)
     finally:
         os.close(directory)
 
@@ -74,9 +74,9 @@ def _open(name: str, parent: int | None, leaf: str, flags: int) -> int:
         raise
 
 
-def _pieces(top: str, amend: Amend | None) -> Iterator[bytes]:
+def _pieces(top: str, amend: Amend | None, hollow: tuple[str, ...]) -> Iterator[bytes]:
     first_names: dict[tuple[int, int], str] = {}
-    for name, parent, leaf, status in walk(top):
+    for name, parent, leaf, status in walk(top, hollow):
         kind = _TYPES.get(stat.S_IFMT(status.st_mode))
         if kind is None:
             continue

@@ -11,12 +11,13 @@ import os
 import stat
 from collections.abc import Iterator
 
+from crannog.model.attributes import read_attributes
 from crannog.model.wire import CHUNK
 from crannog.providers.kubernetes.layout import KIT
 
 Baseline = dict[str, dict[str, int]]  # For each directory, a stamp of each entry.
 
-_NOT_ITS_OWN = ("/proc", "/sys", "/dev", KIT)
+MOUNTS = ("/proc", "/sys", "/dev", KIT)
 _MAX_LINK_PATH = 1000  # Characters, which PATH_MAX holds in any encoding.
 
 
@@ -115,7 +116,7 @@ def _listing(path: str) -> dict[str, os.stat_result]:
     """Of the working directory, without sockets and devices."""
     found = {}
     for name in os.listdir():
-        if path or f"/{name}" not in _NOT_ITS_OWN:
+        if path or f"/{name}" not in MOUNTS:
             with contextlib.suppress(FileNotFoundError):
                 status = os.lstat(name)
                 if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO):
@@ -130,11 +131,7 @@ def _stamp(status: os.stat_result) -> int:
 
 
 def _traits(name: str, status: os.stat_result) -> list[object]:
-    attributes = {
-        key: os.getxattr(name, key, follow_symlinks=False).hex()
-        for key in os.listxattr(name, follow_symlinks=False)
-        if key.startswith(("user.", "system.posix_acl_", "security.capability"))
-    }
+    attributes = {key: value.hex() for key, value in read_attributes(name).items()}
     return [status.st_mode, status.st_uid, status.st_gid, status.st_mtime_ns, attributes]
 
 

@@ -21,7 +21,10 @@ from crannog.guest.accounts import find_account
 from crannog.images.fittings import Fitter
 from crannog.images.stock_sources import stock_sources
 from crannog.model import wire
+from crannog.model.attributes import record_for_export, restore_attributes
 from crannog.model.errors import ConflictError, SandboxFailedError
+from crannog.model.pack import pack
+from crannog.model.unpack import unpack
 from crannog.pod import applying, changes
 from crannog.providers.kubernetes.layout import KIT, OUTPUT, PRIVATE
 
@@ -29,6 +32,7 @@ GUEST_SOCKET = f"{PRIVATE}/guest.sock"
 
 _BASELINE = f"{PRIVATE}/baseline"
 _BEGUN = f"{PRIVATE}/begun"
+_INCOMING = "/.crannog-incoming"
 _SAMPLE_SECONDS = 0.2
 _TICK_SECONDS = 0.011  # Of the clock that stamps files.
 
@@ -79,7 +83,11 @@ class Jobs:
             with open(f"{KIT}/{name}", "w", encoding="latin-1") as file:
                 file.write(text)
         self._enter()
-        fitter = Fitter(lambda number: number, True, request["user"])
+        # A name is an imported snapshot's user, whom the image beneath it need not know.
+        user = request["user"] if (request["user"] or "").replace(":", "").isdigit() else None
+        fitter = Fitter(int, True, user)
+        with contextlib.suppress(OSError):  # If the image lacks it, the runtime has made it, for root.
+            os.rmdir(request["workdir"])
         fitter.fit()
         fitter.fit_workdir(request["workdir"])
         # PAM would reset the limit that tags a command's tree, and refuse sudo when it cannot.
@@ -108,14 +116,32 @@ class Jobs:
 
     def _do_capture(self, channel: worker.Channel, request: wire.Json) -> None:
         before = self._enter_with_baseline()
-        batch = bytearray()
-        for piece in changes.since(before, () if request["is_own"] else (OUTPUT,)):
-            batch += piece
-            if len(batch) >= wire.CHUNK:
-                channel.send(bytes(batch))
-                batch.clear()
-        if batch:
-            channel.send(bytes(batch))
+        _send(channel, changes.since(before, () if request["is_own"] else (OUTPUT,)))
+
+    def _do_export(self, channel: worker.Channel, _request: wire.Json) -> None:
+        self._enter()
+        _send(channel, pack(".", record_for_export, tuple(f".{path}" for path in changes.MOUNTS)))
+
+    def _do_replace(self, channel: worker.Channel, request: wire.Json) -> None:
+        """Takes an exported snapshot, and gives the changes that turn this image into it."""
+        self._enter()
+        before, kept = changes.baseline(), (*changes.MOUNTS, _INCOMING)
+        unpack(
+            channel.receive(),
+            _INCOMING,
+            owner=lambda entry: (entry.uid, entry.gid),
+            finish=lambda descriptor, entry: restore_attributes(descriptor, entry, 0),
+        )
+        for name in os.listdir("/"):
+            if f"/{name}" not in kept:
+                applying.remove(name)
+        for name in os.listdir(_INCOMING):
+            if f"/{name}" not in kept:
+                os.rename(f"{_INCOMING}/{name}", name)
+        applying.remove(_INCOMING)
+        if not request["many_ids"]:
+            Fitter(int, True, request["user"]).fit_sudo()
+        _send(channel, changes.since(before, ()))
 
     def _do_usage(self, _channel: worker.Channel, _request: wire.Json) -> wire.Json:
         before = self._enter_with_baseline()
@@ -149,6 +175,17 @@ class _Upload(io.RawIOBase):
         piece, self._rest = self._rest[: len(buffer)], self._rest[len(buffer) :]
         buffer[: len(piece)] = piece
         return len(piece)
+
+
+def _send(channel: worker.Channel, pieces: Iterator[bytes]) -> None:
+    batch = bytearray()
+    for piece in pieces:
+        batch += piece
+        if len(batch) >= wire.CHUNK:
+            channel.send(bytes(batch))
+            batch.clear()
+    if batch:
+        channel.send(bytes(batch))
 
 
 def _counter(name: str) -> str:

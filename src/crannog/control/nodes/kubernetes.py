@@ -11,8 +11,9 @@ from crannog.control.images import Images
 from crannog.control.nodes.base import News, Node
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.pods.images import PodImages, pinned_image
+from crannog.control.pods.layers import PodLayers
 from crannog.control.pods.network import PodNetwork
-from crannog.control.pods.saved import UNRECORDED, Saved
+from crannog.control.pods.saved import Saved
 from crannog.control.pods.starter import Starter
 from crannog.control.pods.warden import Warden
 from crannog.control.principal import Principal
@@ -70,11 +71,14 @@ class KubernetesNode(Node):
         manifests = Manifests(settings, installation, authority.certificate_in(self._identity).decode())
         self._registry = registry
         self._cluster = Cluster(settings.kubernetes_namespace, installation)
-        self._starter = Starter(self._cluster, manifests, self._identity, settings.kubernetes_start_timeout)
+        self._starter = Starter(self._cluster, manifests, self._identity, settings)
         self._images = PodImages(self._starter, settings.kubernetes_default_image)
         self._network = PodNetwork(vault.seed("the pods' authority"), sources, settings)
         self._wardens: dict[str, Warden] = {}
-        self.layers = self._saved = Saved(blobs, settings, self._wardens.get, self._generation_of)
+        self._saved = Saved(blobs, registry, settings, self._network.files)
+        self.layers = self._layers = PodLayers(
+            blobs, self._saved, self._starter, self._images, registry, self._wardens
+        )
         self._trouble: CrannogError | None = None
         self._chores: list[asyncio.Task[None]] = []
         self._discards: set[asyncio.Task[None]] = set()
@@ -123,14 +127,16 @@ class KubernetesNode(Node):
         own = await self._saved.insist_on_latest(launch.id) if entry.record.generation else None
 
         async def prepare(warden: Warden) -> Warden:
+            await self._saved.lay(warden, rootfs)
+            await warden.ask("mark", object)  # Whatever differs from here on is the sandbox's own.
+            if own:
+                await self._saved.give(warden, own, is_own=True)
             defaults = {"user": rootfs.user, "workdir": rootfs.workdir}
-            await warden.ask("fit", object, files=self._network.files, **defaults)
-            await self._saved.restore(warden, rootfs, own)
             await warden.ask("begin", object, env=launch.env, disk=limits.disk, pids=limits.pids, **defaults)
             return warden
 
         self._wardens[launch.id] = await self._starter.run(
-            launch.id, pinned_image(rootfs), limits, entry.record.spec.wait, prepare
+            launch.id, pinned_image(rootfs), limits, entry.record.spec.wait, prepare, to_stay=True
         )
 
     async def freeze(self, sandbox_id: str) -> None:
@@ -155,7 +161,7 @@ class KubernetesNode(Node):
                 await self._cluster.delete(pod.name)
             await self._saved.forget(sandbox_id)
         except CrannogError as error:
-            logger.warning("What %s leaves is deleted later: %s", sandbox_id, error)
+            logger.warning("Not all of %s could be deleted: %s", sandbox_id, error)
 
     async def usage(self, sandbox_ids: list[str]) -> dict[str, LiveUsage]:
         async def measure(sandbox_id: str) -> LiveUsage:
@@ -188,18 +194,14 @@ class KubernetesNode(Node):
     async def unpack(
         self, archive: IO[bytes], layer: str, saved: RootFileSystem, many_ids: bool
     ) -> RootFileSystem:
-        raise UnsupportedError("The provider kubernetes cannot import a snapshot.")
+        return await self._layers.unpack(archive, layer, saved, many_ids)
 
     async def sync(self) -> None:
         """A layer is durable from the first."""
 
     def discard(self, layer: str) -> None:
-        self._discards.add(task := asyncio.create_task(_logged(self._saved.discard(layer))))
+        self._discards.add(task := asyncio.create_task(_logged(self._layers.discard(layer))))
         task.add_done_callback(self._discards.discard)
-
-    def _generation_of(self, sandbox_id: str) -> int:
-        entry = self._registry.get(sandbox_id)
-        return entry.record.generation if entry else UNRECORDED
 
     async def _tell_guest(self, sandbox_id: str, operation: str) -> bool:
         warden = self._wardens.get(sandbox_id)
@@ -220,6 +222,9 @@ class KubernetesNode(Node):
                 if str(error) != str(self._trouble):
                     logger.error("%s", error)
                 self._trouble = error
+                await asyncio.sleep(_RETRY_SECONDS)
+            except Exception:  # Without the watch, no pod would ever start again.
+                logger.exception("Watching the cluster failed")
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def _catch_up(self) -> None:

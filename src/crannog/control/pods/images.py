@@ -5,7 +5,6 @@ import os
 
 import msgspec
 
-from crannog.control.names import new_id
 from crannog.control.pods.starter import Starter
 from crannog.control.pods.warden import Warden
 from crannog.images.library import HOST_IMAGE
@@ -14,10 +13,7 @@ from crannog.model.errors import UnsupportedError
 from crannog.model.references import ARCHIVES, SHORT_NAMES, UNNAMED, parse_reference
 from crannog.model.rootfs import Bind, RootFileSystem
 from crannog.model.sandbox import WORKSPACE_DIRECTORY
-from crannog.model.sizes import Size, limits_of
 
-_SURVEY_LIMITS = limits_of(Size(cpus=1, memory="128M", disk="64M"))
-_SURVEY_WAIT_SECONDS = 10
 _OF_THE_RUNTIME = ("HOME", "HOSTNAME")
 
 
@@ -45,7 +41,8 @@ class PodImages:
         reference = parse_reference(name).name
         if refresh or reference not in self._known:
             if reference not in self._surveys:
-                self._surveys[reference] = task = asyncio.create_task(self._survey(reference))
+                survey = self._starter.errand(reference, _describe, is_survey=True)
+                self._surveys[reference] = task = asyncio.create_task(survey)
                 task.add_done_callback(lambda _: self._end(reference))
             self._known[reference] = await asyncio.shield(self._surveys[reference])
         rootfs = self._known[reference]
@@ -60,11 +57,6 @@ class PodImages:
     def _end(self, reference: str) -> None:
         if not (task := self._surveys.pop(reference)).cancelled():
             task.exception()  # Nobody may be waiting for it any more.
-
-    async def _survey(self, reference: str) -> RootFileSystem:
-        return await self._starter.run(
-            new_id("survey"), reference, _SURVEY_LIMITS, _SURVEY_WAIT_SECONDS, _describe, is_survey=True
-        )
 
 
 def pinned_image(rootfs: RootFileSystem) -> str:

@@ -6,9 +6,11 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NoReturn, TypeVar
 
+from crannog.control.names import new_id
 from crannog.control.pods.warden import Warden
 from crannog.model.errors import CapacityError, CrannogError, SandboxFailedError, UnreachableError
-from crannog.model.sizes import Limits
+from crannog.model.settings import Settings
+from crannog.model.sizes import Limits, Size, limits_of
 from crannog.providers.kubernetes.cluster import Cluster
 from crannog.providers.kubernetes.manifest import Manifests
 from crannog.providers.kubernetes.status import Pod
@@ -16,17 +18,27 @@ from crannog.providers.kubernetes.status import Pod
 T = TypeVar("T")
 
 _LAST_WORDS_SECONDS = 5
+_ERRAND_WAIT_SECONDS = 10
 
 logger = logging.getLogger(__name__)
 
 
 class Starter:
-    def __init__(self, cluster: Cluster, manifests: Manifests, identity: bytes, timeout: float) -> None:
+    def __init__(self, cluster: Cluster, manifests: Manifests, identity: bytes, settings: Settings) -> None:
         self.under_way: set[str] = set()  # Sandboxes' ids.
         self._cluster = cluster
         self._manifests = manifests
         self._identity = identity
-        self._timeout = timeout
+        self._timeout = settings.kubernetes_start_timeout
+        self._errand_limits = limits_of(Size(cpus=1, memory="128M", disk=settings.image_limit))
+
+    async def errand(
+        self, image: str, work: Callable[[Warden], Awaitable[T]], *, is_survey: bool = False
+    ) -> T:
+        """In a pod of its own, where no command runs."""
+        return await self.run(
+            new_id("errand"), image, self._errand_limits, _ERRAND_WAIT_SECONDS, work, is_survey=is_survey
+        )
 
     async def run(
         self,
@@ -37,8 +49,9 @@ class Starter:
         prepare: Callable[[Warden], Awaitable[T]],
         *,
         is_survey: bool = False,
+        to_stay: bool = False,
     ) -> T:
-        """`wait` is for a node with room. The pod stays if `prepare` has worked, unless it is a survey."""
+        """`wait` is for a node with room. A pod that is `to_stay` does so only if `prepare` has worked."""
         manifest = self._manifests.pod(sandbox_id, image, limits, is_survey=is_survey)
         name, stays = manifest["metadata"]["name"], False
         self.under_way.add(sandbox_id)
@@ -48,7 +61,7 @@ class Starter:
                 warden = Warden(await self._until_started(name, changes, wait), self._identity)
                 try:
                     result = await self._prepare(warden, changes, prepare)
-                    stays = not is_survey
+                    stays = to_stay
                     return result
                 finally:
                     if not stays:

@@ -61,18 +61,16 @@ class Warden:
             return await call.result(kind)
 
     async def apply(self, changes: IO[bytes], *, is_own: bool) -> None:
-        async def pieces() -> AsyncIterator[bytes]:
-            changes.seek(0)
-            while piece := await asyncio.to_thread(changes.read, 4 * wire.CHUNK):
-                yield piece
-
         async with self._job("apply", {"is_own": is_own}) as call:
-            await call.upload(pieces())
+            await call.upload(_pieces_of(changes))
             await call.result(object)
 
-    async def capture(self, *, is_own: bool) -> AsyncGenerator[bytes | memoryview, None]:
-        """Raises ConflictError if the pod never had the sandbox's files."""
-        async with self._job("capture", {"is_own": is_own}) as call:
+    async def stream(
+        self, job: str, given: IO[bytes] | None = None, **arguments: object
+    ) -> AsyncGenerator[bytes | memoryview, None]:
+        async with self._job(job, arguments) as call:
+            if given:
+                await call.upload(_pieces_of(given))
             while True:
                 for kind, data in await asyncio.wait_for(call.receive(), _SILENCE_SECONDS):
                     if kind == wire.ERROR:
@@ -115,3 +113,8 @@ class Warden:
         await asyncio.sleep(_RESTOCK_SECONDS)  # A short command is over by then, and has had the CPU.
         with contextlib.suppress(OSError):
             self._spare = await self._dialler.dial()
+
+
+async def _pieces_of(file: IO[bytes]) -> AsyncIterator[bytes]:
+    while piece := await asyncio.to_thread(file.read, 4 * wire.CHUNK):
+        yield piece

@@ -14,10 +14,9 @@ import sys
 import tarfile
 
 from crannog.guest import linux, overlay
-from crannog.model.attributes import read_attributes, record_attributes
+from crannog.model.attributes import read_attributes, record_for_export
 from crannog.model.errors import CrannogError, from_os_error
 from crannog.model.pack import pack
-from crannog.model.unpack import MAX_DEPTH
 from crannog.model.whole_file import write_all
 from crannog.model.wire import CHUNK
 from crannog.providers.native import mounts
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
     from crannog.model.wire import Json
 
 _PROGRAMS = ("/usr", "/bin", "/lib", "/lib64")
-_MAX_HOLES = 16 << 30
 _MAX_CHANGES = 1_000_000
 
 
@@ -75,15 +73,7 @@ def copy(job: Json) -> None:
 def export(job: Json) -> None:
     def amend(entry: tarfile.TarInfo, status: os.stat_result) -> None:
         entry.uid, entry.gid = (max(number - job["base"], 0) for number in (status.st_uid, status.st_gid))
-        record_attributes(entry, status)
-        if entry.name.count("/") > MAX_DEPTH:
-            raise CrannogError(
-                f"A directory is nested more than {MAX_DEPTH} deep, and could not be imported."
-            )
-        if entry.size - status.st_blocks * 512 > _MAX_HOLES:
-            raise CrannogError(
-                f"{entry.name[1:]} has over {_MAX_HOLES >> 30} GB of holes, which a tar would fill."
-            )
+        record_for_export(entry, status)
 
     enter({"/files": job["layers"]}, {})
     os.chdir("/files")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -201,7 +202,8 @@ async def ensure_image(
         if archive:
             await AsyncImage.load(archive, image, progress=on_send, client=api.client)
         else:
-            await AsyncImage.pull(image, refresh=False, progress=on_pull, client=api.client)
+            with contextlib.suppress(errors.UnsupportedError):  # The provider pulls it, or says why not.
+                await AsyncImage.pull(image, refresh=False, progress=on_pull, client=api.client)
 
 
 def _read_archive(path: str, progress: OnSend | None) -> Iterator[bytes]:

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -198,7 +199,8 @@ def ensure_image(api: Api, image: str, on_pull: OnPull | None = None, on_send: O
         if archive:
             Image.load(archive, image, progress=on_send, client=api.client)
         else:
-            Image.pull(image, refresh=False, progress=on_pull, client=api.client)
+            with contextlib.suppress(errors.UnsupportedError):  # The provider pulls it, or says why not.
+                Image.pull(image, refresh=False, progress=on_pull, client=api.client)
 
 
 def _read_archive(path: str, progress: OnSend | None) -> Iterator[bytes]:

@@ -1,0 +1,101 @@
+"""Snapshots of pods. A layer is a blob of changes, with a note beside it of the image that it lies on."""
+
+import io
+from collections.abc import Mapping
+from typing import IO
+
+import msgspec
+
+from crannog.control.pods.images import PodImages, pinned_image
+from crannog.control.pods.saved import Saved, key_of, keys_of
+from crannog.control.pods.starter import Starter
+from crannog.control.pods.warden import Warden
+from crannog.control.registry import Registry
+from crannog.images.library import HOST_IMAGE
+from crannog.images.runtime import runtime_env
+from crannog.model import codec
+from crannog.model.errors import UnsupportedError
+from crannog.model.rootfs import RootFileSystem
+from crannog.model.snapshots import Change
+from crannog.store.blobs import Blobs
+
+
+class PodLayers:
+    def __init__(
+        self,
+        blobs: Blobs,
+        saved: Saved,
+        starter: Starter,
+        images: PodImages,
+        registry: Registry,
+        wardens: Mapping[str, Warden],
+    ) -> None:
+        self._blobs = blobs
+        self._saved = saved
+        self._starter = starter
+        self._images = images
+        self._registry = registry
+        self._wardens = wardens
+
+    async def capture(self, sandbox_id: str, target: str) -> int:
+        entry = self._registry.get(sandbox_id)
+        assert entry and entry.record.rootfs
+        await self._note(target, entry.record.rootfs)
+        if warden := self._wardens.get(sandbox_id):
+            return await self._saved.take(warden, warden.stream("capture", is_own=False), key_of(target))
+        return await self._saved.join([await self._saved.insist_on_latest(sandbox_id)], key_of(target))
+
+    async def merge(self, layers: tuple[str, ...], target: str) -> int:
+        await self._note(target, await self._beneath(layers))
+        return await self._saved.join(keys_of(layers), key_of(target))
+
+    async def export(self, layers: tuple[str, ...], file: IO[bytes]) -> None:
+        """Only a pod has the image's files."""
+        rootfs = await self._beneath(layers)
+
+        async def work(warden: Warden) -> None:
+            await self._saved.lay(warden, rootfs)
+            await self._saved.receive(warden, warden.stream("export"), file)
+
+        await self._starter.errand(pinned_image(rootfs), work)
+
+    async def unpack(
+        self, archive: IO[bytes], layer: str, saved: RootFileSystem, many_ids: bool
+    ) -> RootFileSystem:
+        """A pod needs some image, so the layer replaces all of the default one."""
+        if saved.distribution:
+            raise UnsupportedError(
+                f"The snapshot needs the /usr of a host with {saved.distribution}, which a pod lacks.",
+                "Snapshots of any image but `host` start anywhere.",
+            )
+        image = await self._images.resolve(HOST_IMAGE, refresh=False)
+        rootfs = msgspec.structs.replace(
+            saved, layers=(layer, *image.layers), binds=image.binds, env=runtime_env(saved.env)
+        )
+
+        async def work(warden: Warden) -> None:
+            changes = warden.stream("replace", archive, many_ids=many_ids, user=saved.user)
+            await self._saved.take(warden, changes, key_of(layer))
+
+        await self._note(layer, rootfs)
+        await self._starter.errand(pinned_image(image), work)
+        return rootfs
+
+    async def discard(self, layer: str) -> None:
+        for key in (key_of(layer), f"{key_of(layer)}.json"):
+            await self._blobs.delete(key)
+
+    async def carry(self, sandbox_id: str, old: RootFileSystem, new: RootFileSystem) -> None:
+        raise UnsupportedError("The provider kubernetes lacks the capability renewal.")
+
+    async def diff(self, sandbox_id: str, layers: tuple[str, ...], since: tuple[str, ...]) -> list[Change]:
+        raise UnsupportedError("The provider kubernetes lacks the capability diff.")
+
+    async def _note(self, layer: str, rootfs: RootFileSystem) -> None:
+        image = RootFileSystem((), rootfs.binds, user=rootfs.user, workdir=rootfs.workdir)
+        await self._blobs.put(f"{key_of(layer)}.json", io.BytesIO(codec.encode(image)))
+
+    async def _beneath(self, layers: tuple[str, ...]) -> RootFileSystem:
+        # The lowest, since an agent's layer may have been made on another image.
+        await self._blobs.get(f"{keys_of(layers)[0]}.json", note := io.BytesIO())
+        return msgspec.structs.replace(codec.decode(note.getvalue(), RootFileSystem), layers=layers)
