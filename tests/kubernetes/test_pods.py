@@ -211,7 +211,7 @@ def test_an_image_with_no_libc_keeps_its_settings_and_its_digest_and_can_travel(
     imported = Snapshot.load(archive, client=server.admin.client)
     with Sandbox.create(snapshot=imported, client=server.admin.client) as twin:
         assert (
-            out(twin, "echo $(cat /edition file) $WORD $(id -u); ls /usr/share || true")
+            out(twin, "echo $(cat /edition) $(cat file) $WORD $(id -u); ls /usr/share || true")
             == "first mine of-image 77"
         )
 
@@ -251,7 +251,7 @@ def test_a_server_without_the_role_says_what_it_lacks(cluster):
     with running_server(**cluster.settings("default")) as server:
         assert server.admin.call("GET", "/v1/providers")[0]["status"] == "offline"
         with pytest.raises(CrannogError, match='cannot list resource "pods"'):
-            server.admin.create()
+            server.admin.create(wait=0)
 
 
 def test_a_restart_adopts_pods_reports_the_lost_and_collects_its_own_orphans(cluster, keyed, pem):
