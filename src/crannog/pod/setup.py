@@ -29,7 +29,7 @@ def _libraries() -> list[str]:
         link = _LinkMap.from_address(address)
         found.append(os.fsdecode(link.l_name or b""))
         address = link.l_next
-    return [path for path in found if path.startswith("/") and "/lib-dynload/" not in path]
+    return [path for path in found if path.startswith("/") and ".cpython-" not in path]
 
 
 def _kit() -> dict[str, str]:
