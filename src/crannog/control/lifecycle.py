@@ -16,14 +16,14 @@ import msgspec
 from crannog.control import transitions
 from crannog.control.egress import Egress
 from crannog.control.grants import Grants
-from crannog.control.nodes.base import Node
+from crannog.control.nodes.base import PATIENCE_SECONDS, Node
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.quotas import Quotas
 from crannog.control.registry import Entry, Registry
 from crannog.control.services import Services
 from crannog.control.setup_failure import SetupFailure
 from crannog.control.transitions import FROZEN, HIBERNATED, RUNNING, Event, state_of
-from crannog.model.errors import CrannogError, SandboxNotRunningError
+from crannog.model.errors import CrannogError, ProviderOfflineError, SandboxNotRunningError
 from crannog.model.rootfs import RootFileSystem
 from crannog.providers.base import Launch
 from crannog.providers.guest_client import GuestCall
@@ -62,7 +62,17 @@ class Lifecycle:
         self._tasks: set[asyncio.Task[Any]] = set()
         self.on_destroyed: list[Callable[[Entry], object]] = []
         self.before_destroy: Callable[[], Awaitable[None]] | None = None
-        self.closing = False
+        self._closing = False
+
+    @property
+    def closing(self) -> bool:
+        return self._closing
+
+    @closing.setter
+    def closing(self, closing: bool) -> None:
+        self._closing = closing
+        for node in self._fleet if closing else ():
+            node.wind_up()
 
     async def create(
         self,
@@ -146,7 +156,7 @@ class Lifecycle:
         elif (
             not self._node(entry).online.is_set() and decide() in ("pause", "hibernate") and not entry.is_over
         ):
-            await self._node(entry).until_online()
+            await self._node(entry).until_online(0 if self.closing else PATIENCE_SECONDS)
         async with entry.lock:
             event = decide()
             if not event or not transitions.allows(entry.record, event):
@@ -159,11 +169,25 @@ class Lifecycle:
             entry.cut_reading_short()
         await self.apply(entry, lambda: "hibernate")
 
+    async def stop_anywhere(self, entry: Entry, is_due: Callable[[], bool] = lambda: True) -> None:
+        """Hibernates it. If its node is away, the record changes now and the node follows on its return."""
+        async with entry.lock:
+            if not is_due() or not transitions.allows(entry.record, "hibernate"):
+                return
+            if (node := self._node(entry)).online.is_set():
+                with contextlib.suppress(ProviderOfflineError):
+                    await self._hibernate(entry)
+            else:
+                self._registry.transition(entry, "hibernate")
+                await self._egress.detach(entry)
+                node.stop_later(entry.id)
+
     async def destroy(self, entry: Entry) -> None:
         if entry.creation:
             entry.creation.cancel()
         entry.cut_reading_short()
-        await self.apply(entry, lambda: "destroy")
+        with self._node(entry).deleting(entry.id):
+            await self.apply(entry, lambda: "destroy")
 
     async def lose(self, entry: Entry, reason: str) -> None:
         """Its node no longer has its files."""

@@ -2,6 +2,7 @@
 
 import abc
 import asyncio
+import contextlib
 import socket
 from collections.abc import Mapping
 from typing import IO, Protocol
@@ -44,7 +45,7 @@ class Node(abc.ABC):
     workspace: str | None = None  # The only one that knows of it.
     labels: Mapping[str, str] = {}
     cpus: float = 1
-    opens_private = False
+    private: tuple[str, ...] = ()  # The private ranges that a runner opens.
     many_ids = True
     is_draining = False
     epoch = 0  # It changes when every stream to the node has broken, though its sandboxes may not have.
@@ -55,6 +56,10 @@ class Node(abc.ABC):
     @property
     def status(self) -> ProviderStatus:
         return "offline" if not self.online.is_set() else "draining" if self.is_draining else "online"
+
+    @property
+    def opens_private(self) -> bool:
+        return bool(self.private)
 
     @property
     def root(self) -> str | None:
@@ -84,6 +89,10 @@ class Node(abc.ABC):
         """An empty `member` is the workspace itself, for a pool."""
         return True
 
+    def suits(self, record: SandboxRecord) -> bool:
+        """Whether `auto` may choose it for a sandbox that has passed `check`."""
+        return True
+
     def check(self, record: SandboxRecord) -> None:
         """Refuses, by name, what it cannot honour of a new sandbox."""
         if record.spec.mounts:
@@ -95,6 +104,16 @@ class Node(abc.ABC):
 
     @abc.abstractmethod
     async def close(self) -> None: ...
+
+    def wind_up(self) -> None:  # noqa: B027
+        """The server is stopping, and must not be kept waiting by a node that is away."""
+
+    def stop_later(self, sandbox_id: str) -> None:  # noqa: B027
+        """For a node that is away, and may come back without `News.arrived`."""
+
+    def deleting(self, sandbox_id: str) -> contextlib.AbstractContextManager[None]:
+        """Meanwhile, whatever holds the sandbox's lock to wait for this node is soon made to fail."""
+        return contextlib.nullcontext()
 
     async def tend(self) -> None:  # noqa: B027  Most have no helpers to look after.
         """Twice a second."""
