@@ -96,8 +96,7 @@ class Images:
         if _is_local(request.reference):
             raise InvalidRequestError(f"{request.reference} is not in a registry, so it cannot be pulled.")
         reference = parse_reference(request.reference)
-        # Without `refresh`, a client is only making sure of an image before a create.
-        if "native" not in (self._providers if request.refresh else self._providers[:1]):
+        if "native" not in self._providers:
             raise UnsupportedError(
                 "On Kubernetes, the cluster pulls an image when a sandbox first needs it.",
                 "The setting kubernetes_pull_secrets gives it logins.",

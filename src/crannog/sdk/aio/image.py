@@ -201,17 +201,16 @@ async def ensure_image(
     except errors.NotFoundError:
         if archive:
             await AsyncImage.load(archive, image, progress=on_send, client=api.client)
-        elif await _has_runners(api):  # It is pulled where the sandbox is put, which may be all that can.
+        elif await _has_other_nodes(api):  # It is pulled where it will run, which may be all that can.
             with contextlib.suppress(errors.InvalidRequestError, errors.FileError, errors.ForbiddenError):
                 await AsyncImage.send_credentials(image, client=api.client)
         else:
-            with contextlib.suppress(errors.UnsupportedError):  # The provider pulls it, or says why not.
-                await AsyncImage.pull(image, refresh=False, progress=on_pull, client=api.client)
+            await AsyncImage.pull(image, refresh=False, progress=on_pull, client=api.client)
 
 
-async def _has_runners(api: AsyncApi) -> bool:
+async def _has_other_nodes(api: AsyncApi) -> bool:
     providers = await api.call("GET", "/v1/providers") if api.client.server else []
-    return any(each["kind"] == "runner" and each["usable"] for each in providers)
+    return any(each["kind"] != "native" and each["usable"] for each in providers)
 
 
 def _read_archive(path: str, progress: OnSend | None) -> Iterator[bytes]:

@@ -198,17 +198,16 @@ def ensure_image(api: Api, image: str, on_pull: OnPull | None = None, on_send: O
     except errors.NotFoundError:
         if archive:
             Image.load(archive, image, progress=on_send, client=api.client)
-        elif _has_runners(api):  # It is pulled where the sandbox is put, which may be all that can.
+        elif _has_other_nodes(api):  # It is pulled where it will run, which may be all that can.
             with contextlib.suppress(errors.InvalidRequestError, errors.FileError, errors.ForbiddenError):
                 Image.send_credentials(image, client=api.client)
         else:
-            with contextlib.suppress(errors.UnsupportedError):  # The provider pulls it, or says why not.
-                Image.pull(image, refresh=False, progress=on_pull, client=api.client)
+            Image.pull(image, refresh=False, progress=on_pull, client=api.client)
 
 
-def _has_runners(api: Api) -> bool:
+def _has_other_nodes(api: Api) -> bool:
     providers = api.call("GET", "/v1/providers") if api.client.server else []
-    return any(each["kind"] == "runner" and each["usable"] for each in providers)
+    return any(each["kind"] != "native" and each["usable"] for each in providers)
 
 
 def _read_archive(path: str, progress: OnSend | None) -> Iterator[bytes]:
