@@ -1,9 +1,8 @@
 """Sandboxes on a real kubelet. It is one file, so that a parallel run starts one cluster."""
 
-import contextlib
 import json
+import shutil
 import signal
-import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -25,10 +24,10 @@ from crannog import (
 from crannog.providers.kubernetes.layout import PORT
 from tests.contract import Contract, Place
 from tests.network.site import serving
-from tests.rigs import oci
+from tests.rigs import oci, postgres
 from tests.rigs.kubernetes import NAMESPACE
 from tests.rigs.kubernetes_node import ADDRESS
-from tests.server.support import running_server
+from tests.server.support import running_server, unstarted_server
 from tests.server.visiting import curl
 from tests.support import eventually, out
 
@@ -102,6 +101,14 @@ def keyed(server):
     Secret.set("key", "the-real-value-of-it", hosts="api.test", client=server.admin.client)
     with server.admin.create(secrets=["key"], allow=["api.test"], size="micro") as sandbox:
         yield sandbox
+
+
+@pytest.fixture
+def database(cluster):
+    """One that other tests share would be outside the cluster's network."""
+    server = postgres.Cluster()
+    yield server.url("postgres")
+    server.remove()
 
 
 def test_the_pod_has_limits_and_nothing_of_the_cluster(cluster, keyed):
@@ -254,7 +261,9 @@ def test_a_server_without_the_role_says_what_it_lacks(cluster):
             server.admin.create(wait=0)
 
 
-def test_a_restart_adopts_pods_reports_the_lost_and_collects_its_own_orphans(cluster, keyed, pem):
+def test_another_server_adopts_pods_reports_the_lost_and_collects_its_own_orphans(
+    cluster, keyed, pem, database
+):
     settings = cluster.settings() | {"CRANNOG_HOSTS": "api.test=127.0.0.1", "SSL_CERT_FILE": str(pem)}
     cluster.apply(
         {
@@ -265,7 +274,12 @@ def test_a_restart_adopts_pods_reports_the_lost_and_collects_its_own_orphans(clu
         }
     )
     settings |= {"CRANNOG_KUBERNETES_RUNTIME_CLASS": "own", "CRANNOG_KUBERNETES_PULL_SECRETS": "login"}
-    with running_server("--allow-private", "127.0.0.1", **settings) as own, serving(pem) as site:
+    settings["CRANNOG_DATABASE"] = database
+    with (
+        running_server("--allow-private", "127.0.0.1", **settings) as own,
+        unstarted_server("--allow-private", "127.0.0.1", **settings) as heir,
+        serving(pem) as site,
+    ):
         Secret.set("key", "the-other-real-value", hosts="api.test", client=own.admin.client)
         kept, evicted, deleted, orphan = at_once(
             lambda: own.admin.create(secrets=["key"], allow=["api.test"]), 4
@@ -281,9 +295,10 @@ def test_a_restart_adopts_pods_reports_the_lost_and_collects_its_own_orphans(clu
         cluster.kubectl(
             "delete", "pod", "-n", NAMESPACE, "--force", pod_of(cluster, deleted)["metadata"]["name"]
         )
-        with contextlib.closing(sqlite3.connect(own.state.path / "store.db")) as store, store:
-            store.execute("DELETE FROM sandboxes WHERE id = ?", [orphan.id])
-        own.start()
+        postgres.query(database, f"DELETE FROM sandboxes WHERE id = '{orphan.id}'")
+        shutil.copy(own.state.path / "secrets.key", heir.state.path)
+        heir.url = own.url
+        heir.launch().until_serving(own.admin.key)
 
         process.write("still\n")
         assert process.wait().stdout == "still\n"
@@ -291,7 +306,7 @@ def test_a_restart_adopts_pods_reports_the_lost_and_collects_its_own_orphans(clu
         assert site.requests[-1].headers["Authorization"] == "Bearer the-other-real-value"
         assert "while the server was down" in failure_of(deleted)
         eventually(lambda: not cluster.pods("-l", f"crannog/sandbox={orphan.id}"))
-        assert list(own.state.path.glob(f"blobs/**/{orphan.id}/*"))
+        assert list(heir.state.path.glob(f"blobs/**/{orphan.id}/*"))
         assert out(keyed, "echo of another installation") == "of another installation"
 
 
