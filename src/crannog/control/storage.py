@@ -60,11 +60,13 @@ class Storage:
                 break
             # A setup is made again wherever it is needed.
             is_due = not (record.stored or record.setup) and now >= self._retries.get(record.id, (0, 0))[0]
-            if is_due and self._fleet.of(record).online.is_set():
+            if is_due and (node := self._fleet.of(record)).online.is_set() and not node.stores_layers:
                 self._begin(record)
 
     async def keep(self, record: SnapshotRecord) -> None:
         """Returns once it is stored."""
+        if self._fleet.of(record).stores_layers:
+            return
         if not record.stored and not self._is_closed:
             await asyncio.wait([upload := self._begin(record)])
             if not upload.cancelled():

@@ -47,6 +47,7 @@ class Node(abc.ABC):
     cpus: float = 1
     private: tuple[str, ...] = ()  # The private ranges that a runner opens.
     many_ids = True
+    stores_layers = False  # They are in the server's storage from the first.
     is_draining = False
     epoch = 0  # It changes when every stream to the node has broken, though its sandboxes may not have.
 

@@ -55,6 +55,7 @@ logger = logging.getLogger(__name__)
 
 class KubernetesNode(Node):
     id = name = kind = "kubernetes"
+    stores_layers = True
     capabilities = frozenset({"snapshots", "packages", "public_ports", "all_secrets"})
 
     def __init__(
