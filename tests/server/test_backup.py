@@ -1,6 +1,8 @@
 """Backups of a server, and what a restore makes of them."""
 
+import asyncio
 import contextlib
+import io
 import os
 import shutil
 import stat
@@ -13,6 +15,7 @@ from crannog import Image, Sandbox
 from crannog.control import backup_format
 from crannog.guest.linux import birth_of
 from crannog.model.errors import InvalidRequestError, UnsupportedError
+from crannog.store.blobs import BLOBS, DirectoryBlobs
 from tests.rigs.oci import busybox, entry, image, layer
 from tests.server.support import Caller, Server, running_server
 from tests.support import eventually, out, temporary_home
@@ -205,6 +208,7 @@ def test_a_stopped_server_is_restored_once_it_is_gone_and_a_key_elsewhere_is_lef
     with running_server(CRANNOG_KEY_FILE=str(key)) as server:
         sandbox = with_a_secret(server.admin, "kept", small_image(server.admin, tmp_path))
         out(sandbox, "echo work >note")
+        asyncio.run(DirectoryBlobs(server.state.path / BLOBS).put("kubernetes/pod", io.BytesIO(b"its files")))
         guest = server.state.note(sandbox)
         server.stop()
         locally(server, tmp_path / "file", "--state", server.state.path)
@@ -213,5 +217,6 @@ def test_a_stopped_server_is_restored_once_it_is_gone_and_a_key_elsewhere_is_lef
     assert key.read_bytes() not in (tmp_path / "file").read_bytes()
     with restored(tmp_path / "file") as server:
         assert str(key) in server.notice
+        assert (server.state.path / BLOBS / "kubernetes/pod").read_bytes() == b"its files"
         assert secret_in(server.admin, "kept") == "a-value"
         assert out(Sandbox.get("kept", client=server.admin.client), "cat note") == "work"

@@ -29,6 +29,7 @@ from crannog.model.rootfs import RootFileSystem
 from crannog.model.settings import Settings
 from crannog.model.version import __version__
 from crannog.providers.base import Provider
+from crannog.store.blobs import BLOBS, DirectoryBlobs
 from crannog.store.database import Store
 from crannog.store.image_records import ImageRecord
 from crannog.store.records import SandboxRecord, SnapshotRecord
@@ -99,6 +100,11 @@ class Backups:
             store, sandbox_ids, layers = await self._copy_store(held)
             yield File(STORE), store
             store.close()
+            for key in await DirectoryBlobs(self._home / BLOBS).keys(
+                ""
+            ):  # Pods' files, if there is no bucket.
+                with contextlib.suppress(FileNotFoundError), open(self._home / BLOBS / key, "rb") as file:
+                    yield File(f"{BLOBS}/{key}"), file
             # Sandboxes come early, so that their files are as close in time to their records as can be.
             for entry in filter(None, map(self._registry.get, sandbox_ids)):
                 with tempfile.TemporaryFile(dir=self._home) as spool:

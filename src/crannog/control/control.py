@@ -16,7 +16,7 @@ from crannog.model.providers import CLOUD
 from crannog.model.sandbox import SandboxSpec
 from crannog.model.settings import Settings
 from crannog.model.units import format_bytes
-from crannog.store.blobs import DirectoryBlobs
+from crannog.store.blobs import BLOBS, DirectoryBlobs
 from crannog.store.database import Store
 from crannog.store.records import UNWATCHED
 
@@ -48,7 +48,7 @@ class Control(Parts):
 
     async def open(self) -> None:
         if self._storage:
-            await DirectoryBlobs(self._settings.home / "blobs").move_to(self._blobs)
+            await DirectoryBlobs(self._settings.home / BLOBS).move_to(self._blobs)
         await self._recovery.begin(self._heartbeat.stat().st_mtime if self._heartbeat.exists() else 0)
         self.secrets.recover()
         self.snapshots.recover()
@@ -216,9 +216,7 @@ class Control(Parts):
                 entry = self._registry.find(principal, spec.name or "")
                 await self._lifecycle.destroy(entry)
                 self._registry.forget(entry)
-        return Check(
-            "sandbox", "ok", "one started, with its namespaces, overlay, nftables redirect and seccomp"
-        )
+        return Check("sandbox", "ok", "one started, with all its confinement")
 
 
 @contextlib.contextmanager

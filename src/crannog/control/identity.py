@@ -9,7 +9,7 @@ from crannog.control.principal import workspace_itself
 from crannog.model.errors import ConflictError, UnsupportedError
 from crannog.model.serving import NO_STORAGE
 from crannog.model.settings import Settings
-from crannog.store.blobs import Blobs, DirectoryBlobs
+from crannog.store.blobs import BLOBS, Blobs, DirectoryBlobs
 from crannog.store.database import Store
 from crannog.store.server_record import NODE_FILE, ServerRecord, read_mark
 
@@ -60,4 +60,4 @@ def open_storage(store: Store, settings: Settings) -> tuple[Blobs, str | None]:
         bucket = bucket_at(serving.storage)
         server.storage = serving.storage if bucket else None
         store.save(server)
-    return (bucket, server.id) if bucket else (DirectoryBlobs(settings.home / "blobs"), None)
+    return (bucket, server.id) if bucket else (DirectoryBlobs(settings.home / BLOBS), None)

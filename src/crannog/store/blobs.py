@@ -10,6 +10,8 @@ from typing import IO, Protocol
 from crannog.model.errors import NotFoundError, from_os_error
 from crannog.model.whole_file import replacing
 
+BLOBS = "blobs"  # In the server's directory.
+
 
 class Blobs(Protocol):
     """A key is a path of plain names, such as `kubernetes/sb-0123`."""
