@@ -1,4 +1,4 @@
-"""Reading what a job writes, as it comes."""
+"""Pipes between a job and whoever reads what it writes, as it comes."""
 
 import asyncio
 import contextlib
@@ -25,3 +25,19 @@ async def output_of(work: Callable[[IO[bytes]], Awaitable[None]]) -> AsyncIterat
         finally:
             job.cancel()  # Before the pipe is closed, which would wait for a thread that reads it.
             await asyncio.gather(job, return_exceptions=True)
+
+
+async def write_to(pipe: IO[bytes], data: bytes) -> None:
+    """With no thread: one that waits on a full pipe cannot be cancelled, and `close` would wait for it."""
+    loop, descriptor, rest = asyncio.get_running_loop(), pipe.fileno(), memoryview(data)
+    os.set_blocking(descriptor, False)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:
+            has_room = asyncio.Event()
+            loop.add_writer(descriptor, has_room.set)
+            try:
+                await has_room.wait()
+            finally:
+                loop.remove_writer(descriptor)

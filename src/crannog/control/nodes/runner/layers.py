@@ -12,6 +12,7 @@ import msgspec
 from crannog.control.nodes.runner import protocol
 from crannog.control.nodes.runner.link import Link
 from crannog.control.nodes.runner.protocol import Files, Image
+from crannog.control.pipes import write_to
 from crannog.model import wire
 from crannog.model.commands import check_environment
 from crannog.model.errors import ConflictError, CrannogError, ProviderOfflineError, TooLargeError
@@ -73,8 +74,7 @@ class RunnerLayers:
             while data := await asyncio.get_running_loop().sock_recv(stream, wire.CHUNK):
                 if (size := size + len(data)) > MAX_EXPORT:
                     raise TooLargeError(f"A runner can export {format_bytes(MAX_EXPORT)} at most.")
-                await asyncio.to_thread(file.write, data)
-            await asyncio.to_thread(file.flush)
+                await write_to(file, data)
 
         with self._tar_stream() as (name, stream):
             await self._transfer(protocol.Export(self.there(*layers), name), fetch(stream))
