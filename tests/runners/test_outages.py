@@ -37,6 +37,9 @@ def test_what_is_decided_during_an_outage_holds_afterwards(runner):
     box, doomed = runner.create(allow=["a.test"]), runner.create()
     session = Session.start("shell", client=runner.admin.client)
     assert session.send("echo here >file").success
+    ended = Session.start("shell", client=runner.admin.client)
+    left = ended.sandbox()
+    ended.checkpoint()
     leaver = runner.admin.invite("leaver").create()
     with ThreadPoolExecutor() as pool:
         running = counting(pool, box)
@@ -44,6 +47,8 @@ def test_what_is_decided_during_an_outage_holds_afterwards(runner):
         runner.until("offline")
         doomed.delete()
         runner.admin.call("DELETE", "/v1/members/leaver")
+        ended.end(keep=True)
+        assert ended.info().checkpoint and (left.info().kept, left.info().session) == ("disk", None)
         box.policy.deny("a.test")
         assert box.info().status == "running"
         with pytest.raises(ProviderOfflineError, match="The runner office is offline"):
@@ -57,6 +62,8 @@ def test_what_is_decided_during_an_outage_holds_afterwards(runner):
     assert [each.reason for each in eventually(box.denials) if each.host == "a.test"] == ["deny-rule"]
     assert (session.turn(turn.number, wait=True).text, session.info().provider) == ("here\n", "office")
     eventually(lambda: doomed.id not in runner.held("sandboxes/*") and leaver.id not in runner.held("run/*"))
+    eventually(lambda: left.id not in runner.held("run/*"))
+    ended.delete()
     session.delete()
 
 

@@ -171,6 +171,8 @@ class Lifecycle:
 
     async def stop_anywhere(self, entry: Entry, is_due: Callable[[], bool] = lambda: True) -> None:
         """Hibernates it. If its node is away, the record changes now and the node follows on its return."""
+        if self.closing:
+            entry.cut_reading_short()
         async with entry.lock:
             if not is_due() or not transitions.allows(entry.record, "hibernate"):
                 return

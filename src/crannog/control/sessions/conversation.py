@@ -131,13 +131,13 @@ class Conversation:
         async with self.housekeeping:
             if not (entry := self._housing.sandbox_of(self.record)):
                 return
-            if stopping:
-                await self._lifecycle.hibernate(entry)
-            is_at_rest = state_of(entry.record) == HIBERNATED and not entry.lock.locked()
-            if (is_at_rest and is_saved(self.record, entry)) or (yielding and not is_at_rest):
-                return
-            self._yielding = entry if yielding else None
             try:
+                if stopping:
+                    await self._lifecycle.hibernate(entry)
+                is_at_rest = state_of(entry.record) == HIBERNATED and not entry.lock.locked()
+                if (is_at_rest and is_saved(self.record, entry)) or (yielding and not is_at_rest):
+                    return
+                self._yielding = entry if yielding else None
                 made = await self._housing.checkpoint(self.record, entry)
             except CrannogError as error:
                 if not entry.is_over and not self._lifecycle.closing and (self._yielding or not yielding):

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import msgspec
 
-from crannog.control import transitions
 from crannog.control.blueprints import Blueprints
 from crannog.control.guests import Guests
 from crannog.control.lifecycle import Lifecycle
@@ -137,7 +136,7 @@ class Housing:
     async def let_go(self, session: SessionRecord) -> None:
         """Its sandbox stays, stopped, as one like any other."""
         if entry := self.sandbox_of(session):
-            await self._stop(entry)
+            await self._lifecycle.stop_anywhere(entry)
             self._registry.update(entry, session=None)
 
     async def clear(self, session: SessionRecord) -> None:
@@ -155,12 +154,6 @@ class Housing:
         self._snapshots.drop_checkpoints(owner_of(session), session.id)
         session.checkpoint = None
 
-    async def _stop(self, entry: Entry) -> None:
-        if not self.is_lost(entry):
-            await self._lifecycle.hibernate(entry)
-        elif transitions.allows(entry.record, "hibernate"):  # Its node follows, should it return.
-            self._registry.transition(entry, "hibernate")
-
     async def _replace(self, session: SessionRecord, transcript: Transcript) -> Entry:
         owner, checkpoint = owner_of(session), session.checkpoint
         failed = self._registry.holder(owner, "name", session.id)
@@ -174,7 +167,7 @@ class Housing:
             if left and record.copy_of:  # If the checkpoint cannot be had, the session stays as it is.
                 await self._copies.on(self._fleet.of(record), record.copy_of)
             if left:
-                await self._stop(left)
+                await self._lifecycle.stop_anywhere(left)
                 self._registry.rename(left, new_id(f"{session.name[:40]}-left"), session=None)
             session.provider, session.bound_to = record.provider, record.node
             session.conversation, session.process = checkpoint.conversation if checkpoint else None, None

@@ -27,7 +27,8 @@ from crannog.store.agents import SessionRecord
 from crannog.store.database import Store
 
 # What becomes of an ending session's files: a last checkpoint, a stopped sandbox, or nothing.
-Fate = Literal["checkpoint", "keep", "discard"]
+# After a mishap they are spared: the sandbox stays, and so does the checkpoint that it has.
+Fate = Literal["checkpoint", "keep", "spare", "discard"]
 
 _CHECKPOINTS_AT_ONCE = 2
 
@@ -99,7 +100,7 @@ class Upkeep:
                 and record.id not in self._resting
                 and len(self._resting) < _CHECKPOINTS_AT_ONCE
                 and not entry.lock.locked()
-                and self._fleet.of(entry.record).online.is_set()
+                and self._is_online(entry)
                 and not (
                     active
                     and state_of(entry.record) == HIBERNATED
@@ -158,6 +159,9 @@ class Upkeep:
         for record in self._roster if forget else ():
             await self._roster.remove(record)
 
+    def _is_online(self, entry: Entry) -> bool:
+        return self._fleet.of(entry.record).online.is_set()
+
     def _has_idled(self, entry: Entry) -> bool:
         """One that a user has paused keeps its processes for as long as an idle one would."""
         timeout = deadlines.idle_timeout(entry.record, self._settings)
@@ -179,7 +183,8 @@ class Upkeep:
             await conversation.transcript.until_ended(1)
             record, ending = conversation.record, conversation.transcript.ending_of(1)
             # As with a command that is cut off, its files may still be wanted.
-            await self.end(record, "keep" if record.keeps_sandbox or ending == "interrupted" else "discard")
+            unasked: Fate = "spare" if ending == "interrupted" else "discard"
+            await self.end(record, "keep" if record.keeps_sandbox else unasked)
 
     async def _end(self, record: SessionRecord, fate: Fate) -> None:
         conversation = self._roster.conversation(record)
@@ -192,7 +197,7 @@ class Upkeep:
             try:
                 await conversation.checkpoint(stopping=True)
             except CrannogError:
-                fate = "keep"
+                fate = "spare"
         conversation.give_way()
         async with conversation.housekeeping:
             conversation.transcript.note("", "closed")
@@ -200,8 +205,10 @@ class Upkeep:
             # It may stay for long, so it sheds what only a sandbox needs.
             record.outfit = Outfit(outfit.name, outfit.program, AgentSpec(), outfit.revision)
             record.spec = msgspec.structs.replace(SandboxSpec(), profile=record.spec.profile)
-            if fate == "discard" or (fate == "keep" and self._housing.sandbox_of(record)):
+            # A node that is away may never bring the sandbox back.
+            is_at_hand = (entry := self._housing.sandbox_of(record)) and self._is_online(entry)
+            if fate == "discard" or (fate == "keep" and is_at_hand):
                 self._housing.drop_checkpoints(record)
             self._store.save(record)
-            await (self._housing.let_go if fate == "keep" else self._housing.clear)(record)
+            await (self._housing.let_go if fate in ("keep", "spare") else self._housing.clear)(record)
             self._roster.active.pop(record.id, None)
