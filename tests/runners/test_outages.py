@@ -6,7 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from crannog import CommandInterruptedError, ProviderOfflineError, Session
+from crannog import (
+    CommandInterruptedError,
+    ProviderOfflineError,
+    SandboxNotFoundError,
+    SandboxNotRunningError,
+    Session,
+    SnapshotNotFoundError,
+)
 from tests.runners.support import running_runner
 from tests.server.support import running_server
 from tests.support import eventually, out
@@ -65,6 +72,23 @@ def test_what_is_decided_during_an_outage_holds_afterwards(runner):
     eventually(lambda: left.id not in runner.held("run/*"))
     ended.delete()
     session.delete()
+
+
+def test_files_that_a_runner_has_lost_do_not_pass_for_empty_ones(runner):
+    box, earlier = runner.create(), runner.held("layers/snap-*")
+    snapshot = box.snapshot()
+    box.hibernate()
+    (layer,) = set(runner.held("layers/snap-*")) - set(earlier)
+    for path in (runner.state.path / "sandboxes" / box.id, runner.state.path / "layers" / layer):
+        path.rename(path.with_name(f".trash-{path.name}"))
+    with pytest.raises(SandboxNotFoundError, match="files are gone"):
+        box.snapshot()
+    with pytest.raises(SandboxNotRunningError, match=r"failed.*files are gone"):
+        box.exec("true")
+    for provider in ("office", "cloud"):
+        with pytest.raises(SnapshotNotFoundError, match="office no longer has its files"):
+            runner.admin.create(snapshot=snapshot, provider=provider)
+    snapshot.delete()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

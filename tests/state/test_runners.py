@@ -6,7 +6,8 @@ import signal
 import pytest
 
 from crannog import Client, ConflictError, Runner, Sandbox, Session, Snapshot, UnsupportedError
-from tests.runners.support import running_runner
+from tests.rigs.s3 import running_s3
+from tests.runners.support import idle_machine, running_runner
 from tests.state.support import Relay, stand_by
 from tests.support import eventually, out
 
@@ -61,3 +62,17 @@ def test_a_snapshot_crosses_when_a_provider_is_named_and_a_session_never_does(ma
         with pytest.raises(UnsupportedError, match="auto"):
             admin.create(snapshot=runner.name)
         assert out(admin.create(snapshot=runner.name, provider="cloud"), "cat file") == runner.name
+
+
+def test_a_session_on_a_runner_with_a_new_disk_goes_on_from_the_bucket(machine):
+    with running_s3() as s3:
+        admin = machine(**s3.env).start("--storage", s3.new_bucket()[1]).admin
+        with running_runner(admin) as runner, idle_machine(admin) as successor:
+            session = Session.start("shell", client=admin.client)
+            session.send("echo work >file")
+            session.checkpoint()
+            admin.cli("runner", "revoke", runner.name)
+            runner.process.wait()
+            successor.start(token=admin.call("POST", "/v1/runners/office/rotate")["token"])
+            assert out(session.sandbox(), "cat file") == "work"
+            assert session.info().provider == runner.name

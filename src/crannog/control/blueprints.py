@@ -9,7 +9,7 @@ from crannog.control.agents.catalog import Agents
 from crannog.control.grants import Grants, widenings
 from crannog.control.images import Images
 from crannog.control.names import check_name, new_id
-from crannog.control.nodes.base import Node
+from crannog.control.nodes.base import RUNNER, Node
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.nodes.placement import Placement
 from crannog.control.principal import Principal
@@ -109,7 +109,8 @@ class Blueprints:
             if node is self._fleet.local:
                 self._library.check_distribution(snapshot.rootfs.distribution)
             files = snapshot.files_on(node.id)
-            record.rootfs, record.copy_of = files or snapshot.rootfs, None if files else snapshot.id
+            is_there = files and node.kind != RUNNER  # A runner is asked first.
+            record.rootfs, record.copy_of = files or snapshot.rootfs, None if is_there else snapshot.id
         return record
 
     def fork_of(self, principal: Principal, parent: SandboxRecord, rootfs: RootFileSystem) -> SandboxRecord:

@@ -23,7 +23,12 @@ from crannog.control.registry import Entry, Registry
 from crannog.control.services import Services
 from crannog.control.setup_failure import SetupFailure
 from crannog.control.transitions import FROZEN, HIBERNATED, RUNNING, Event, state_of
-from crannog.model.errors import CrannogError, ProviderOfflineError, SandboxNotRunningError
+from crannog.model.errors import (
+    CrannogError,
+    ProviderOfflineError,
+    SandboxNotFoundError,
+    SandboxNotRunningError,
+)
 from crannog.model.rootfs import RootFileSystem
 from crannog.providers.base import Launch
 from crannog.providers.guest_client import GuestCall
@@ -124,8 +129,9 @@ class Lifecycle:
                 self._quotas.admit_wake(entry)
                 # A short disk must not bar it: waking may be the way to free some.
                 await self._node(entry).wait_for_room(record.spec.wait, of_disk=False)
-                await self._finish_carrying(entry)
-                await self._start(entry, record.rootfs)
+                async with self._needing_files(entry):
+                    await self._finish_carrying(entry)
+                    await self._start(entry, record.rootfs)
                 entry.restart_untold = True
                 await self.revive(entry)
                 try:
@@ -195,9 +201,7 @@ class Lifecycle:
         """Its node no longer has its files."""
         async with entry.lock:
             if entry.record.status in ("running", "paused"):
-                self._registry.transition(entry, "fail", failure=reason)
-                await self._egress.detach(entry)
-                await self._node(entry).delete(entry.id)
+                await self._lose(entry, reason)
 
     def forget(self, entry: Entry) -> None:
         """Of a destroyed one. While its node is away, enough is kept to have it deleted there later."""
@@ -268,6 +272,20 @@ class Lifecycle:
     def _node(self, entry: Entry) -> Node:
         return self._fleet.of(entry.record)
 
+    @contextlib.asynccontextmanager
+    async def _needing_files(self, entry: Entry) -> AsyncIterator[None]:
+        try:
+            yield
+        except SandboxNotFoundError as error:
+            logger.warning("%s is lost: %s", entry.id, error.message)
+            await self._lose(entry, error.message)
+            raise transitions.not_usable(entry.record) from None
+
+    async def _lose(self, entry: Entry, reason: str) -> None:
+        self._registry.transition(entry, "fail", failure=reason)
+        await self._egress.detach(entry)
+        await self._node(entry).delete(entry.id)
+
     async def _start(self, entry: Entry, rootfs: RootFileSystem, finish: Step | None = None) -> None:
         if self.closing:
             raise SandboxNotRunningError("The daemon is stopping.")
@@ -324,4 +342,5 @@ class Lifecycle:
 
 def _launch(entry: Entry, rootfs: RootFileSystem) -> Launch:
     record = entry.record
-    return Launch(record.id, record.limits, rootfs, record.spec.mounts, rootfs.env)
+    is_wake = state_of(record) == HIBERNATED
+    return Launch(record.id, record.limits, rootfs, record.spec.mounts, rootfs.env, is_wake)

@@ -13,7 +13,7 @@ from crannog.control.nodes.fleet import Fleet
 from crannog.control.snapshots import Snapshots
 from crannog.control.storage import Storage
 from crannog.images.oci.streams import PIECE, in_thread
-from crannog.model.errors import CrannogError, UnreachableError, from_os_error
+from crannog.model.errors import CrannogError, SnapshotNotFoundError, UnreachableError, from_os_error
 from crannog.model.rootfs import RootFileSystem
 from crannog.store.records import SnapshotRecord
 
@@ -32,7 +32,7 @@ class SnapshotCopies:
     async def on(self, node: Node, snapshot_id: str) -> RootFileSystem:
         """All who ask meanwhile share one copy, which goes on if they leave."""
         record = self._snapshots.get(snapshot_id)
-        if found := record.files_on(node.id):
+        if found := await _held_by(node, record):
             return found
 
         def end(copying: asyncio.Task[RootFileSystem]) -> None:
@@ -71,19 +71,28 @@ class SnapshotCopies:
         # A runner could have altered its copy of another node's snapshot.
         copies = [node for node in map(self._fleet.get, record.copies) if node.kind != RUNNER]
         holders = [self._fleet.of(record), *copies]
-        source = next((node for node in holders if node.online.is_set()), None)
-        if not source and record.stored and self._storage:
+        for source in holders:
+            if source.online.is_set() and (rootfs := await _held_by(source, record)):
+                await self._export(record, source, rootfs, spool)
+                return source.many_ids
+        if record.stored and self._storage:
             await self._storage.fetch(record.stored, spool, self._admission.require_disk)
             return record.stored.many_ids
-        if not source:
-            raise UnreachableError(
-                f"The snapshot {record.name} is not in any storage. {holders[0].offline_error().message}"
-            )
-        rootfs = record.files_on(source.id)
-        assert rootfs
+        problem, own = f"The snapshot {record.name} is not in any storage.", holders[0]
+        if own.online.is_set():
+            raise SnapshotNotFoundError(f"{problem} The runner {own.name} no longer has its files.")
+        raise UnreachableError(f"{problem} {own.offline_error().message}")
+
+    async def _export(
+        self, record: SnapshotRecord, source: Node, rootfs: RootFileSystem, spool: IO[bytes]
+    ) -> None:
         async with self._snapshots.exported(source, rootfs) as stream:
             while await in_thread(lambda: spool.write(stream.read(8 * PIECE))):
                 self._admission.require_disk()
                 if spool.tell() > self._snapshots.largest_export(record):
                     raise CrannogError(f"{source.name} sent far more than the snapshot holds.")
-        return source.many_ids
+
+
+async def _held_by(node: Node, record: SnapshotRecord) -> RootFileSystem | None:
+    files = record.files_on(node.id)
+    return files if files and await node.holds(files.layers) else None

@@ -21,6 +21,7 @@ class Launch(msgspec.Struct, frozen=True):
     rootfs: RootFileSystem
     mounts: tuple[Mount, ...]
     env: dict[str, str]
+    is_wake: bool = False  # It has run before, and so has files.
 
 
 class Layers(Protocol):

@@ -120,7 +120,8 @@ class SnapshotRecord(Record, kw_only=True):
     copies: dict[str, RootFileSystem] = {}  # On other nodes.
 
     def files_on(self, node: str) -> RootFileSystem | None:
-        return self.rootfs if node == self.node else self.copies.get(node)
+        """Its own node has a copy only if it has lost the original."""
+        return self.copies.get(node, self.rootfs if node == self.node else None)
 
 
 class UsageRecord(Record, kw_only=True):

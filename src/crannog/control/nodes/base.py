@@ -121,11 +121,16 @@ class Node(abc.ABC):
     async def wait_for_room(self, seconds: float, *, of_disk: bool = True) -> None:  # noqa: B027
         """Raises CapacityError. Without this, `start` may."""
 
+    async def holds(self, layers: tuple[str, ...]) -> bool:
+        """Of layers that were made there. A runner may have come back with another disk."""
+        return True
+
     @abc.abstractmethod
     async def resolve(self, principal: Principal, image: str, *, refresh: bool = False) -> RootFileSystem: ...
 
     @abc.abstractmethod
-    async def start(self, launch: Launch) -> None: ...
+    async def start(self, launch: Launch) -> None:
+        """SandboxNotFoundError means that a wake has found its files gone."""
 
     @abc.abstractmethod
     async def freeze(self, sandbox_id: str) -> None: ...

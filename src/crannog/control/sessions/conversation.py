@@ -90,13 +90,14 @@ class Conversation:
         """Running, whatever it takes."""
         self.give_way()
         # One that is there need not wait for a checkpoint to reach the disk.
-        entry = self._housing.sandbox_of(self.record)
-        async with (
-            contextlib.nullcontext() if entry and not self._housing.is_lost(entry) else self.housekeeping
-        ):
-            if self.record.ended:
-                raise SandboxNotRunningError(f"The session {self.record.name} has ended.")
-            return await self._housing.ready(self.record, self.transcript)
+        if (entry := self._housing.sandbox_of(self.record)) and not self._housing.is_lost(entry):
+            try:
+                return await self._ready()
+            except SandboxNotRunningError:
+                if entry.record.status != "failed":  # As it is once a wake has found its files gone.
+                    raise
+        async with self.housekeeping:
+            return await self._ready()
 
     async def cancel(self, only: int | None = None) -> None:
         """Returns once those turns have ended."""
@@ -146,6 +147,11 @@ class Conversation:
             finally:
                 self._yielding = None
             self.transcript.note("", "checkpoint", snapshot=made.snapshot)
+
+    async def _ready(self) -> Entry:
+        if self.record.ended:
+            raise SandboxNotRunningError(f"The session {self.record.name} has ended.")
+        return await self._housing.ready(self.record, self.transcript)
 
     def _report(self, error: CrannogError) -> None:
         logger.error("The checkpoint of %s failed: %s", self.record.id, error)

@@ -24,7 +24,7 @@ from crannog.gateway.messages import Grant
 from crannog.gateway.rules import parse_rule
 from crannog.gateway.sources import PackageSources
 from crannog.images.library import ImageLibrary
-from crannog.model.errors import ConflictError, NotFoundError, UnsupportedError
+from crannog.model.errors import ConflictError, NotFoundError, SandboxNotFoundError, UnsupportedError
 from crannog.model.settings import Settings
 from crannog.model.sizes import Size, limits_of
 from crannog.providers.base import Launch
@@ -145,6 +145,8 @@ class Machine:
 
     async def _work_on_layers(self, request: calls.AboutLayers) -> object:
         layers, shelf = self.node.layers, self._shelf
+        if isinstance(request, calls.AboutSandbox):
+            self._require_files(request.id)
         match request:
             case calls.Capture(sandbox_id, target):
                 with shelf.making(target):
@@ -164,6 +166,8 @@ class Machine:
             case calls.Unpack(target, saved, many_ids, stream):
                 with self._tar(stream, "rb") as source, shelf.making(target):
                     await self.node.unpack(source, target, saved.rootfs(), many_ids)
+            case calls.Holds(asked):
+                return shelf.holds(asked)
             case calls.Discard(layer):
                 await shelf.sync()
                 self.node.discard(layer)
@@ -172,9 +176,11 @@ class Machine:
         return None
 
     async def _start(self, request: calls.Start) -> None:
+        if request.is_wake:
+            self._require_files(request.id)
         given, rootfs = request.limits, self._shelf.rootfs(request.files)
         limits = limits_of(Size(given.cpus, given.memory, given.disk, given.pids))
-        if not self._provider.state_directory(request.id).exists():
+        if not request.is_wake:
             self._library.check_distribution(rootfs.distribution)
         if request.id in self._alive:  # The server gave up on an earlier start.
             await self._act(request.id, "stop")
@@ -203,6 +209,11 @@ class Machine:
                 # Nothing waits for it, since a frozen guest answers only once it is thawed.
                 self._attached[name] = asyncio.create_task(self.node.attach(name, given.pop(name)))
         await asyncio.gather(*map(self.node.detach, gone), self.node.revise(given))
+
+    def _require_files(self, sandbox_id: str) -> None:
+        """Or it would pass for one that has changed nothing."""
+        if not self._provider.state_directory(sandbox_id).exists():
+            raise SandboxNotFoundError("The sandbox's files are gone.")
 
     def _require_stopped(self, sandbox_id: str) -> None:
         if sandbox_id in self._alive:

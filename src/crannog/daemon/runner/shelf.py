@@ -52,8 +52,11 @@ class Shelf:
         for layer in self._own() - self._wanted:
             self._library.discard(layer)
 
+    def holds(self, layers: tuple[str, ...]) -> bool:
+        return all((self._home / layer).is_dir() for layer in layers)
+
     def present(self, layers: tuple[str, ...]) -> tuple[str, ...]:
-        if not layers or not all((self._home / layer).is_dir() for layer in layers):
+        if not layers or not self.holds(layers):
             raise NotFoundError("The files that the sandbox or snapshot lies on are gone.")
         return layers
 

@@ -125,6 +125,9 @@ class RunnerNode(Node):
     async def wait_for_room(self, seconds: float, *, of_disk: bool = True) -> None:
         await self.link.call(protocol.Room(seconds, of_disk), None, seconds + ANSWER_SECONDS)
 
+    async def holds(self, layers: tuple[str, ...]) -> bool:
+        return bool(await self.link.call(protocol.Holds(self.layers.there(*layers)), bool))
+
     async def resolve(self, principal: Principal, image: str, *, refresh: bool = False) -> RootFileSystem:
         self._keeping.check_image(self, principal.workspace, image)
         try:
@@ -138,7 +141,8 @@ class RunnerNode(Node):
         return self.layers.here(found)
 
     async def start(self, launch: Launch) -> None:
-        await self.link.call(protocol.Start(launch.id, launch.limits, self.layers.files(launch.rootfs)))
+        files = self.layers.files(launch.rootfs)
+        await self.link.call(protocol.Start(launch.id, launch.limits, files, launch.is_wake))
 
     async def freeze(self, sandbox_id: str) -> None:
         await self.link.call(Act(sandbox_id, "freeze"))

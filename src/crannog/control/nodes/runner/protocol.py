@@ -100,6 +100,7 @@ class AboutSandbox(Request, frozen=True):
 class Start(AboutSandbox, frozen=True):
     limits: Limits
     files: Files
+    is_wake: bool = False
 
 
 class Act(AboutSandbox, frozen=True):
@@ -162,6 +163,10 @@ class Unpack(Request, frozen=True):
     stream: Word
 
 
+class Holds(Request, frozen=True):
+    layers: Layers
+
+
 class Discard(Request, frozen=True):
     layer: NewLayer
 
@@ -172,7 +177,7 @@ class Keep(Request, frozen=True):
     layers: list[Layer]
 
 
-AboutLayers = Merge | Export | Unpack | Capture | Carry | Diff | Discard | Keep
+AboutLayers = Merge | Export | Unpack | Capture | Carry | Diff | Holds | Discard | Keep
 AnyRequest = Start | Act | Ask | Room | Resolve | Network | Measure | AboutLayers
 
 
