@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -138,9 +139,30 @@ def test_a_server_gets_nothing_of_a_runner_but_sandboxes(tmp_path):
             guest = json.loads((runner.state.path / "run" / SANDBOX).read_text())["pid"]
             with open(f"/proc/{guest}/mountinfo") as mounts:
                 assert " /mnt " not in mounts.read()
-            assert server.ask("Capture", id=SANDBOX, target="layers/snap-0123456789ab")[0]
-            server.ask("Keep", layers=files["layers"])
-            assert not runner.held("layers/snap-*")
             assert server.first_bytes_from(outside) == b""
             with pytest.raises(BlockingIOError):
                 bystander.accept()
+
+
+def test_a_server_that_has_forgotten_work_does_not_destroy_it():
+    used, spare = (f"snap-{digit * 12}" for digit in "12")
+    with ScriptedServer() as server, idle_machine(None, url=eventually(lambda: server.url)) as runner:
+        runner.launch(token="crnrun_" + "0" * 48)
+        eventually(lambda: server.calls)
+        files = server.ask("Resolve", image="host", refresh=False)[1]
+        assert server.ask("Start", id=SANDBOX, limits=LIMITS, files=files)[0]
+        assert all(server.ask("Capture", id=SANDBOX, target=f"layers/{name}")[0] for name in (used, spare))
+        files["layers"].insert(0, f"layers/{used}")
+        assert server.ask("Start", id=(child := "sb-" + "c" * 12), limits=LIMITS, files=files)[0]
+        runner.stop()
+        server.calls = None
+        runner.launch()
+        eventually(lambda: server.calls)
+        assert server.ask("Keep", layers=[])[0] and server.ask("Keep", layers=[])[0]
+        assert runner.held("layers/snap-*") == [used, spare]
+        for mark in runner.state.path.glob("unclaimed/*"):
+            os.utime(mark, (0, 0))
+        assert server.ask("Keep", layers=[])[0] and server.ask("Discard", layer=f"layers/{used}")[0]
+        assert runner.held("layers/snap-*") == [used]
+        server.ask("Act", id=child, verb="delete")
+        assert not runner.held("layers/snap-*")

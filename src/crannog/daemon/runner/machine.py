@@ -160,6 +160,7 @@ class Machine:
                 self._require_stopped(sandbox_id)
                 await shelf.sync()
                 await layers.carry(sandbox_id, shelf.rootfs(old), shelf.rootfs(new))
+                shelf.note_sandbox(sandbox_id, new.layers)
             case calls.Export(exported, stream):
                 with self._tar(stream, "wb") as sink:
                     await layers.export(shelf.present(exported), sink)
@@ -170,7 +171,7 @@ class Machine:
                 return shelf.holds(asked)
             case calls.Discard(layer):
                 await shelf.sync()
-                self.node.discard(layer)
+                shelf.discard(layer)
             case calls.Keep(wanted):
                 shelf.keep_only(wanted)
         return None
@@ -189,6 +190,7 @@ class Machine:
         limits = msgspec.structs.replace(limits, name=given.name)
         await self.node.start(Launch(request.id, limits, rootfs, (), rootfs.env))
         self._alive.add(request.id)
+        self._shelf.note_sandbox(request.id, rootfs.layers)
 
     async def _act(self, sandbox_id: str, verb: str) -> None:
         if verb in ("stop", "delete"):
@@ -197,6 +199,8 @@ class Machine:
         if verb == "delete":
             await self._shelf.sync()
         await getattr(self.node, verb)(sandbox_id)
+        if verb == "delete":
+            self._shelf.forget_sandbox(sandbox_id)
 
     async def _grant(self, grants: dict[str, Grant | None], attach: bool) -> None:
         """One that has its network is only revised, since attaching again would end its connections."""

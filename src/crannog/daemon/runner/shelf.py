@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -17,6 +18,10 @@ from crannog.model.errors import ConflictError, CrannogError, NotFoundError
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.whole_file import write_durably
 
+# A server that was restored from a backup does not know of the work done since.
+_GRACE_SECONDS = 7 * 24 * 3600
+_BENEATH = "layers"  # In a sandbox's directory, the list of those that it lies on.
+
 
 class Shelf:
     def __init__(self, home: Path, library: ImageLibrary) -> None:
@@ -24,6 +29,13 @@ class Shelf:
         self._library = library
         self._list = home / "layers.wanted"  # For the time between a start and the server's first word.
         self._wanted = set(self._list.read_text().split()) if self._list.exists() else set()
+        self._beneath = {
+            path.parent.name: set(path.read_text().split())
+            for path in home.glob(f"sandboxes/sb-*/{_BENEATH}")
+        }
+        self._discarded: set[str] = set()  # They go with the last sandbox that lies on them.
+        self._unclaimed = home / "unclaimed"  # A mark for each, from when the server first left it out.
+        self._unclaimed.mkdir(exist_ok=True)
         self._host_binds = (*system_binds(), RUNTIME_BIND)
         self._marks = home / "unsynced"
         self._marks.mkdir(exist_ok=True)
@@ -41,7 +53,7 @@ class Shelf:
                 mark.unlink()
 
     def in_use(self) -> set[str]:
-        return self._wanted | self._own()
+        return self._wanted | self._own() | self._lain_on()
 
     def want(self, layers: Iterable[str]) -> None:
         self._note(self._wanted.union(layers))
@@ -49,7 +61,30 @@ class Shelf:
     def keep_only(self, layers: Iterable[str]) -> None:
         """Images' layers go later, when their room is needed."""
         self._note(set(layers))
-        for layer in self._own() - self._wanted:
+        unclaimed = {Path(layer).name for layer in self._own() - self._wanted - self._lain_on()}
+        marked = {mark.name for mark in self._unclaimed.iterdir()}
+        for name in marked - unclaimed:
+            (self._unclaimed / name).unlink()
+        for name in unclaimed - marked:
+            (self._unclaimed / name).touch()
+        for name in unclaimed & marked:
+            if time.time() - (self._unclaimed / name).stat().st_mtime > _GRACE_SECONDS:
+                self._library.discard(f"layers/{name}")
+
+    def note_sandbox(self, sandbox_id: str, layers: tuple[str, ...]) -> None:
+        """They stay for as long as its directory does, whatever the server says."""
+        if self._beneath.get(sandbox_id) != set(layers):
+            self._beneath[sandbox_id] = set(layers)
+            (self._home / "sandboxes" / sandbox_id / _BENEATH).write_text("\n".join(layers))
+
+    def forget_sandbox(self, sandbox_id: str) -> None:
+        self._beneath.pop(sandbox_id, None)
+        self.discard()
+
+    def discard(self, *layers: str) -> None:
+        self._discarded.update(layers)
+        for layer in self._discarded and self._discarded - self._lain_on():
+            self._discarded.remove(layer)
             self._library.discard(layer)
 
     def holds(self, layers: tuple[str, ...]) -> bool:
@@ -87,6 +122,10 @@ class Shelf:
                     del self._unsynced[: len(marks)]
                     for mark in marks:
                         mark.unlink(missing_ok=True)
+
+    def _lain_on(self) -> set[str]:
+        present = {path.name for path in (self._home / "sandboxes").iterdir()}
+        return {layer for name in present for layer in self._beneath.get(name, ())}
 
     def _own(self) -> set[str]:
         return {f"layers/{path.name}" for path in self._home.glob(f"{OWN_LAYER}*")}

@@ -172,7 +172,7 @@ class Discard(Request, frozen=True):
 
 
 class Keep(Request, frozen=True):
-    """Every layer that a record names. The others may go."""
+    """Every layer that a record names. The others may go in time."""
 
     layers: list[Layer]
 
