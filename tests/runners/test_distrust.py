@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from crannog import Policy, Runner, Sandbox, SandboxFailedError, Secret
+from crannog import Policy, Runner, Sandbox, SandboxFailedError, Secret, Session
 from crannog.control.nodes.runner import protocol
 from tests.runners.scripted import IMAGE, SILENCE, ScriptedRunner, ScriptedServer
 from tests.runners.support import idle_machine
@@ -107,6 +107,21 @@ def test_one_that_does_not_answer_holds_up_no_deletion_and_one_that_floods_is_cu
         assert ("being deleted" in str(pausing.exception()), status(admin)) == (True, "online")
         runner.answers["Resolve"] = "x" * (1 << 20)
         assert "offline" in str(pool.submit(admin.create).exception())
+
+
+def test_one_that_never_captures_holds_up_no_other_nodes_checkpoints(admin):
+    def asleep(provider):
+        session = Session.start("shell", provider=provider, client=admin.client)
+        session.sandbox().hibernate()
+        return session
+
+    with liar(admin, Capture=SILENCE) as runner:
+        stuck = [asleep("liar") for _ in range(2)]
+        eventually(lambda: [each["type"] for each in runner.heard].count("Capture") == len(stuck))
+        other = asleep("cloud")
+        assert eventually(lambda: other.info().checkpoint)
+        for session in (other, *stuck):
+            session.delete()
 
 
 def test_a_server_gets_nothing_of_a_runner_but_sandboxes(tmp_path):

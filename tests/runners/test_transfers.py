@@ -6,6 +6,9 @@ import os
 import select
 import threading
 
+import pytest
+
+from crannog import ProviderOfflineError
 from crannog.control.nodes.runner import layers
 from crannog.control.pipes import output_of
 from crannog.providers.multiplexer.multiplexer import socket_pair
@@ -55,3 +58,12 @@ def test_an_export_that_nobody_reads_takes_no_thread_and_can_be_abandoned():
         assert sinks[0].closed
 
     asyncio.run(abandon(Link(os.urandom(8 << 20))))
+
+
+@pytest.mark.parametrize("fault", [{"ends": False}, {"answers": False}])
+def test_an_export_that_the_runner_never_finishes_fails(fault, monkeypatch, tmp_path):
+    monkeypatch.setattr(layers, "IDLE_SECONDS", 0.05)
+    link = Link(b"a start", **fault)
+    with link.theirs, open(tmp_path / "tar", "wb") as sink:
+        with pytest.raises(ProviderOfflineError, match="stalled"):
+            asyncio.run(layers.RunnerLayers("r", link).export(("layer@r",), sink))

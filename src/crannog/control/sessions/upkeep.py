@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Literal
 
@@ -30,7 +31,7 @@ from crannog.store.database import Store
 # After a mishap they are spared: the sandbox stays, and so does the checkpoint that it has.
 Fate = Literal["checkpoint", "keep", "spare", "discard"]
 
-_CHECKPOINTS_AT_ONCE = 2
+_CHECKPOINTS_AT_ONCE = 2  # On each node, so that one that hangs holds up only its own.
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +59,7 @@ class Upkeep:
         self._settings = settings
         self._clock = clock
         self._resting: dict[str, asyncio.Task[None]] = {}
+        self._resting_on: Counter[str] = Counter()
         self._endings: dict[str, asyncio.Task[None]] = {}
         self._watchers: set[asyncio.Task[None]] = set()
 
@@ -98,7 +100,7 @@ class Upkeep:
                     or (state_of(entry.record) == HIBERNATED and not is_saved(record, entry))
                 )
                 and record.id not in self._resting
-                and len(self._resting) < _CHECKPOINTS_AT_ONCE
+                and self._resting_on[entry.record.node] < _CHECKPOINTS_AT_ONCE
                 and not entry.lock.locked()
                 and self._is_online(entry)
                 and not (
@@ -107,6 +109,7 @@ class Upkeep:
                     and time.monotonic() < active.retry_checkpoint_at
                 )
             ):
+                self._resting_on[entry.record.node] += 1
                 self._resting[record.id] = self._lifecycle.in_background(self._rest(record, entry))
 
     async def settle(self) -> None:
@@ -177,6 +180,7 @@ class Upkeep:
             logger.error("%s: %s", record.id, error)
         finally:
             del self._resting[record.id]
+            self._resting_on[entry.record.node] -= 1
 
     async def _end_task(self, conversation: Conversation) -> None:
         with contextlib.suppress(CrannogError):

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import secrets
 import socket
-from collections.abc import Coroutine, Iterator
-from typing import IO, Any
+from collections.abc import Awaitable, Coroutine, Iterator
+from typing import IO, Any, TypeVar
 
 import msgspec
 
@@ -20,7 +20,10 @@ from crannog.model.rootfs import RootFileSystem
 from crannog.model.snapshots import Change
 from crannog.model.units import format_bytes
 
+T = TypeVar("T")
+
 LONG_SECONDS = 3600
+IDLE_SECONDS = 120
 MAX_EXPORT = 256 << 30
 
 
@@ -71,7 +74,7 @@ class RunnerLayers:
     async def export(self, layers: tuple[str, ...], file: IO[bytes]) -> None:
         async def fetch(stream: socket.socket) -> None:
             size = 0
-            while data := await asyncio.get_running_loop().sock_recv(stream, wire.CHUNK):
+            while data := await _soon(asyncio.get_running_loop().sock_recv(stream, wire.CHUNK)):
                 if (size := size + len(data)) > MAX_EXPORT:
                     raise TooLargeError(f"A runner can export {format_bytes(MAX_EXPORT)} at most.")
                 await write_to(file, data)
@@ -85,7 +88,7 @@ class RunnerLayers:
         async def send(stream: socket.socket) -> None:
             with contextlib.suppress(ConnectionError):  # The answer says why it stopped reading.
                 while data := await asyncio.to_thread(archive.read, wire.CHUNK):
-                    await asyncio.get_running_loop().sock_sendall(stream, data)
+                    await _soon(asyncio.get_running_loop().sock_sendall(stream, data))
                 stream.shutdown(socket.SHUT_WR)
 
         with self._tar_stream() as (name, stream):
@@ -107,10 +110,20 @@ class RunnerLayers:
         """A stream that breaks just ends, so it is whole only if the link is the same afterwards."""
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._link.call(request, None, LONG_SECONDS))
-                tasks.create_task(moving)
-                epoch = self._link.epoch
+                answer = tasks.create_task(self._link.call(request, None, LONG_SECONDS))
+                moved, epoch = tasks.create_task(moving), self._link.epoch
+                await _soon(asyncio.wait([moved]), LONG_SECONDS)
+                if isinstance(request, protocol.Export):  # It has nothing left to do.
+                    await _soon(asyncio.wait([answer]))
         except* (CrannogError, OSError) as errors:
             raise errors.exceptions[0] from None
         if epoch != self._link.epoch:
             raise ProviderOfflineError("The link to the runner broke during the transfer.")
+
+
+async def _soon(step: Awaitable[T], seconds: float | None = None) -> T:
+    try:
+        async with asyncio.timeout(seconds or IDLE_SECONDS):
+            return await step
+    except TimeoutError:
+        raise ProviderOfflineError("The transfer to or from the runner has stalled.") from None
