@@ -99,6 +99,14 @@ def test_a_secret_goes_to_a_runner_only_once_it_is_granted(runner):
     assert out(box, "echo ${PASSWORD-none}") == "none"
 
 
+def test_an_environment_file_with_secrets_stays_on_the_server(runner, tmp_path):
+    (tmp_path / "sbxenv.yaml").write_text(
+        'schemaVersion: "1"\nagent: shell\nsecrets:\n  pw: {value: hunter2, readable: true}\n'
+    )
+    runner.admin.cli("env", "create", tmp_path, "-y")
+    assert runner.admin.cli("env", "exec", tmp_path, "--", "printenv", "PW").stdout == "hunter2\n"
+
+
 def test_an_image_with_a_login_stays_on_the_server_and_a_runner_guards_its_pulls(runner):
     host = runner.admin.server.url.removeprefix("http://")
     with pytest.raises(ForbiddenError, match=r"On the runner office.*not a public address"):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from crannog import Policy, Runner, Sandbox, SandboxFailedError, Secret, Session
+from crannog import ForbiddenError, Policy, Runner, Sandbox, SandboxFailedError, Secret, Session
 from crannog.control.nodes.runner import protocol
 from tests.runners.scripted import IMAGE, SILENCE, ScriptedRunner, ScriptedServer
 from tests.runners.support import idle_machine
@@ -91,7 +91,8 @@ def test_it_is_sent_only_the_granted_secrets_of_its_own_sandboxes(admin):
         admin.create(provider="cloud", secrets=["unused", "withheld"])
         box = admin.create(secrets="used")
         eventually(lambda: "value-used" in json.dumps(runner.heard))
-        Secret.set("own", "value-own", hosts="a.test", sandbox=box.id, client=admin.client)
+        with pytest.raises(ForbiddenError, match=r"runner liar.*--runners"):
+            Secret.set("own", "value-own", hosts="a.test", sandbox=box.id, client=admin.client)
         assert json.dumps(runner.heard).count("value-") == json.dumps(runner.heard).count("value-used")
         Secret.grant("used", runners=False, client=admin.client)
         assert [each for each in runner.heard if "grants" in each][-1]["grants"][box.id]["credentials"] == []

@@ -11,12 +11,13 @@ from crannog.control.names import stamp
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
 from crannog.control.transitions import not_usable
-from crannog.model.errors import InvalidRequestError, NotFoundError, TooLargeError
+from crannog.model.errors import ForbiddenError, InvalidRequestError, NotFoundError, TooLargeError
 from crannog.model.secrets import SecretInfo, SecretSpec, SecretUse
 from crannog.store.catalog import Catalog
 from crannog.store.database import Store
 from crannog.store.definitions import SecretRecord
 from crannog.store.records import SandboxRecord
+from crannog.store.runners import RunnerRecord
 from crannog.store.vault import Vault
 
 WORKSPACE = "workspace"
@@ -29,6 +30,7 @@ class Secrets:
         self._names: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)  # By scope, in order.
         for record in self._catalog:
             self._index(record)
+        self._store = store
         self._vault = vault
         self._registry = registry
         self._clock = clock
@@ -55,6 +57,11 @@ class Secrets:
         # A new value of the same secret keeps the grant. Another scope's is not handed down.
         is_granted = bool(earlier and earlier.name == f"{scope}/{name}" and earlier.use.runners)
         use = msgspec.structs.replace(use, runners=given.runners or is_granted)
+        if not use.runners and (runner := self._runner_of(scope)):
+            raise ForbiddenError(
+                f"The sandbox is on the runner {runner}, which gets only secrets that are granted to runners.",
+                "Set it with --runners, or use a sandbox on `cloud`.",
+            )
         value = secret_rules.checked_value(use, spec.value)
         return self._sealed(principal, f"{scope}/{name}", use, value)
 
@@ -129,6 +136,12 @@ class Secrets:
             kind, _, sandbox_id = record.name.rpartition("/")[0].partition(" ")
             if kind == "sandbox" and (not (entry := self._registry.get(sandbox_id)) or entry.is_over):
                 self._catalog.remove(record)
+
+    def _runner_of(self, scope: str) -> str | None:
+        entry = self._registry.get(scope.removeprefix("sandbox "))
+        if entry and any(runner.id == entry.record.node for runner in self._store.load(RunnerRecord)):
+            return entry.record.provider
+        return None
 
     def _is_listed(self, principal: Principal, record: SecretRecord) -> bool:
         scope = record.name.rpartition("/")[0]

@@ -7,6 +7,7 @@ import msgspec
 
 from crannog.model.errors import ConflictError, CrannogError, InvalidRequestError
 from crannog.model.ports import PortRequest
+from crannog.model.providers import AUTO, CLOUD
 from crannog.model.sandbox import ENVFILE_LABEL
 from crannog.model.sizes import DEFAULT_SIZE, Size, named_size
 from crannog.sdk.arguments import image_reference, is_in_registry
@@ -79,6 +80,7 @@ def _create(plan: Plan, labels: dict[str, str], client: Client) -> Sandbox:
             project.image,
             name=project.name,
             profile=plan.profile.name,
+            provider=_provider(plan),
             size=_size(plan),
             mounts=project.mounts,
             env=definition.env,
@@ -101,6 +103,12 @@ def _create(plan: Plan, labels: dict[str, str], client: Client) -> Sandbox:
                     with blaming(project.tree.at("network", kind, index), f"network.{kind}"):
                         raise
         raise
+
+
+def _provider(plan: Plan) -> str | None:
+    """Its secrets are stored once the sandbox exists, too late for `auto` to pass over the runners."""
+    has_secrets = plan.project.definition.secrets or plan.project.agent
+    return CLOUD if has_secrets and plan.profile.spec.provider in (None, AUTO) else None
 
 
 def _size(plan: Plan) -> Size | None:
