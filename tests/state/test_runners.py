@@ -76,3 +76,20 @@ def test_a_session_on_a_runner_with_a_new_disk_goes_on_from_the_bucket(machine):
             successor.start(token=admin.call("POST", "/v1/runners/office/rotate")["token"])
             assert out(session.sandbox(), "cat file") == "work"
             assert session.info().provider == runner.name
+
+
+def test_auto_takes_no_snapshot_of_a_lost_machine_to_a_runner(machine, database):
+    with running_s3() as s3:
+        url = s3.new_bucket()[1]
+        first, second = (machine("--storage", url, CRANNOG_DATABASE=database, **s3.env) for _ in range(2))
+        admin = first.start().admin
+        with admin.create() as sandbox:
+            out(sandbox, "echo work >file")
+            sandbox.snapshot("ready")
+        eventually(lambda: admin.call("GET", "/v1/snapshots/ready")["stored"])
+        stand_by(second, first)
+        first.stop()
+        admin = second.until_serving(admin.key).admin
+        with running_runner(admin):
+            copy = admin.create(snapshot="ready")
+            assert (copy.info().provider, out(copy, "cat file")) == ("native", "work")

@@ -48,7 +48,9 @@ class Placement:
         if candidates:
             loads = self._loads()
             candidates.sort(key=lambda node: loads[node.id] / node.cpus)
-        if near and near in known:  # Its files stay in their network.
+        if near and near not in known:  # Its files stay in their network.
+            candidates = []
+        elif near:
             if near.opens_private and not is_session:
                 raise ForbiddenError(
                     f"The snapshot is on the runner {near.name}, which opens private ranges.",
