@@ -161,7 +161,7 @@ def test_a_server_gets_nothing_of_a_runner_but_sandboxes(tmp_path):
 
 
 def test_a_server_that_has_forgotten_work_does_not_destroy_it():
-    used, spare = (f"snap-{digit * 12}" for digit in "12")
+    used, spare, child = "snap-" + "1" * 12, "snap-" + "2" * 12, "sb-" + "c" * 12
     with ScriptedServer() as server, idle_machine(None, url=eventually(lambda: server.url)) as runner:
         runner.launch(token="crnrun_" + "0" * 48)
         eventually(lambda: server.calls)
@@ -169,7 +169,7 @@ def test_a_server_that_has_forgotten_work_does_not_destroy_it():
         assert server.ask("Start", id=SANDBOX, limits=LIMITS, files=files)[0]
         assert all(server.ask("Capture", id=SANDBOX, target=f"layers/{name}")[0] for name in (used, spare))
         files["layers"].insert(0, f"layers/{used}")
-        assert server.ask("Start", id=(child := "sb-" + "c" * 12), limits=LIMITS, files=files)[0]
+        assert server.ask("Start", id=child, limits=LIMITS, files=files)[0]
         runner.stop()
         server.calls = None
         runner.launch()

@@ -64,6 +64,9 @@ def test_an_export_that_nobody_reads_takes_no_thread_and_can_be_abandoned():
 def test_an_export_that_the_runner_never_finishes_fails(fault, monkeypatch, tmp_path):
     monkeypatch.setattr(layers, "IDLE_SECONDS", 0.05)
     link = Link(b"a start", **fault)
-    with link.theirs, open(tmp_path / "tar", "wb") as sink:
-        with pytest.raises(ProviderOfflineError, match="stalled"):
-            asyncio.run(layers.RunnerLayers("r", link).export(("layer@r",), sink))
+    with (
+        link.theirs,
+        open(tmp_path / "tar", "wb") as sink,
+        pytest.raises(ProviderOfflineError, match="stalled"),
+    ):
+        asyncio.run(layers.RunnerLayers("r", link).export(("layer@r",), sink))

@@ -59,7 +59,7 @@ class Secrets:
         use = msgspec.structs.replace(use, runners=given.runners or is_granted)
         if not use.runners and (runner := self._runner_of(scope)):
             raise ForbiddenError(
-                f"The sandbox is on the runner {runner}, which gets only secrets that are granted to runners.",
+                f"The sandbox is on the runner {runner}, and the secret is not granted to runners.",
                 "Set it with --runners, or use a sandbox on `cloud`.",
             )
         value = secret_rules.checked_value(use, spec.value)
