@@ -125,7 +125,7 @@ def test_one_that_never_captures_holds_up_no_other_nodes_checkpoints(admin):
             session.delete()
 
 
-def test_a_server_gets_nothing_of_a_runner_but_sandboxes(tmp_path):
+def test_a_server_gets_nothing_of_a_runner_but_the_sandboxes_that_it_knows(tmp_path):
     (tmp_path / "file").write_text("of the host")
     with ScriptedServer() as server, socket.socket(socket.AF_UNIX) as bystander:
         bystander.bind(str(tmp_path / "guest.sock"))
@@ -158,27 +158,24 @@ def test_a_server_gets_nothing_of_a_runner_but_sandboxes(tmp_path):
             assert server.first_bytes_from(outside) == b""
             with pytest.raises(BlockingIOError):
                 bystander.accept()
+            check_forgotten_work_is_spared(server, runner, files)
 
 
-def test_a_server_that_has_forgotten_work_does_not_destroy_it():
+def check_forgotten_work_is_spared(server, runner, files):
+    """As by a server that was restored from a backup."""
     used, spare, child = "snap-" + "1" * 12, "snap-" + "2" * 12, "sb-" + "c" * 12
-    with ScriptedServer() as server, idle_machine(None, url=eventually(lambda: server.url)) as runner:
-        runner.launch(token="crnrun_" + "0" * 48)
-        eventually(lambda: server.calls)
-        files = server.ask("Resolve", image="host", refresh=False)[1]
-        assert server.ask("Start", id=SANDBOX, limits=LIMITS, files=files)[0]
-        assert all(server.ask("Capture", id=SANDBOX, target=f"layers/{name}")[0] for name in (used, spare))
-        files["layers"].insert(0, f"layers/{used}")
-        assert server.ask("Start", id=child, limits=LIMITS, files=files)[0]
-        runner.stop()
-        server.calls = None
-        runner.launch()
-        eventually(lambda: server.calls)
-        assert server.ask("Keep", layers=[])[0] and server.ask("Keep", layers=[])[0]
-        assert runner.held("layers/snap-*") == [used, spare]
-        for mark in runner.state.path.glob("unclaimed/*"):
-            os.utime(mark, (0, 0))
-        assert server.ask("Keep", layers=[])[0] and server.ask("Discard", layer=f"layers/{used}")[0]
-        assert runner.held("layers/snap-*") == [used]
-        server.ask("Act", id=child, verb="delete")
-        assert not runner.held("layers/snap-*")
+    assert all(server.ask("Capture", id=SANDBOX, target=f"layers/{name}")[0] for name in (used, spare))
+    files["layers"].insert(0, f"layers/{used}")
+    assert server.ask("Start", id=child, limits=LIMITS, files=files)[0]
+    runner.stop()
+    server.calls = None
+    runner.launch()
+    eventually(lambda: server.calls)
+    assert server.ask("Keep", layers=[])[0] and server.ask("Keep", layers=[])[0]
+    assert runner.held("layers/snap-*") == [used, spare]
+    for mark in runner.state.path.glob("unclaimed/*"):
+        os.utime(mark, (0, 0))
+    assert server.ask("Keep", layers=[])[0] and server.ask("Discard", layer=f"layers/{used}")[0]
+    assert runner.held("layers/snap-*") == [used]
+    server.ask("Act", id=child, verb="delete")
+    assert not runner.held("layers/snap-*")
