@@ -2,12 +2,13 @@
 
 import contextlib
 import json
+import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from crannog import Policy, Runner, Sandbox, SandboxFailedError, Secret
+from crannog import ForbiddenError, Policy, Runner, Sandbox, SandboxFailedError, Secret, Session
 from crannog.control.nodes.runner import protocol
 from tests.runners.scripted import IMAGE, SILENCE, ScriptedRunner, ScriptedServer
 from tests.runners.support import idle_machine
@@ -90,7 +91,8 @@ def test_it_is_sent_only_the_granted_secrets_of_its_own_sandboxes(admin):
         admin.create(provider="cloud", secrets=["unused", "withheld"])
         box = admin.create(secrets="used")
         eventually(lambda: "value-used" in json.dumps(runner.heard))
-        Secret.set("own", "value-own", hosts="a.test", sandbox=box.id, client=admin.client)
+        with pytest.raises(ForbiddenError, match=r"runner liar.*--runners"):
+            Secret.set("own", "value-own", hosts="a.test", sandbox=box.id, client=admin.client)
         assert json.dumps(runner.heard).count("value-") == json.dumps(runner.heard).count("value-used")
         Secret.grant("used", runners=False, client=admin.client)
         assert [each for each in runner.heard if "grants" in each][-1]["grants"][box.id]["credentials"] == []
@@ -108,7 +110,22 @@ def test_one_that_does_not_answer_holds_up_no_deletion_and_one_that_floods_is_cu
         assert "offline" in str(pool.submit(admin.create).exception())
 
 
-def test_a_server_gets_nothing_of_a_runner_but_sandboxes(tmp_path):
+def test_one_that_never_captures_holds_up_no_other_nodes_checkpoints(admin):
+    def asleep(provider):
+        session = Session.start("shell", provider=provider, client=admin.client)
+        session.sandbox().hibernate()
+        return session
+
+    with liar(admin, Capture=SILENCE) as runner:
+        stuck = [asleep("liar") for _ in range(2)]
+        eventually(lambda: [each["type"] for each in runner.heard].count("Capture") == len(stuck))
+        other = asleep("cloud")
+        assert eventually(lambda: other.info().checkpoint)
+        for session in (other, *stuck):
+            session.delete()
+
+
+def test_a_server_gets_nothing_of_a_runner_but_the_sandboxes_that_it_knows(tmp_path):
     (tmp_path / "file").write_text("of the host")
     with ScriptedServer() as server, socket.socket(socket.AF_UNIX) as bystander:
         bystander.bind(str(tmp_path / "guest.sock"))
@@ -138,9 +155,27 @@ def test_a_server_gets_nothing_of_a_runner_but_sandboxes(tmp_path):
             guest = json.loads((runner.state.path / "run" / SANDBOX).read_text())["pid"]
             with open(f"/proc/{guest}/mountinfo") as mounts:
                 assert " /mnt " not in mounts.read()
-            assert server.ask("Capture", id=SANDBOX, target="layers/snap-0123456789ab")[0]
-            server.ask("Keep", layers=files["layers"])
-            assert not runner.held("layers/snap-*")
             assert server.first_bytes_from(outside) == b""
             with pytest.raises(BlockingIOError):
                 bystander.accept()
+            check_forgotten_work_is_spared(server, runner, files)
+
+
+def check_forgotten_work_is_spared(server, runner, files):
+    """As by a server that was restored from a backup."""
+    used, spare, child = "snap-" + "1" * 12, "snap-" + "2" * 12, "sb-" + "c" * 12
+    assert all(server.ask("Capture", id=SANDBOX, target=f"layers/{name}")[0] for name in (used, spare))
+    files["layers"].insert(0, f"layers/{used}")
+    assert server.ask("Start", id=child, limits=LIMITS, files=files)[0]
+    runner.stop()
+    server.calls = None
+    runner.launch()
+    eventually(lambda: server.calls)
+    assert server.ask("Keep", layers=[])[0] and server.ask("Keep", layers=[])[0]
+    assert runner.held("layers/snap-*") == [used, spare]
+    for mark in runner.state.path.glob("unclaimed/*"):
+        os.utime(mark, (0, 0))
+    assert server.ask("Keep", layers=[])[0] and server.ask("Discard", layer=f"layers/{used}")[0]
+    assert runner.held("layers/snap-*") == [used]
+    server.ask("Act", id=child, verb="delete")
+    assert not runner.held("layers/snap-*")

@@ -6,7 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from crannog import CommandInterruptedError, ProviderOfflineError, Session
+from crannog import (
+    CommandInterruptedError,
+    ProviderOfflineError,
+    SandboxNotFoundError,
+    SandboxNotRunningError,
+    Session,
+    SnapshotNotFoundError,
+)
 from tests.runners.support import running_runner
 from tests.server.support import running_server
 from tests.support import eventually, out
@@ -37,6 +44,9 @@ def test_what_is_decided_during_an_outage_holds_afterwards(runner):
     box, doomed = runner.create(allow=["a.test"]), runner.create()
     session = Session.start("shell", client=runner.admin.client)
     assert session.send("echo here >file").success
+    ended = Session.start("shell", client=runner.admin.client)
+    left = ended.sandbox()
+    ended.checkpoint()
     leaver = runner.admin.invite("leaver").create()
     with ThreadPoolExecutor() as pool:
         running = counting(pool, box)
@@ -44,6 +54,8 @@ def test_what_is_decided_during_an_outage_holds_afterwards(runner):
         runner.until("offline")
         doomed.delete()
         runner.admin.call("DELETE", "/v1/members/leaver")
+        ended.end(keep=True)
+        assert ended.info().checkpoint and (left.info().kept, left.info().session) == ("disk", None)
         box.policy.deny("a.test")
         assert box.info().status == "running"
         with pytest.raises(ProviderOfflineError, match="The runner office is offline"):
@@ -57,7 +69,26 @@ def test_what_is_decided_during_an_outage_holds_afterwards(runner):
     assert [each.reason for each in eventually(box.denials) if each.host == "a.test"] == ["deny-rule"]
     assert (session.turn(turn.number, wait=True).text, session.info().provider) == ("here\n", "office")
     eventually(lambda: doomed.id not in runner.held("sandboxes/*") and leaver.id not in runner.held("run/*"))
+    eventually(lambda: left.id not in runner.held("run/*"))
+    ended.delete()
     session.delete()
+
+
+def test_files_that_a_runner_has_lost_do_not_pass_for_empty_ones(runner):
+    box, earlier = runner.create(), runner.held("layers/snap-*")
+    snapshot = box.snapshot()
+    box.hibernate()
+    (layer,) = set(runner.held("layers/snap-*")) - set(earlier)
+    for path in (runner.state.path / "sandboxes" / box.id, runner.state.path / "layers" / layer):
+        path.rename(path.with_name(f".trash-{path.name}"))
+    with pytest.raises(SandboxNotFoundError, match="files are gone"):
+        box.snapshot()
+    with pytest.raises(SandboxNotRunningError, match=r"failed.*files are gone"):
+        box.exec("true")
+    for provider in ("office", "cloud"):
+        with pytest.raises(SnapshotNotFoundError, match="office no longer has its files"):
+            runner.admin.create(snapshot=snapshot, provider=provider)
+    snapshot.delete()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

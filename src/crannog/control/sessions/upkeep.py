@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Literal
 
@@ -27,9 +28,10 @@ from crannog.store.agents import SessionRecord
 from crannog.store.database import Store
 
 # What becomes of an ending session's files: a last checkpoint, a stopped sandbox, or nothing.
-Fate = Literal["checkpoint", "keep", "discard"]
+# After a mishap they are spared: the sandbox stays, and so does the checkpoint that it has.
+Fate = Literal["checkpoint", "keep", "spare", "discard"]
 
-_CHECKPOINTS_AT_ONCE = 2
+_CHECKPOINTS_AT_ONCE = 2  # On each node, so that one that hangs holds up only its own.
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +59,7 @@ class Upkeep:
         self._settings = settings
         self._clock = clock
         self._resting: dict[str, asyncio.Task[None]] = {}
+        self._resting_on: Counter[str] = Counter()
         self._endings: dict[str, asyncio.Task[None]] = {}
         self._watchers: set[asyncio.Task[None]] = set()
 
@@ -97,15 +100,16 @@ class Upkeep:
                     or (state_of(entry.record) == HIBERNATED and not is_saved(record, entry))
                 )
                 and record.id not in self._resting
-                and len(self._resting) < _CHECKPOINTS_AT_ONCE
+                and self._resting_on[entry.record.node] < _CHECKPOINTS_AT_ONCE
                 and not entry.lock.locked()
-                and self._fleet.of(entry.record).online.is_set()
+                and self._is_online(entry)
                 and not (
                     active
                     and state_of(entry.record) == HIBERNATED
                     and time.monotonic() < active.retry_checkpoint_at
                 )
             ):
+                self._resting_on[entry.record.node] += 1
                 self._resting[record.id] = self._lifecycle.in_background(self._rest(record, entry))
 
     async def settle(self) -> None:
@@ -158,6 +162,9 @@ class Upkeep:
         for record in self._roster if forget else ():
             await self._roster.remove(record)
 
+    def _is_online(self, entry: Entry) -> bool:
+        return self._fleet.of(entry.record).online.is_set()
+
     def _has_idled(self, entry: Entry) -> bool:
         """One that a user has paused keeps its processes for as long as an idle one would."""
         timeout = deadlines.idle_timeout(entry.record, self._settings)
@@ -173,13 +180,15 @@ class Upkeep:
             logger.error("%s: %s", record.id, error)
         finally:
             del self._resting[record.id]
+            self._resting_on[entry.record.node] -= 1
 
     async def _end_task(self, conversation: Conversation) -> None:
         with contextlib.suppress(CrannogError):
             await conversation.transcript.until_ended(1)
             record, ending = conversation.record, conversation.transcript.ending_of(1)
             # As with a command that is cut off, its files may still be wanted.
-            await self.end(record, "keep" if record.keeps_sandbox or ending == "interrupted" else "discard")
+            unasked: Fate = "spare" if ending == "interrupted" else "discard"
+            await self.end(record, "keep" if record.keeps_sandbox else unasked)
 
     async def _end(self, record: SessionRecord, fate: Fate) -> None:
         conversation = self._roster.conversation(record)
@@ -192,7 +201,7 @@ class Upkeep:
             try:
                 await conversation.checkpoint(stopping=True)
             except CrannogError:
-                fate = "keep"
+                fate = "spare"
         conversation.give_way()
         async with conversation.housekeeping:
             conversation.transcript.note("", "closed")
@@ -200,8 +209,10 @@ class Upkeep:
             # It may stay for long, so it sheds what only a sandbox needs.
             record.outfit = Outfit(outfit.name, outfit.program, AgentSpec(), outfit.revision)
             record.spec = msgspec.structs.replace(SandboxSpec(), profile=record.spec.profile)
-            if fate == "discard" or (fate == "keep" and self._housing.sandbox_of(record)):
+            # A node that is away may never bring the sandbox back.
+            is_at_hand = (entry := self._housing.sandbox_of(record)) and self._is_online(entry)
+            if fate == "discard" or (fate == "keep" and is_at_hand):
                 self._housing.drop_checkpoints(record)
             self._store.save(record)
-            await (self._housing.let_go if fate == "keep" else self._housing.clear)(record)
+            await (self._housing.let_go if fate in ("keep", "spare") else self._housing.clear)(record)
             self._roster.active.pop(record.id, None)

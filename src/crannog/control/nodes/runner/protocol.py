@@ -100,6 +100,7 @@ class AboutSandbox(Request, frozen=True):
 class Start(AboutSandbox, frozen=True):
     limits: Limits
     files: Files
+    is_wake: bool = False
 
 
 class Act(AboutSandbox, frozen=True):
@@ -162,17 +163,21 @@ class Unpack(Request, frozen=True):
     stream: Word
 
 
+class Holds(Request, frozen=True):
+    layers: Layers
+
+
 class Discard(Request, frozen=True):
     layer: NewLayer
 
 
 class Keep(Request, frozen=True):
-    """Every layer that a record names. The others may go."""
+    """Every layer that a record names. The others may go in time."""
 
     layers: list[Layer]
 
 
-AboutLayers = Merge | Export | Unpack | Capture | Carry | Diff | Discard | Keep
+AboutLayers = Merge | Export | Unpack | Capture | Carry | Diff | Holds | Discard | Keep
 AnyRequest = Start | Act | Ask | Room | Resolve | Network | Measure | AboutLayers
 
 
