@@ -8,6 +8,7 @@ import pytest
 
 from crannog import (
     CommandInterruptedError,
+    Profile,
     ProviderOfflineError,
     SandboxNotFoundError,
     SandboxNotRunningError,
@@ -89,6 +90,18 @@ def test_files_that_a_runner_has_lost_do_not_pass_for_empty_ones(runner):
         with pytest.raises(SnapshotNotFoundError, match="office no longer has its files"):
             runner.admin.create(snapshot=snapshot, provider=provider)
     snapshot.delete()
+
+
+def test_a_setup_that_a_runner_has_lost_is_run_again(runner):
+    earlier, client = runner.held("layers/snap-*"), runner.admin.client
+    Profile.create("dated", setup="date +%N >built", client=client)
+    with runner.create(profile="dated") as box:
+        first = out(box, "cat built")
+    (layer,) = set(runner.held("layers/snap-*")) - set(earlier)
+    (runner.state.path / "layers" / layer).rename(runner.state.path / "layers" / f".trash-{layer}")
+    with runner.create(profile="dated") as box:
+        assert out(box, "cat built") != first
+    Profile.delete("dated", client=client)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

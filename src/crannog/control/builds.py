@@ -1,6 +1,7 @@
 """Runs a recipe once, in a sandbox of its own, and keeps the result as a snapshot."""
 
 import asyncio
+import contextlib
 import hashlib
 import shlex
 import time
@@ -11,12 +12,13 @@ from crannog.control.errands import MAX_OUTPUT, Errands
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.names import new_id
 from crannog.control.network_log import NetworkLog
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import workspace_itself
 from crannog.control.registry import Entry, Registry
 from crannog.control.setup_failure import SetupFailure
 from crannog.control.snapshots import Snapshots
 from crannog.model import codec
-from crannog.model.errors import SandboxNotRunningError
+from crannog.model.errors import SandboxNotRunningError, SnapshotNotFoundError
 from crannog.model.network import allow_command
 from crannog.model.rootfs import RootFileSystem
 from crannog.store.records import SandboxRecord, Setup, SnapshotRecord
@@ -40,12 +42,14 @@ class Builds:
         self,
         registry: Registry,
         lifecycle: Lifecycle,
+        fleet: Fleet,
         snapshots: Snapshots,
         errands: Errands,
         network_log: NetworkLog,
     ) -> None:
         self._registry = registry
         self._lifecycle = lifecycle
+        self._fleet = fleet
         self._snapshots = snapshots
         self._errands = errands
         self._network_log = network_log
@@ -59,7 +63,12 @@ class Builds:
         while True:
             for kept in self._kept(workspace, recipe.subject):
                 if (kept.setup, kept.node) == (setup, node):
-                    return kept.rootfs
+                    if await self._fleet.get(node).holds(kept.rootfs.layers[:1]) and kept in self._kept(
+                        workspace, recipe.subject
+                    ):
+                        return kept.rootfs
+                    with contextlib.suppress(SnapshotNotFoundError):  # Its runner has a new disk.
+                        self._snapshots.delete(workspace_itself(workspace), kept.id)
             if key not in self._builds:
                 self._builds[key] = self._lifecycle.in_background(self._build(recipe, setup))
                 self._builds[key].add_done_callback(lambda done: self._end(key, done))

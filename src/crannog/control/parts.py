@@ -166,7 +166,7 @@ class Parts:
             settings.default_ttl,
             clock,
         )
-        self._builds = builds = Builds(registry, lifecycle, snapshots, errands, self.network_log)
+        self._builds = builds = Builds(registry, lifecycle, fleet, snapshots, errands, self.network_log)
         setups = Setups(builds, blueprints, profiles, grants)
         self.installs = installs = Installs(builds, blueprints, grants, errands, settings, sources.ca_bundle)
         provisioning = Provisioning(
