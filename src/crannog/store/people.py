@@ -39,3 +39,4 @@ class KeyRecord(Record, kw_only=True):
     expires_at: float | None
     is_invitation: bool = False
     used_at: float | None = None
+    browsers: tuple[tuple[str, float], ...] = ()  # The digest of each of its sessions, and when that ends.
