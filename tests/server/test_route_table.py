@@ -73,8 +73,17 @@ def victim(server):
 
 
 def test_only_these_need_no_key():
-    assert {route.path for route in ROUTES if route.scopes is ANYONE} == {"/healthz", "/v1/join", LINK_PATH}
-    assert {route.path for route in GUARDED if not route.scopes} == {"/v1/me"}
+    assert {route.path for route in ROUTES if route.scopes is ANYONE} == {
+        "/healthz",
+        "/v1/join",
+        "/v1/browser-session",
+        LINK_PATH,
+    }
+    assert {route.path for route in GUARDED if not route.scopes} == {
+        "/v1/me",
+        "/v1/browser-links",
+        "/v1/browser-session",
+    }
     assert {scope for route in GUARDED for scope in route.scopes} == ALL_SCOPES
     assert any(route.method == SOCKET for route in GUARDED)
 

@@ -1,5 +1,6 @@
 """The ASGI application: the table of routes."""
 
+import dataclasses
 import functools
 
 from starlette import routing
@@ -23,6 +24,7 @@ from crannog.api import (
     sandboxes,
     secrets,
     sessions,
+    sign_in,
     snapshots,
     ssh,
     system,
@@ -30,12 +32,22 @@ from crannog.api import (
 )
 from crannog.api.endpoint import Endpoint
 from crannog.api.openapi import openapi_document
+from crannog.api.pages import Pages
 from crannog.api.responses import Responder
 from crannog.api.route import ANYONE, SOCKET, Call, Raw, Route, Server
 from crannog.model import codec
 from crannog.model.errors import NotFoundError
 
-ROUTES = [
+# A browser reaches files and a shell only under an access, which is limited in time and can be revoked.
+_WAYS_AROUND_AN_ACCESS = {
+    *(route.handler for route in (*files.routes, *mcp.routes, *ssh.routes)),
+    commands.exec_command,
+    commands.start_process,
+    commands.write_input,
+    ports.forward_port,
+}
+
+_TABLE = [
     *commands.routes,
     *files.routes,
     *sandboxes.routes,
@@ -55,8 +67,13 @@ ROUTES = [
     *ssh.routes,
     *backup.routes,
     *people.routes,
+    *sign_in.routes,
     *oversight.routes,
     *system.routes,
+]
+ROUTES = [
+    dataclasses.replace(route, for_browsers=False) if route.handler in _WAYS_AROUND_AN_ACCESS else route
+    for route in _TABLE
 ]
 
 
@@ -79,4 +96,4 @@ def create_app(server: Server) -> ASGIApp:
         )
         for path, methods in by_path.items()
     ]
-    return routing.Router(endpoints, redirect_slashes=False, default=no_route)
+    return Pages(server, routing.Router(endpoints, redirect_slashes=False, default=no_route))

@@ -11,13 +11,14 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from crannog.api import paging, parsing
 from crannog.api.auditing import Audited
+from crannog.api.browser_checks import credential_of
 from crannog.api.open_calls import OpenCall
 from crannog.api.responses import Responder
 from crannog.api.route import ANYONE, SOCKET, Call, Raw, RawStream, Route, Server, Stream
 from crannog.control.control import Control
 from crannog.control.principal import Principal
 from crannog.model import wire
-from crannog.model.errors import CrannogError, DaemonOutdatedError, UnsupportedError
+from crannog.model.errors import CrannogError, DaemonOutdatedError, ForbiddenError, UnsupportedError
 from crannog.model.version import __version__
 from crannog.store.records import SandboxRecord
 
@@ -74,6 +75,8 @@ class _Exchange:
             self.principal = server.authenticate(request)
             if self.principal.key:
                 self._audited = Audited(server.control.audit, route, request, self.principal)
+        if not route.for_browsers and credential_of(request):
+            raise ForbiddenError("A browser's session cannot make this call.", "Use the CLI or the SDK.")
         self._check_fits()
         sandbox = self._authorise()
         body = None
@@ -83,7 +86,9 @@ class _Exchange:
             body = await parsing.read_json(
                 request, route.body, limit, _ANONYMOUS_SECONDS if is_anonymous else None
             )
-            if self._audited:  # A body can be sent slowly, long after its key was revoked.
+            if self._audited or credential_of(
+                request
+            ):  # A body can be sent slowly, long after its key was revoked.
                 sandbox = self._authorise_again()
         pairs = parsing.read_pairs(request.scope["query_string"])
         own = [pair for pair in pairs if not route.order or pair[0] not in paging.Page.__struct_fields__]

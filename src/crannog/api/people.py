@@ -3,12 +3,14 @@
 import contextlib
 from collections.abc import Iterator
 
+import msgspec
+
 from crannog.api.paging import by_age, by_name
 from crannog.api.route import ANY_KEY, ANYONE, READ, Call, Query, Routes
 from crannog.api.sandboxes import SANDBOX
 from crannog.control.principal import Principal
+from crannog.model.dashboard import Me
 from crannog.model.people import (
-    Identity,
     Invitation,
     InvitationSpec,
     JoinRequest,
@@ -44,19 +46,19 @@ def _changing_access(call: Call) -> Iterator[None]:
         call.control.make_durable()
 
 
-@routes.add("GET", "/v1/me", ANY_KEY, returns=Identity, needs_server=False)
-async def identify(call: Call) -> Identity:
+@routes.add("GET", "/v1/me", ANY_KEY, returns=Me, needs_server=False)
+async def identify(call: Call) -> Me:
     """Say who the caller is, and what the key may do."""
-    return call.control.keys.identify(call.principal)
+    identity = msgspec.structs.asdict(call.control.keys.identify(call.principal))
+    return Me(**identity, is_server=bool(call.control.serving))
 
 
 @routes.add("POST", "/v1/join", ANYONE, body=JoinRequest, returns=NewKey, status=201)
 async def join(call: Call) -> NewKey:
     """Trade an invitation's token for a key. It works once."""
     key = call.control.keys.join(call.body)
-    address = call.request.client.host if call.request.client else ""
     call.control.audit.record(
-        Principal(key.workspace, key.member, key=key.id), "join", address, target=key.member
+        Principal(key.workspace, key.member, key=key.id), "join", call.address, target=key.member
     )
     call.control.make_durable()
     return key

@@ -53,6 +53,9 @@ class Server(Protocol):
 
     def stop(self, how: Stop) -> None: ...
 
+    async def open_dashboard(self, port: int | None) -> str | None:
+        """Gives its origin. A team's server does not know the name by which it is reached."""
+
 
 class Query(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     pass
@@ -90,6 +93,10 @@ class Call:
     def name(self) -> str:
         name: str = self.connection.path_params["name"]
         return name
+
+    @property
+    def address(self) -> str:
+        return self.connection.client.host if self.connection.client else ""
 
     @property
     def wants_frames(self) -> bool:
@@ -139,6 +146,7 @@ class Route:
     routine: bool = False  # It is audited only in another member's sandbox.
     reveals: bool = False  # It is audited, though it changes nothing.
     needs_server: bool = False
+    for_browsers: bool = True
 
     @property
     def name(self) -> str:

@@ -25,6 +25,7 @@ _VERBS = {
         "ls": "sandboxes",
         "inspect": "sandboxes",
         "ports": "ports",
+        "ui": "ui",
         "rm": "sandboxes",
     },
     "Sleep and expiry": dict.fromkeys(("pause", "stop", "ttl", "prune"), "lifecycle"),

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
 import msgspec
@@ -38,8 +38,15 @@ class Keys:
         self._members = members
         self._clock = clock
 
+    def __iter__(self) -> Iterator[KeyRecord]:
+        return iter(self._catalog)
+
+    def keep_browsers(self, principal: Principal, browsers: dict[str, float]) -> None:
+        if key := self._key_of(principal):
+            self._catalog.put(msgspec.structs.replace(key, browsers=tuple(browsers.items())))
+
     def authenticate(self, key: str) -> Principal:
-        return self.principal_of(*self._by_digest.get(_digest(key), ("", "")))
+        return self.principal_of(*self._by_digest.get(digest_of(key), ("", "")))
 
     def principal_of(self, workspace: str, key_id: str) -> Principal:
         """What that key may do now."""
@@ -112,7 +119,7 @@ class Keys:
 
     def join(self, request: JoinRequest) -> NewKey:
         invitation, member = self._valid(
-            *self._by_digest.get(_digest(request.token), ("", "")), is_invitation=True
+            *self._by_digest.get(digest_of(request.token), ("", "")), is_invitation=True
         )
         self._drop(invitation)
         return self._issue(member, request.name, invitation.scopes, self._clock() + _LOGIN_SECONDS)
@@ -161,7 +168,7 @@ class Keys:
         record = KeyRecord(
             **stamp(Principal(member.workspace, member.name), f"key-{key_id}", self._clock()),
             label=label,
-            digest=_digest(secret),
+            digest=digest_of(secret),
             scopes=scopes,
             expires_at=expires_at,
             is_invitation=kind != "crn",
@@ -205,5 +212,5 @@ def _moment(timestamp: float | None) -> datetime | None:
     return None if timestamp is None else datetime.fromtimestamp(timestamp, UTC)
 
 
-def _digest(secret: str) -> str:
+def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

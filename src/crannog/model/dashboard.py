@@ -26,16 +26,16 @@ class Me(Identity, frozen=True):
 
 
 class SignIn(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """POST /v1/browser-session, with any `crannog-csrf` header. It takes a key, invitation or link's token."""
+    """POST /v1/browser-session, with any `crannog-csrf` header. `token` may be a key."""
 
-    token: Word
+    token: Annotated[str, Meta(max_length=256)]
 
 
 class SignedIn(msgspec.Struct, frozen=True):
     """Browsers send a cookie to every port of its host, a sandbox's too, so the cookie alone opens nothing.
 
-    The page keeps `proof` in localStorage, which is its origin's own, and sends it with each call as the value
-    of `crannog-csrf`. A WebSocket offers the subprotocols ["crannog", proof]. Without it a call gets 401.
+    The page keeps `proof` in localStorage, which is its origin's own, and sends it with each call as the
+    value of `crannog-csrf`. A WebSocket offers the subprotocols ["crannog", proof]. Else it is 401.
     `key` is the key that an invitation was traded for. It is shown this once, and signs in the next time.
     """
 
@@ -45,9 +45,13 @@ class SignedIn(msgspec.Struct, frozen=True):
 
 
 class LinkRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """POST /v1/browser-links. `port` is where the local daemon is to listen."""
+    """POST /v1/browser-links. `port` is where the local daemon is to listen.
+
+    With `for_own_user`, it takes the link only from a process of its own user.
+    """
 
     port: PortNumber | None = None
+    for_own_user: bool = False
 
 
 class Link(msgspec.Struct, frozen=True):
@@ -94,7 +98,7 @@ class ListUpdate(msgspec.Struct, frozen=True):
 
 
 class Moment(msgspec.Struct, frozen=True):
-    """GET S/timeline lists them, oldest first. `event` is a SandboxEvent's, or `open` or `revoke` of an access."""
+    """GET S/timeline lists them, oldest first. `event` is a SandboxEvent's, or an access's start."""
 
     at: datetime
     event: str
@@ -114,7 +118,7 @@ class Sample(msgspec.Struct, frozen=True):
 
 
 # GET S/watched/processes and S/watched/processes/{process}/output are as without `watched`, except that they
-# answer 409 for a sandbox that does not run, and so never wake it. Nor do S/diff, S/ports and the network log.
+# answer 409 for a sandbox that does not run, and so never wake it. Nor do S/diff, S/ports or the network log.
 
 
 class AccessRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -150,7 +154,7 @@ class Access(msgspec.Struct, frozen=True):
 #   GET A/file?path=                    FileText
 #   GET A/search?text=&path=&ignore_case=    SearchResult
 #   GET A/git/status?path=              GitStatus, of the repository that holds that directory
-#   GET A/git/diff?path=&file=          GitDiff against HEAD: of a GitChange's path, or else of all tracked files
+#   GET A/git/diff?path=&file=          GitDiff against HEAD: of a GitChange's path, or of all tracked files
 # Under `write` alone:
 #   PUT A/file?path=&version=           The body is the content. Gives Saved, or 409 if the file's version is
 #                                       another by now. Without `version`, there must be no such file.
