@@ -9,6 +9,7 @@ from crannog.control.agents.launcher import Launcher
 from crannog.control.audit import Audit
 from crannog.control.backups import Backups
 from crannog.control.blueprints import Blueprints
+from crannog.control.browsers import Browsers
 from crannog.control.builds import Builds
 from crannog.control.departures import Departures
 from crannog.control.egress import Egress
@@ -94,6 +95,7 @@ class Parts:
         # Who may do how much.
         self.members = members = Members(store, clock)
         self.keys = keys = Keys(store, members, clock)
+        self.browsers = Browsers(keys, clock)
         self.audit = Audit(store, settings.audit_for, clock)
         self.holders = holders = Holders(settings.abandon_after, clock)
         workspaces = Catalog(store, WorkspaceRecord)

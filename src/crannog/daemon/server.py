@@ -20,6 +20,7 @@ from crannog.api.open_calls import OpenCalls
 from crannog.api.route import Raw, Route, Stop
 from crannog.control.control import Control
 from crannog.control.principal import Principal
+from crannog.daemon.dashboard import Dashboard
 from crannog.gateway.sources import PackageSources
 from crannog.model.errors import UnsupportedError
 from crannog.model.home import SocketPath, daemon_socket
@@ -42,6 +43,7 @@ class Daemon:
         self.open_calls = OpenCalls()
         self._socket_path = daemon_socket(str(settings.home))
         self._lock = lock
+        self._dashboard: Dashboard | None = None
         self._stopping: asyncio.Future[Stop] = asyncio.get_running_loop().create_future()
         member = str(os.getuid())
         with contextlib.suppress(KeyError):
@@ -61,6 +63,10 @@ class Daemon:
     def stop(self, how: Stop) -> None:
         if not self._stopping.done():
             self._stopping.set_result(how)
+
+    async def open_dashboard(self, port: int | None) -> str | None:
+        self._dashboard = self._dashboard or Dashboard(self, self._http, self._http_options())
+        return await self._dashboard.open_dashboard(port)
 
     async def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -97,7 +103,7 @@ class Daemon:
         }
 
     async def _serve(self) -> None:
-        http = _Http(uvicorn.Config(self._app(), **self._http_options()))
+        self._http = http = _Http(uvicorn.Config(self._app(), **self._http_options()))
         serving = asyncio.create_task(http.serve([self._listen()]))
         gc.freeze()
         while not (await asyncio.wait([self._stopping], timeout=_TICK_SECONDS))[0]:

@@ -14,6 +14,7 @@ import msgspec
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp
 
+from crannog.api.browser_checks import authenticate_browser, proof_in
 from crannog.api.previews.front import Front
 from crannog.api.route import Raw, Route
 from crannog.control.preview_domain import preview_domain_of
@@ -49,6 +50,8 @@ class TeamServer(Daemon):
         self.control.confirm_lead()
         scheme, _, key = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not key.strip():
+            if proof_in(request):
+                return authenticate_browser(self.control, request)
             raise UnauthenticatedError(
                 "This server needs a key.", "Run `crannog login URL`, or set CRANNOG_API_KEY."
             )
@@ -62,6 +65,10 @@ class TeamServer(Daemon):
 
     def metrics(self) -> Raw:
         return self._metrics.render()
+
+    async def open_dashboard(self, port: int | None) -> None:
+        if port:
+            raise InvalidRequestError("A server has its dashboard on its own port.", "Leave out --port.")
 
     async def _prepare(self) -> None:
         for check in await self.control.check_host():
