@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 import msgspec
 
 from crannog.model.agents import Outfit
+from crannog.model.dashboard import AccessKind
 from crannog.model.profiles import Service
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import Kept, OnTimeout, SandboxSpec, Status
@@ -40,6 +41,14 @@ class Preview(msgspec.Struct, frozen=True):
     origin: str  # Empty while the server has no preview domain.
     secret: str
     public: bool = False
+
+
+class AccessRecord(msgspec.Struct, frozen=True):
+    id: str
+    kind: AccessKind
+    member: str
+    created_at: float
+    expires_at: float
 
 
 class SandboxRecord(Record, kw_only=True):
@@ -81,6 +90,8 @@ class SandboxRecord(Record, kw_only=True):
     session: str | None = None
     branch: str | None = None
     running_seconds: float = 0  # Up to `changed_at`.
+    accesses: tuple[AccessRecord, ...] = ()
+    history: tuple[tuple[float, str, str], ...] = ()  # When, what, and its details.
 
 
 class Setup(msgspec.Struct, frozen=True):
