@@ -168,4 +168,5 @@ def test_a_colleague_reaches_nothing_inside_a_sandbox_and_an_operator_only_manag
         if "{snapshot}" in route.path and route.scopes == OPEN:
             assert attempt(operator, route)[0] == 403, route.name
     readable = {route.name for route in GUARDED if "{sandbox}" in route.path and route.need == "read"}
-    assert readable == {"get_sandbox"}
+    about_accesses = {"list_accesses", "revoke_access"}  # Who may revoke is tested in tests/web.
+    assert readable == {"get_sandbox", "get_timeline", "sample_usage", *about_accesses}

@@ -7,6 +7,7 @@ from starlette import routing
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from crannog.api import (
+    accesses,
     agents,
     backup,
     commands,
@@ -16,6 +17,7 @@ from crannog.api import (
     mcp,
     network,
     oversight,
+    overview,
     people,
     ports,
     profiles,
@@ -64,6 +66,8 @@ _TABLE = [
     *profiles.routes,
     *images.routes,
     *ports.routes,
+    *overview.routes,
+    *accesses.routes,  # Before SSH's own, which would take a desktop's path.
     *ssh.routes,
     *backup.routes,
     *people.routes,

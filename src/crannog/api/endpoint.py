@@ -13,6 +13,7 @@ from crannog.api import paging, parsing
 from crannog.api.auditing import Audited
 from crannog.api.browser_checks import credential_of
 from crannog.api.open_calls import OpenCall
+from crannog.api.repeats import Repeats
 from crannog.api.responses import Responder
 from crannog.api.route import ANYONE, SOCKET, Call, Raw, RawStream, Route, Server, Stream
 from crannog.control.control import Control
@@ -33,6 +34,7 @@ class Endpoint:
         self._server = server
         self._methods = methods
         self._no_route = no_route
+        self._repeats = Repeats()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         route = self._methods.get(scope.get("method", SOCKET))
@@ -46,7 +48,7 @@ class Endpoint:
         )
         exchange = _Exchange(self._server, route, request, responder)
         try:
-            await exchange.carry_out()
+            await exchange.carry_out(self._repeats)
         except (ClientDisconnect, WebSocketDisconnect):
             await responder.close_socket()
         except CrannogError as error:
@@ -69,7 +71,7 @@ class _Exchange:
         self.responder = responder
         self.principal = _NOBODY
 
-    async def carry_out(self) -> None:
+    async def carry_out(self, repeats: Repeats) -> None:
         server, route, request = self._server, self._route, self._request
         if route.scopes is not ANYONE:
             self.principal = server.authenticate(request)
@@ -93,9 +95,9 @@ class _Exchange:
         pairs = parsing.read_pairs(request.scope["query_string"])
         own = [pair for pair in pairs if not route.order or pair[0] not in paging.Page.__struct_fields__]
         call = Call(server, request, self.principal, parsing.read_query(own, route.query), body)
-        if self._audited:
+        if self._audited and not (route.is_audited and repeats.is_repeat(request)):
             self._audited.begin(sandbox, call.query, body)
-        if sandbox and route.need == "open":
+        if sandbox and route.need == "open" and not credential_of(request):  # The notice is for its agent.
             self.responder.was_restarted = call.take_restart_notice
         with self._lasting():
             reply = await route.handler(call)
@@ -170,6 +172,8 @@ def authorise(
         return None
     record = control.sandboxes.record_for(principal, parameters["sandbox"], route.need)
     parameters["sandbox"] = record.id  # So that the name cannot come to mean another meanwhile.
+    if route.access:
+        control.accesses.require(principal, record.id, parameters["access"], route.access)
     return record
 
 

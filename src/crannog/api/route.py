@@ -13,6 +13,8 @@ from crannog.api.paging import Order
 from crannog.control.control import Control
 from crannog.control.principal import Need, Principal
 from crannog.model import wire
+from crannog.model.dashboard import AccessKind
+from crannog.store.records import SandboxRecord
 
 Stop = Literal["hibernate", "purge", "keep"]
 
@@ -102,6 +104,14 @@ class Call:
     def wants_frames(self) -> bool:
         return wire.MEDIA_TYPE in self.request.headers.get("accept", "")
 
+    def audit(self, action: str, sandbox: SandboxRecord, **details: object) -> None:
+        """For what the call's own words do not say."""
+        if self.principal.key:
+            details = ({} if sandbox.owner == self.principal.member else {"owner": sandbox.owner}) | details
+            detail = " ".join(f"{name}={value}" for name, value in details.items())
+            facts = {"target": sandbox.name, "sandbox": sandbox.id, "detail": detail}
+            self.control.audit.record(self.principal, action, self.address, **facts)
+
     def take_restart_notice(self) -> bool:
         return self.control.guests.take_restart_notice(self.principal, self.sandbox)
 
@@ -147,6 +157,8 @@ class Route:
     reveals: bool = False  # It is audited, though it changes nothing.
     needs_server: bool = False
     for_browsers: bool = True
+    access: tuple[AccessKind, ...] = ()  # The access in its path must be in force, and of one of these kinds.
+    audits_itself: bool = False  # But for its refusals.
 
     @property
     def name(self) -> str:
@@ -158,7 +170,7 @@ class Route:
 
     @property
     def is_audited(self) -> bool:
-        return self.method != "GET" or self.reveals or self.scopes == OPEN
+        return not self.audits_itself and (self.method != "GET" or self.reveals or self.scopes == OPEN)
 
 
 class Routes(list[Route]):

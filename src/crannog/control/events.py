@@ -5,7 +5,7 @@ import itertools
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -26,6 +26,7 @@ class Events:
         self._kept: deque[tuple[str, SandboxEvent]] = deque(maxlen=KEPT)
         self._news = asyncio.Event()
         self.counts: Counter[tuple[str, str]] = Counter()
+        self.listeners: list[Callable[[SandboxRecord, str], None]] = []
 
     def publish(self, record: SandboxRecord, event: Any) -> None:
         if record.role != "user":
@@ -35,6 +36,8 @@ class Events:
         state = record.id, record.name, record.owner, record.status, record.kept
         self._kept.append((record.workspace, SandboxEvent(self._latest, datetime.now(UTC), event, *state)))
         logger.info("%s", event, extra={"fields": {"workspace": record.workspace, "sandbox": record.id}})
+        for listener in self.listeners:
+            listener(record, event)
         self._news.set()
         self._news.clear()
 

@@ -1,25 +1,26 @@
 """Clearing away sandboxes that do not run, in two steps, so that a person can see what would go."""
 
 import asyncio
-import secrets
 from collections.abc import Callable
 
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.nodes.fleet import Fleet
+from crannog.control.onlooker import Onlooker
 from crannog.control.principal import Principal
+from crannog.control.quiet_git import with_quiet_git
 from crannog.control.registry import Entry, Registry
 from crannog.control.sandboxes import describe, matches
-from crannog.model import wire
-from crannog.model.commands import ProcessInfo
-from crannog.model.errors import CrannogError
+from crannog.model.dashboard import CleanupPlan, CleanupResult, Spared
+from crannog.model.errors import CrannogError, SandboxNotFoundError
 from crannog.model.sandbox import Inactive, SandboxFilter
-from crannog.providers.guest_client import GuestCall, GuestGoneError, validated
+from crannog.store.records import SandboxRecord
 
 _INACTIVE = ("paused", "failed", "destroyed")
-_SECONDS = 20
 _AT_ONCE = 8
 _MAX_REPORT = 1 << 14
 _UNKNOWN = "could not be checked"
+_NO_CHECKPOINT = "Its session has no checkpoint of its present files, and would lose that work."
+_USED = "It has been used since it was listed."
 
 # Its arguments are the host directories, which lose nothing and are passed over.
 _FIND_UNSAVED_WORK = r"""
@@ -27,9 +28,10 @@ _FIND_UNSAVED_WORK = r"""
     echo "some files/.git"; } 2>/dev/null |
 while IFS= read -r marker; do
     tree=${marker%/.git}
-    ask() { git -c safe.directory='*' --no-optional-locks -C "$tree" "$@" 2>/dev/null; }
-    changes=$(ask status --porcelain) || { echo "$tree: could not be checked"; continue; }
-    [ -z "$changes$(ask stash list)" ] || echo "$tree: uncommitted changes"
+    ask() { quiet_git "${tree:-/}" "$@" 2>/dev/null; }
+    changes=$(ask status --porcelain --untracked-files=normal --ignore-submodules=dirty) ||
+        { echo "$tree: could not be checked"; continue; }
+    [ -z "$changes$(ask rev-parse -q --verify refs/stash)" ] || echo "$tree: uncommitted changes"
     [ -z "$(ask rev-list -1 --branches --not --remotes)$(ask rev-list -1 HEAD --not --remotes --tags)" ] ||
         echo "$tree: unpushed commits"
 done
@@ -37,17 +39,23 @@ done
 
 
 class Pruning:
-    def __init__(self, registry: Registry, lifecycle: Lifecycle, fleet: Fleet) -> None:
+    def __init__(self, registry: Registry, lifecycle: Lifecycle, fleet: Fleet, onlooker: Onlooker) -> None:
         self._registry = registry
         self._lifecycle = lifecycle
         self._fleet = fleet
+        self._onlooker = onlooker
         self.is_spared: Callable[[Entry], bool] = lambda _entry: False
         self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._findings: dict[str, tuple[float, tuple[str, ...]]] = {}  # With when it was paused.
+        lifecycle.on_destroyed.append(lambda entry: self._findings.pop(entry.id, None))
 
     async def candidates(self, principal: Principal, wanted: SandboxFilter) -> list[Inactive]:
+        return (await self.plan(principal, wanted, check=True)).inactive
+
+    async def plan(self, principal: Principal, wanted: SandboxFilter, *, check: bool) -> CleanupPlan:
         async def examine(entry: Entry) -> Inactive:
             info, token = describe(entry), _token(entry)
-            unsaved = await self._unsaved_work(entry) if info.status == "paused" else ()
+            unsaved = await self._unsaved_work(entry) if check and info.status == "paused" else ()
             if unsaved and not principal.may("open", entry.record):  # Its paths are its owner's to see.
                 unsaved = (_UNKNOWN,) if unsaved == (_UNKNOWN,) else ("has unsaved work",)
             return Inactive(info, unsaved, token)
@@ -58,53 +66,85 @@ class Pruning:
             if entry.record.status in _INACTIVE
             and matches(entry.record, principal, wanted)
             and principal.may("manage", entry.record)
-            and not self.is_spared(entry)
         ]
-        return await asyncio.gather(*map(examine, entries))
+        spared = [
+            Spared(each.id, each.record.name, _NO_CHECKPOINT) for each in entries if self.is_spared(each)
+        ]
+        inactive = await asyncio.gather(*(examine(each) for each in entries if not self.is_spared(each)))
+        return CleanupPlan(inactive, spared)
 
     async def destroy(self, principal: Principal, reference: str, token: str) -> bool:
         """Only if it is still as inactive as when `token` was given."""
         entry = self._registry.find(principal, reference, "manage")
-
-        def untouched() -> bool:
-            return entry.record.status in _INACTIVE and _token(entry) == token and not self.is_spared(entry)
-
-        was_destroyed = entry.record.status == "destroyed"
-        if not was_destroyed and not await self._lifecycle.apply(
-            entry, lambda: "destroy" if untouched() else None
-        ):
-            return False
-        if was_destroyed:
+        if entry.record.status == "destroyed":
             self._lifecycle.forget(entry)
-        return True
+            return True
+        return await self._lifecycle.apply(
+            entry, lambda: None if self._objection(entry, token) else "destroy"
+        )
+
+    async def destroy_all(
+        self, principal: Principal, tokens: dict[str, str], announce: Callable[[SandboxRecord], None]
+    ) -> CleanupResult:
+        """Their rows go too, or they would count as inactive again. One's failure spares only that one."""
+        result, turns = CleanupResult([], []), asyncio.Semaphore(_AT_ONCE)
+
+        async def remove(reference: str, token: str) -> None:
+            name, objection = reference, None
+            try:
+                async with turns:
+                    entry = self._registry.find(principal, reference, "manage")
+                    name, objection = entry.record.name, await self._remove(entry, token, announce)
+            except SandboxNotFoundError:
+                pass  # It has dropped off the list by itself.
+            except CrannogError as error:
+                objection = error.message
+            if objection:
+                result.spared.append(Spared(reference, name, objection))
+            else:
+                result.destroyed.append(reference)
+
+        await asyncio.gather(*map(remove, tokens, tokens.values()))
+        return result
+
+    async def _remove(
+        self, entry: Entry, token: str, announce: Callable[[SandboxRecord], None]
+    ) -> str | None:
+        """Or says why not."""
+        if await self._lifecycle.apply(entry, lambda: None if self._objection(entry, token) else "destroy"):
+            announce(entry.record)
+        if entry.record.status != "destroyed":
+            return self._objection(entry, token) or _USED
+        self._lifecycle.forget(entry)
+        return None
+
+    def _objection(self, entry: Entry, token: str) -> str | None:
+        if entry.record.status not in _INACTIVE or _token(entry) != token:
+            return _USED
+        return _NO_CHECKPOINT if self.is_spared(entry) else None
 
     async def _unsaved_work(self, entry: Entry) -> tuple[str, ...]:
+        """What was found holds for as long as the sandbox sleeps."""
+        paused_at, found = self._findings.get(entry.id, (None, ()))
+        if paused_at == entry.record.changed_at:
+            return found
+        async with self._turns:  # A caller who leaves must not cut a visit short, and leave it thawed.
+            return await asyncio.shield(self._lifecycle.in_background(self._look_for_work(entry)))
+
+    async def _look_for_work(self, entry: Entry) -> tuple[str, ...]:
         shared = [word for mount in entry.record.spec.mounts for word in ("-o", "-path", mount.target)]
-        command = ["sh", "-c", _FIND_UNSAVED_WORK, "crannog-prune", *shared]
-        request = {
-            "id": secrets.token_hex(6),
-            "command": command,
-            "timeout": _SECONDS,
-            "follow": True,
-            "unlisted": True,
-            "user": self._fleet.of(entry.record).root,
-        }
-        report = b""
+        command, root = with_quiet_git(_FIND_UNSAVED_WORK, *shared), self._fleet.of(entry.record).root
         try:
-            async with self._turns, self._lifecycle.visited(entry), asyncio.timeout(2 * _SECONDS):
-                with GuestCall(self._fleet.connect(entry.id)) as call:
-                    await call.begin("start", request)
-                    while True:
-                        frames = await call.receive()
-                        report = (report + b"".join(data for kind, data in frames if kind == wire.DATA))[
-                            :_MAX_REPORT
-                        ]
-                        if frames[-1][0] >= wire.END:
-                            break
-            complete = validated(frames[-1][1], ProcessInfo).exit_code == 0
-        except (OSError, CrannogError, GuestGoneError):
-            complete = False
-        return (*report.decode(errors="replace").splitlines(), *([] if complete else [_UNKNOWN]))
+            async with self._lifecycle.visited(entry):
+                output = await self._onlooker.run(entry, command, _MAX_REPORT, root)
+                found = tuple(output.data.decode(errors="replace").splitlines())
+                if output.exit_code != 0:
+                    return (*found, _UNKNOWN)
+                if entry.record.status == "paused":
+                    self._findings[entry.id] = entry.record.changed_at, found
+                return found
+        except (OSError, CrannogError):
+            return (_UNKNOWN,)
 
 
 def _token(entry: Entry) -> str:

@@ -98,7 +98,7 @@ class ListUpdate(msgspec.Struct, frozen=True):
 
 
 class Moment(msgspec.Struct, frozen=True):
-    """GET S/timeline lists them, oldest first. `event` is a SandboxEvent's, or an access's start."""
+    """GET S/timeline lists them, oldest first. `event` is a SandboxEvent's, `open` or `revoke`."""
 
     at: datetime
     event: str
@@ -233,5 +233,7 @@ class CleanupRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class CleanupResult(msgspec.Struct, frozen=True):
+    """`destroyed` has ids. Those leave the list at once."""
+
     destroyed: list[str]
     spared: list[Spared]
