@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from crannog.control.accesses import Accesses
 from crannog.control.admission import Admission
 from crannog.control.agents.catalog import Agents
 from crannog.control.agents.installs import Installs
@@ -12,6 +13,7 @@ from crannog.control.blueprints import Blueprints
 from crannog.control.browsers import Browsers
 from crannog.control.builds import Builds
 from crannog.control.departures import Departures
+from crannog.control.editor import Editor
 from crannog.control.egress import Egress
 from crannog.control.environments import Environments
 from crannog.control.errands import Errands
@@ -24,12 +26,14 @@ from crannog.control.images import Images
 from crannog.control.keeper import Keeper
 from crannog.control.keys import Keys
 from crannog.control.lifecycle import Lifecycle
+from crannog.control.list_feed import ListFeed
 from crannog.control.members import Members
 from crannog.control.network_log import NetworkLog
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.nodes.local import LocalNode
 from crannog.control.nodes.placement import Placement
 from crannog.control.nodes.runners import Runners
+from crannog.control.onlooker import Onlooker
 from crannog.control.policies import Policies
 from crannog.control.pool_settings import PoolSettings
 from crannog.control.pools import Pools
@@ -41,7 +45,9 @@ from crannog.control.quotas import Quotas
 from crannog.control.recovery import Recovery
 from crannog.control.registry import Registry
 from crannog.control.renewal import Renewal
+from crannog.control.repository_view import RepositoryView
 from crannog.control.restore_points import RestorePoints
+from crannog.control.sampling import Sampling
 from crannog.control.sandboxes import Sandboxes
 from crannog.control.secrets import Secrets
 from crannog.control.services import Services
@@ -56,6 +62,7 @@ from crannog.control.snapshot_copies import SnapshotCopies
 from crannog.control.snapshot_files import SnapshotFiles
 from crannog.control.snapshots import Snapshots
 from crannog.control.storage import Storage
+from crannog.control.timelines import Timelines
 from crannog.control.tools.mcp_servers import McpServers
 from crannog.control.tools.skills import Skills
 from crannog.control.tools.toolbox import Toolbox
@@ -137,7 +144,8 @@ class Parts:
         self.keeper = keeper = Keeper(registry, lifecycle, fleet, admission, holders, settings, clock)
         self.sleep = Sleep(registry, lifecycle, keeper, holders, clock)
         self.ports = Ports(registry, lifecycle, keeper, fleet, settings)
-        self.pruning = Pruning(registry, lifecycle, fleet)
+        self.onlooker = onlooker = Onlooker(registry, fleet)
+        self.pruning = Pruning(registry, lifecycle, fleet, onlooker)
         self.departures = Departures(registry, lifecycle)
         self.usage = Usage(store, registry, fleet, settings.prices, clock)
         self.snapshots = snapshots = Snapshots(store, registry, lifecycle, fleet, library, quotas, clock)
@@ -210,6 +218,14 @@ class Parts:
         self.workspaces = Workspaces(
             store, workspaces, members, keys, quotas, secrets, registry, lifecycle, self.ports, clock
         )
+
+        # What the dashboard shows of it.
+        self.list_feed = ListFeed(registry, clock)
+        self.timelines = timelines = Timelines(registry, self.events)
+        self.sampling = Sampling(registry, lifecycle, fleet, clock)
+        self.accesses = accesses = Accesses(registry, timelines, clock)
+        self.editor = Editor(registry, accesses, guests, onlooker)
+        self.repository_view = RepositoryView(onlooker)
 
         # The agent in it.
         self.toolbox = Toolbox(registry, lifecycle, fleet, guests, grants, errands, skills, mcp_servers)
