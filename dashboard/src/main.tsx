@@ -1,0 +1,6 @@
+import { render } from "preact";
+import "./lib/theme";
+import { App } from "./shell/App";
+import "./styles/index.css";
+
+render(<App />, document.body);

@@ -1,0 +1,57 @@
+import { useEffect, useState } from "preact/hooks";
+import { asApiError, isSignedOut, PROOF_KEY, type ApiError } from "../api/client";
+import { identify, identity } from "../api/identity";
+import { BASE, navigate } from "../lib/router";
+import { useStore } from "../lib/store";
+import { DialogHost } from "../ui/Dialog";
+import { Loading } from "../ui/States";
+import { toastError, Toasts } from "../ui/Toasts";
+import { Shell } from "./Shell";
+import { enter, SignIn } from "./SignIn";
+
+/** The token of a link, which must not stay in the address or the history. */
+function takeToken() {
+  const isInvitation = !location.pathname.startsWith(BASE) || location.pathname === `${BASE}/join`;
+  const token = isInvitation || /^#(token=|[\w-]{24,}$)/.test(location.hash) ? location.hash : "";
+  if (token || isInvitation)
+    navigate(isInvitation ? "/" : location.pathname.slice(BASE.length) + location.search, true);
+  return token;
+}
+
+export function App() {
+  const [isStarting, setStarting] = useState(true);
+  const [problem, setProblem] = useState<ApiError>();
+  const me = useStore(identity);
+  const hasEnded = useStore(isSignedOut);
+
+  useEffect(() => {
+    async function start() {
+      const token = takeToken();
+      const resume = async () => localStorage.getItem(PROOF_KEY) && identify();
+      try {
+        await (token ? enter(token) : resume());
+      } catch (thrown) {
+        setProblem(asApiError(thrown));
+        if (token) await resume().catch(() => {}); // A link that is opened a second time.
+        if (token && identity.value) toastError(thrown);
+      }
+      setStarting(false);
+    }
+    start();
+    addEventListener("hashchange", start);
+  }, []);
+
+  return (
+    <>
+      {isStarting ? (
+        <Loading />
+      ) : me && !hasEnded ? (
+        <Shell key={JSON.stringify(me)} />
+      ) : (
+        <SignIn problem={problem} />
+      )}
+      <DialogHost />
+      <Toasts />
+    </>
+  );
+}
