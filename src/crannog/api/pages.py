@@ -23,6 +23,7 @@ _ASSET = re.compile(r"/ui/assets/([A-Za-z0-9_-][A-Za-z0-9_.-]{0,200})")
 _MEDIA_TYPES = {
     ".js": "text/javascript; charset=utf-8",
     ".css": "text/css; charset=utf-8",
+    ".txt": "text/plain; charset=utf-8",
     ".svg": "image/svg+xml",
     ".png": "image/png",
     ".woff2": "font/woff2",
