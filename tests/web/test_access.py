@@ -1,10 +1,13 @@
 """Accesses, and the editors under them."""
 
+import io
 import subprocess
+import tarfile
 
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from tests.rigs.oci import busybox
 from tests.support import PATIENCE, commands_in, eventually, out
 from tests.web.support import Browser
 
@@ -80,6 +83,20 @@ def test_git_views_without_a_repository_or_a_commit_and_past_their_limits(local,
     diff = local.get(f"{access}/git/diff")
     assert diff["truncated"] and "\n+1\n+2\n" in diff["patch"]
     assert local.status("GET", f"{access}/search?text=a&path=absent") == 422
+
+
+def test_an_image_without_git_can_still_be_searched_and_cleaned_up(local, home, tmp_path):
+    with tarfile.open(fileobj=io.BytesIO(busybox())) as layer:
+        layer.extractall(tmp_path, **{"filter": "tar"} if hasattr(tarfile, "tar_filter") else {})
+    box = home.create(str(tmp_path))
+    box.files.write("src/a", "one\nt.o two\n")
+    access = local.access(box, "inspect")
+    assert local.get(f"{access}/git/status")["root"] is None
+    assert local.get(f"{access}/search?text=t.o")["matches"] == [
+        {"path": "src/a", "line": 2, "text": "t.o two"}
+    ]
+    box.pause()
+    assert local.get("/v1/cleanup?status=paused")["inactive"][0]["unsaved"] == []
 
 
 def test_only_write_access_wakes_a_sandbox(local, sandbox):

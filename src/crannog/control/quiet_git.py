@@ -32,4 +32,5 @@ quiet_git() (
 
 def with_quiet_git(script: str, *arguments: str) -> list[str]:
     """A command that runs a shell script, which can call `quiet_git DIRECTORY ARGUMENTS`."""
-    return ["/usr/bin/env", "-i", *_ENVIRONMENT, "sh", "-c", _FUNCTION + script, "crannog-git", *arguments]
+    cleanly = ["/bin/sh", "-c", 'PATH=/usr/bin:/bin; exec env -i "$@"', "crannog-git", *_ENVIRONMENT]
+    return [*cleanly, "/bin/sh", "-c", _FUNCTION + script, "crannog-git", *arguments]
