@@ -194,3 +194,13 @@ def test_desktop_access_works_with_the_ssh_set_up_until_it_is_revoked(admin, tmp
         b"was revoked" in subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True).stderr
     )
     assert admin.call("GET", "/v1/audit?action=ssh_command")[0]["target"] == box.id
+
+
+def test_a_read_that_failed_does_not_keep_the_next_from_the_audit_log(admin):
+    box, browser = admin.invite("kim").create(), Browser.of(admin)
+    file = f"{browser.access(box, 'inspect')}/file?path=later"
+    assert browser.status("GET", file) == 404
+    box.files.write("later", "private")
+    assert [browser.get(file)["text"] for _ in range(2)] == ["private"] * 2
+    outcomes = [each["outcome"] for each in admin.call("GET", "/v1/audit?action=read_in_editor")]
+    assert (len(outcomes), outcomes.count("ok")) == (2, 1)

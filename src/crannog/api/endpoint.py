@@ -105,6 +105,8 @@ class _Exchange:
             if self._audited:
                 self._audited.succeed(reply)
             await self._reply(call, reply, pairs, own)
+        if self._audited and route.is_audited:
+            repeats.note_success(request)
 
     async def refuse(self, error: CrannogError) -> None:
         if self._audited:

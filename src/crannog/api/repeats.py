@@ -17,11 +17,17 @@ class Repeats:
 
     def is_repeat(self, request: HTTPConnection) -> bool:
         """Whether this browser has lately read the very same."""
-        if not (credential := credential_of(request)) or request.scope.get("method") != "GET":
-            return False
         if time.monotonic() - self._since > _SECONDS or len(self._seen) > _MAX_KEPT:
             self._seen, self._since = set(), time.monotonic()
-        reading = credential, *request.path_params.values(), request.scope["query_string"]
-        was_seen = reading in self._seen
-        self._seen.add(reading)
-        return was_seen
+        return _reading(request) in self._seen
+
+    def note_success(self, request: HTTPConnection) -> None:
+        """Or an entry that tells of a failure would stand for reads that worked."""
+        if reading := _reading(request):
+            self._seen.add(reading)
+
+
+def _reading(request: HTTPConnection) -> tuple[object, ...] | None:
+    if not (credential := credential_of(request)) or request.scope.get("method") != "GET":
+        return None
+    return credential, *request.path_params.values(), request.scope["query_string"]
