@@ -204,3 +204,11 @@ def test_a_read_that_failed_does_not_keep_the_next_from_the_audit_log(admin):
     assert [browser.get(file)["text"] for _ in range(2)] == ["private"] * 2
     outcomes = [each["outcome"] for each in admin.call("GET", "/v1/audit?action=read_in_editor")]
     assert (len(outcomes), outcomes.count("ok")) == (2, 1)
+
+
+def test_an_access_does_not_pass_to_the_next_member_of_that_name(admin):
+    box, browser = admin.create(), Browser.of(admin.invite("ada", "admin"))
+    access = browser.access(box, "write")
+    admin.call("DELETE", "/v1/members/ada")
+    assert admin.call("GET", access.rpartition("/")[0]) == []
+    assert admin.invite("ada", "admin").request("GET", f"{access}/tree").status == 403

@@ -54,6 +54,13 @@ class Accesses:
         self._timelines.note(entry, self._clock(), "revoke", detail)
         return access
 
+    def forget_member(self, member: Principal) -> None:
+        """Or whoever is next given that name would hold them."""
+        for entry in self._registry.of(member):
+            kept = tuple(each for each in entry.record.accesses if each.member != member.member)
+            if kept != entry.record.accesses:
+                self._registry.update(entry, accesses=kept)
+
     def require(
         self, principal: Principal, reference: str, access_id: str, kinds: tuple[AccessKind, ...]
     ) -> AccessKind:

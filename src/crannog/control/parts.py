@@ -224,6 +224,7 @@ class Parts:
         self.timelines = timelines = Timelines(registry, self.events)
         self.sampling = Sampling(registry, lifecycle, fleet, clock)
         self.accesses = accesses = Accesses(registry, timelines, clock)
+        self.workspaces.on_member_removed.append(accesses.forget_member)
         self.editor = Editor(registry, accesses, guests, onlooker)
         self.repository_view = RepositoryView(onlooker)
 
