@@ -122,5 +122,7 @@ def test_a_browser_reaches_files_and_commands_only_under_an_access(local, sandbo
     assert local.status("GET", f"{path}/files?path=/etc/passwd") == 403
     assert local.status("PUT", f"{path}/files?path=a", b"a") == 403
     assert local.status("POST", f"{path}/exec", {"command": "true"}) == 403
+    assert local.status("GET", f"{path}/mcp/tools") == 403
+    assert local.status("POST", f"{path}/mcp/calls", {"server": "files", "tool": "write"}) == 403
     headers = local.request("GET", path).headers
     assert "sandbox" in headers["content-security-policy"] and headers["cache-control"] == "no-store"

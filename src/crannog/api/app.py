@@ -47,6 +47,8 @@ _WAYS_AROUND_AN_ACCESS = {
     commands.start_process,
     commands.write_input,
     ports.forward_port,
+    tools.list_mcp_tools,
+    tools.call_mcp_tool,
 }
 
 _TABLE = [
