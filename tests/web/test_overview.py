@@ -126,3 +126,12 @@ def test_a_cleanup_says_why_it_spares_a_sessions_sandbox(admin):
     plan = admin.call("GET", "/v1/cleanup")
     assert plan["inactive"] == [] and "no checkpoint" in plan["spared"][0]["reason"]
     session.delete()
+
+
+def test_a_cleanup_spares_a_sandbox_that_has_run_since_it_was_listed(admin):
+    box = admin.create()
+    box.pause()
+    (listed,) = admin.call("GET", "/v1/cleanup")["inactive"]
+    admin.call("GET", f"/v1/sandboxes/{box.id}/processes")  # It is no use, yet it sets its programs going.
+    box.pause()
+    assert admin.call("POST", "/v1/cleanup", {"tokens": {box.id: listed["token"]}})["destroyed"] == []

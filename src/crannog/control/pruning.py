@@ -148,5 +148,5 @@ class Pruning:
 
 
 def _token(entry: Entry) -> str:
-    """Any use changes it, even one that is still waiting for the sandbox to wake."""
-    return f"{entry.record.generation}-{entry.record.used_at}"
+    """Any run changes it, and any use, even one that is still waiting for the sandbox to wake."""
+    return f"{entry.record.generation}-{entry.record.used_at}-{entry.record.running_seconds}"
