@@ -128,8 +128,11 @@ class Pruning:
         paused_at, found = self._findings.get(entry.id, (None, ()))
         if paused_at == entry.record.changed_at:
             return found
-        async with self._turns:  # A caller who leaves must not cut a visit short, and leave it thawed.
-            return await asyncio.shield(self._lifecycle.in_background(self._look_for_work(entry)))
+        # A caller who leaves must not cut a visit short and leave it thawed, nor free its turn.
+        await self._turns.acquire()
+        visit = self._lifecycle.in_background(self._look_for_work(entry))
+        visit.add_done_callback(lambda _: self._turns.release())
+        return await asyncio.shield(visit)
 
     async def _look_for_work(self, entry: Entry) -> tuple[str, ...]:
         shared = [word for mount in entry.record.spec.mounts for word in ("-o", "-path", mount.target)]
