@@ -212,3 +212,10 @@ def test_an_access_does_not_pass_to_the_next_member_of_that_name(admin):
     admin.call("DELETE", "/v1/members/ada")
     assert admin.call("GET", access.rpartition("/")[0]) == []
     assert admin.invite("ada", "admin").request("GET", f"{access}/tree").status == 403
+
+
+def test_the_audit_log_names_the_file_of_a_diff(admin):
+    box, browser = admin.invite("kim").create(), Browser.of(admin)
+    out(box, "git init -q && echo private > notes")
+    assert "+private" in browser.get(f"{browser.access(box, 'inspect')}/git/diff?file=notes")["patch"]
+    assert "file=notes" in admin.call("GET", "/v1/audit?action=get_git_diff")[0]["detail"]
