@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 from types import SimpleNamespace
 
+from crannog.control.browsers import Browsers
 from crannog.control.onlooker import Output
+from crannog.control.principal import Principal
 from crannog.control.pruning import _AT_ONCE, Pruning
 
 
@@ -33,3 +35,22 @@ def test_callers_who_leave_do_not_multiply_the_visits_to_sleeping_sandboxes():
         assert await pruning._unsaved_work(SimpleNamespace(id="next", record=record)) == ()
 
     asyncio.run(scenario())
+
+
+def test_the_sessions_of_a_revoked_key_are_let_go():
+    class Keys(list):
+        def identify(self, _principal):
+            return SimpleNamespace(expires_at=None)
+
+        def keep_browsers(self, _principal, _browsers):
+            pass
+
+    browsers = Browsers(keys := Keys(), lambda: 0)
+
+    def sign_in(key):
+        keys.append(SimpleNamespace(name=key))
+        return browsers.sign_in(Principal("default", "kim", key=key), "http://localhost")[0]
+
+    kept, revoked = sign_in("kept"), sign_in("revoked")
+    keys.pop()
+    assert [browsers.knows(each) for each in (sign_in("next"), kept, revoked)] == [True, True, False]

@@ -91,9 +91,12 @@ class Browsers:
 
     def _enter(self, passes: dict[str, _Pass], digest: str, new: _Pass) -> None:
         passes[digest], now = new, self._clock()
-        expired = {each for each, held in passes.items() if held.expires_at <= now}
+        keys = {None, *(key.name for key in self._keys)}  # Or revoked keys would multiply the limit.
+        ended = {
+            each for each, held in passes.items() if held.expires_at <= now or held.principal.key not in keys
+        }
         of_key = [each for each, held in passes.items() if held.principal.key == new.principal.key]
-        for each in expired.union(of_key[:-MAX_FOR_EACH_KEY]):
+        for each in ended.union(of_key[:-MAX_FOR_EACH_KEY]):
             del passes[each]
 
     def _save(self, principal: Principal) -> None:
