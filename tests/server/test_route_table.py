@@ -73,8 +73,17 @@ def victim(server):
 
 
 def test_only_these_need_no_key():
-    assert {route.path for route in ROUTES if route.scopes is ANYONE} == {"/healthz", "/v1/join", LINK_PATH}
-    assert {route.path for route in GUARDED if not route.scopes} == {"/v1/me"}
+    assert {route.path for route in ROUTES if route.scopes is ANYONE} == {
+        "/healthz",
+        "/v1/join",
+        "/v1/browser-session",
+        LINK_PATH,
+    }
+    assert {route.path for route in GUARDED if not route.scopes} == {
+        "/v1/me",
+        "/v1/browser-links",
+        "/v1/browser-session",
+    }
     assert {scope for route in GUARDED for scope in route.scopes} == ALL_SCOPES
     assert any(route.method == SOCKET for route in GUARDED)
 
@@ -159,4 +168,5 @@ def test_a_colleague_reaches_nothing_inside_a_sandbox_and_an_operator_only_manag
         if "{snapshot}" in route.path and route.scopes == OPEN:
             assert attempt(operator, route)[0] == 403, route.name
     readable = {route.name for route in GUARDED if "{sandbox}" in route.path and route.need == "read"}
-    assert readable == {"get_sandbox"}
+    about_accesses = {"list_accesses", "revoke_access"}  # Who may revoke is tested in tests/web.
+    assert readable == {"get_sandbox", "get_timeline", "sample_usage", *about_accesses}

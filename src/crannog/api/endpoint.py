@@ -11,13 +11,15 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from crannog.api import paging, parsing
 from crannog.api.auditing import Audited
+from crannog.api.browser_checks import credential_of
 from crannog.api.open_calls import OpenCall
+from crannog.api.repeats import Repeats
 from crannog.api.responses import Responder
 from crannog.api.route import ANYONE, SOCKET, Call, Raw, RawStream, Route, Server, Stream
 from crannog.control.control import Control
 from crannog.control.principal import Principal
 from crannog.model import wire
-from crannog.model.errors import CrannogError, DaemonOutdatedError, UnsupportedError
+from crannog.model.errors import CrannogError, DaemonOutdatedError, ForbiddenError, UnsupportedError
 from crannog.model.version import __version__
 from crannog.store.records import Record, SandboxRecord
 
@@ -32,6 +34,7 @@ class Endpoint:
         self._server = server
         self._methods = methods
         self._no_route = no_route
+        self._repeats = Repeats()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         route = self._methods.get(scope.get("method", SOCKET))
@@ -45,7 +48,7 @@ class Endpoint:
         )
         exchange = _Exchange(self._server, route, request, responder)
         try:
-            await exchange.carry_out()
+            await exchange.carry_out(self._repeats)
         except (ClientDisconnect, WebSocketDisconnect):
             await responder.close_socket()
         except CrannogError as error:
@@ -68,12 +71,14 @@ class _Exchange:
         self.responder = responder
         self.principal = _NOBODY
 
-    async def carry_out(self) -> None:
+    async def carry_out(self, repeats: Repeats) -> None:
         server, route, request = self._server, self._route, self._request
         if route.scopes is not ANYONE:
             self.principal = server.authenticate(request)
             if self.principal.key:
                 self._audited = Audited(server.control.audit, route, request, self.principal)
+        if not route.for_browsers and credential_of(request):
+            raise ForbiddenError("A browser's session cannot make this call.", "Use the CLI or the SDK.")
         self._check_fits()
         sandbox = self._authorise()
         body = None
@@ -83,20 +88,25 @@ class _Exchange:
             body = await parsing.read_json(
                 request, route.body, limit, _ANONYMOUS_SECONDS if is_anonymous else None
             )
-            if self._audited:  # A body can be sent slowly, long after its key was revoked.
+            if self._audited or credential_of(
+                request
+            ):  # A body can be sent slowly, long after its key was revoked.
                 sandbox = self._authorise_again()
         pairs = parsing.read_pairs(request.scope["query_string"])
         own = [pair for pair in pairs if not route.order or pair[0] not in paging.Page.__struct_fields__]
         call = Call(server, request, self.principal, parsing.read_query(own, route.query), body)
-        if self._audited:
+        if self._audited and not (route.is_audited and repeats.is_repeat(request)):
             self._audited.begin(sandbox, call.query, body)
-        if isinstance(sandbox, SandboxRecord) and route.need == "open":
+        # The page would take the notice from the client that it is meant for.
+        if isinstance(sandbox, SandboxRecord) and route.need == "open" and not credential_of(request):
             self.responder.was_restarted = call.take_restart_notice
         with self._lasting():
             reply = await route.handler(call)
             if self._audited:
                 self._audited.succeed(reply)
             await self._reply(call, reply, pairs, own)
+        if self._audited and route.is_audited:
+            repeats.note_success(request)
 
     async def refuse(self, error: CrannogError) -> None:
         if self._audited:
@@ -167,6 +177,8 @@ def authorise(
         return None
     record = control.sandboxes.record_for(principal, parameters["sandbox"], route.need)
     parameters["sandbox"] = record.id  # So that the name cannot come to mean another meanwhile.
+    if route.access:
+        control.accesses.require(principal, record.id, parameters["access"], route.access)
     return record
 
 

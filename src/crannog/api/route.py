@@ -13,6 +13,8 @@ from crannog.api.paging import Order
 from crannog.control.control import Control
 from crannog.control.principal import Need, Principal
 from crannog.model import wire
+from crannog.model.dashboard import AccessKind
+from crannog.store.records import SandboxRecord
 
 Stop = Literal["hibernate", "purge", "keep"]
 
@@ -53,6 +55,9 @@ class Server(Protocol):
 
     def stop(self, how: Stop) -> None: ...
 
+    async def open_dashboard(self, port: int | None) -> str | None:
+        """Gives its origin. A team's server does not know the name by which it is reached."""
+
 
 class Query(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     pass
@@ -92,8 +97,20 @@ class Call:
         return name
 
     @property
+    def address(self) -> str:
+        return self.connection.client.host if self.connection.client else ""
+
+    @property
     def wants_frames(self) -> bool:
         return wire.MEDIA_TYPE in self.request.headers.get("accept", "")
+
+    def audit(self, action: str, sandbox: SandboxRecord, **details: object) -> None:
+        """For what the call's own words do not say."""
+        if self.principal.key:
+            details = ({} if sandbox.owner == self.principal.member else {"owner": sandbox.owner}) | details
+            detail = " ".join(f"{name}={value}" for name, value in details.items())
+            facts = {"target": sandbox.name, "sandbox": sandbox.id, "detail": detail}
+            self.control.audit.record(self.principal, action, self.address, **facts)
 
     def take_restart_notice(self) -> bool:
         return self.control.guests.take_restart_notice(self.principal, self.sandbox)
@@ -139,6 +156,9 @@ class Route:
     routine: bool = False  # It is audited only in another member's sandbox.
     reveals: bool = False  # It is audited, though it changes nothing.
     needs_server: bool = False
+    for_browsers: bool = True
+    access: tuple[AccessKind, ...] = ()  # The access in its path must be in force, and of one of these kinds.
+    audits_itself: bool = False  # But for its refusals.
 
     @property
     def name(self) -> str:
@@ -150,7 +170,7 @@ class Route:
 
     @property
     def is_audited(self) -> bool:
-        return self.method != "GET" or self.reveals or self.scopes == OPEN
+        return not self.audits_itself and (self.method != "GET" or self.reveals or self.scopes == OPEN)
 
 
 class Routes(list[Route]):
