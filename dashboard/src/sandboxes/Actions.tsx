@@ -21,7 +21,9 @@ export const Consequences = () => (
 
 function Destroy({ row }: { row: Row }) {
   async function destroy() {
-    await call("DELETE", at`/v1/sandboxes/${row.id}`);
+    const path = at`/v1/sandboxes/${row.id}`;
+    // All that is left of a destroyed one is its row, which pruning takes away whatever the token.
+    await (row.status === "destroyed" ? call("POST", `${path}/prune?token=destroyed`) : call("DELETE", path));
     toast(`Destroyed ${row.name}.`);
   }
   return (

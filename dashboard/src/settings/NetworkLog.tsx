@@ -1,8 +1,8 @@
 import { useState } from "preact/hooks";
-import { call, query } from "../api/client";
+import { at, call, query } from "../api/client";
 import { can } from "../api/identity";
 import { refresh, useResource } from "../api/resource";
-import { Button } from "../ui/Button";
+import { Button, Link } from "../ui/Button";
 import { Section } from "../ui/Page";
 import { Empty, Loaded } from "../ui/States";
 import { Stack, Table, type Column } from "../ui/Table";
@@ -36,7 +36,7 @@ export function NetworkLog({ sandbox }: { sandbox?: string }) {
   const [allowed, setAllowed] = useState<string[]>([]);
 
   async function allow(attempt: Attempt) {
-    await call("PATCH", `/v1/policy${query({ sandbox: sandbox ?? attempt.sandbox })}`, {
+    await call("PATCH", `/v1/policy${query({ sandbox })}`, {
       allow: attempt.missing,
     });
     setAllowed((old) => [...old, idOf(attempt)]);
@@ -44,6 +44,15 @@ export function NetworkLog({ sandbox }: { sandbox?: string }) {
   }
 
   function action(attempt: Attempt) {
+    // The whole log has only names, and a name may be another sandbox's by now.
+    if (!sandbox)
+      return (
+        attempt.missing.length > 0 && (
+          <Link class="button quiet" to={at`/sandboxes/${attempt.sandbox}/network`}>
+            Review
+          </Link>
+        )
+      );
     if (allowed.includes(idOf(attempt))) return <small>Now allowed </small>;
     return (
       attempt.missing.length > 0 &&

@@ -11,10 +11,8 @@ import { enter, SignIn } from "./SignIn";
 
 /** The token of a link, which must not stay in the address or the history. */
 function takeToken() {
-  const isInvitation = !location.pathname.startsWith(BASE) || location.pathname === `${BASE}/join`;
-  const token = isInvitation || /^#(token=|[\w-]{24,}$)/.test(location.hash) ? location.hash : "";
-  if (token || isInvitation)
-    navigate(isInvitation ? "/" : location.pathname.slice(BASE.length) + location.search, true);
+  const token = location.hash;
+  if (token) navigate(location.pathname.slice(BASE.length) + location.search, true);
   return token;
 }
 
