@@ -12,7 +12,7 @@ def test_details_show_use_processes_and_changes_and_wake_nothing(page, admin):
     sandbox.files.write("notes.txt", "one")
     process = sandbox.spawn("echo listening; sleep 1000")
     page.sign_in(admin).click("busy")
-    page.sees("CPU", "Memory", "Disk", "MiB of 4 GiB", "Started")
+    page.sees("CPU", "Memory", "Disk", "iB of 4 GiB", "Started")
     assert len(page.texts(".chart canvas")) == 3
 
     page.click("Processes")

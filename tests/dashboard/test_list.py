@@ -25,7 +25,7 @@ def test_a_tidy_up_takes_the_six_inactive_of_one_profile_and_nothing_else(page, 
     ada.create(name="gone", profile="web").delete()
 
     page.sign_in(admin).sees("10 sandboxes", "Destroy inactive (7)")
-    page.choose("Profile", "web")
+    page.choose("Filter by profile", "web")
     page.click("Name")
     names = ["broken-1", "broken-2", "frozen", "gone", "run-1", "run-2", "stored", "unpushed"]
     page.lists(*names)

@@ -32,6 +32,7 @@ def test_the_first_message_locks_the_environment(page, admin):
             "This conversation is for admin"
         )
         assert not {"Send", "End", "Delete"} & set(page.controls())
+        page.expected += ["status of 404", "ERR_INCOMPLETE_CHUNKED_ENCODING"]  # It goes while it is shown.
         page.sign_in(admin).visit("/sessions/fix").click("Delete")
         page.submit("Delete")
         page.sees("No sessions yet")

@@ -19,7 +19,7 @@ def test_an_invitation_signs_in_once_and_its_key_after_that(page, admin):
     page.click("Sign out")
     page.sees("Key or invitation link")
 
-    page.expected.append("status of 401")
+    page.expected += ["status of 401", "ERR_INCOMPLETE_CHUNKED_ENCODING"]  # Signing out cuts the list's feed.
     page.follow(link)
     assert page.text(".sign-in [role=alert]")
     page.fill("Key or invitation link", f" {key} ")

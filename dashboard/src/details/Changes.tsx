@@ -21,10 +21,12 @@ const COLUMNS: Column<Change>[] = [
 
 export function Changes({ row }: { row: Row }) {
   const [text, setText] = useState("");
+  const isWanted = ({ path }: Change) =>
+    path.includes(text) && (text.includes(".git") || !path.includes("/.git/"));
   return (
     <Section
       title="Changed files"
-      about="How its files differ from those it started with."
+      about="How its files differ from those it started with. Filter by .git to see inside Git's own folders."
       actions={
         <>
           <Search label="Filter by path" value={text} onChange={setText} />
@@ -39,7 +41,7 @@ export function Changes({ row }: { row: Row }) {
           <Table
             label="Changed files"
             columns={COLUMNS}
-            rows={changes.filter((change) => change.path.includes(text))}
+            rows={changes.filter(isWanted)}
             id={(change) => change.kind + change.path}
             empty={<Empty icon="file" title={changes.length ? "No path matches" : "Nothing has changed"} />}
           />

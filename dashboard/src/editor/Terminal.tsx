@@ -4,7 +4,7 @@ import "@xterm/xterm/css/xterm.css";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { proof } from "../api/client";
 import { Button } from "../ui/Button";
-import { policedDocument } from "./policed";
+import "./xtermStyles";
 
 function connect(screen: Screen, base: string, onEnd: (reason: string) => void) {
   const socket = new WebSocket(
@@ -37,7 +37,6 @@ export function Terminal({ base }: { base: string }) {
   useEffect(() => {
     const { fontFamily, color, backgroundColor } = getComputedStyle(host.current!);
     const screen = new Screen({
-      documentOverride: policedDocument,
       fontFamily,
       fontSize: 13,
       scrollback: 5000,

@@ -81,13 +81,13 @@ export function List() {
       <div class="row">
         <Search label="Search" value={query.get("q") ?? ""} onChange={(q) => change({ q })} />
         <Picker
-          label="Status"
+          label="Filter by status"
           value={query.get("status") ?? ""}
           of={STATUS_OPTIONS}
           onChange={(status) => change({ status })}
         />
         <Picker
-          label="Profile"
+          label="Filter by profile"
           value={profile}
           of={[["", "All profiles"], ...profiles]}
           onChange={(profile) => change({ profile })}

@@ -1,5 +1,6 @@
 import { at, call, get } from "../api/client";
 import { me } from "../api/identity";
+import { now } from "../lib/clock";
 
 export const ACCESS_NAMES = { inspect: "Inspect", write: "Web Write", desktop: "Desktop IDE" };
 
@@ -26,7 +27,7 @@ export async function obtain(sandbox: string, kind: Access["kind"]) {
     (each) =>
       each.kind === kind &&
       each.member === me().member &&
-      Date.parse(each.expires_at) - Date.now() > WORTH_REUSING,
+      Date.parse(each.expires_at) - now() > WORTH_REUSING,
   );
   return held ?? call<Access>("POST", accessesOf(sandbox), { kind });
 }

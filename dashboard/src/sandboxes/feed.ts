@@ -2,6 +2,7 @@ import { useEffect } from "preact/hooks";
 import { ApiError, isConnected } from "../api/client";
 import type { Resource } from "../api/resource";
 import { jsonLines, keepReading } from "../api/streams";
+import { setClock } from "../lib/clock";
 import { Store, useStore } from "../lib/store";
 
 export const STATUSES = ["running", "creating", "paused", "failed", "destroyed"] as const;
@@ -26,6 +27,7 @@ export interface Row {
 }
 
 interface Update {
+  now: number;
   rows: Row[];
   gone: string[];
 }
@@ -49,6 +51,7 @@ async function read(signal: AbortSignal) {
     clearTimeout(timer);
     timer = patience();
     for (const update of updates) {
+      setClock(update.now);
       for (const row of update.rows) rows.set(row.id, row);
       for (const id of update.gone) rows.delete(id);
     }

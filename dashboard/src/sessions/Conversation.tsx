@@ -4,7 +4,7 @@ import { jsonLines, keepReading } from "../api/streams";
 import { plain } from "../lib/format";
 import { Button } from "../ui/Button";
 import { Icon } from "../ui/Icon";
-import { Empty, Notice, Problem } from "../ui/States";
+import { Empty, Loading, Notice, Problem } from "../ui/States";
 import { Badge, useTail } from "../ui/Text";
 import { Transcript, type Piece, type SessionEvent } from "./transcript";
 
@@ -39,7 +39,7 @@ function Said({ piece: { type, text, status } }: { piece: Piece }) {
   );
 }
 
-export function Conversation({ path, agent }: { path: string; agent: string }) {
+export function Conversation({ path, agent, isEmpty }: { path: string; agent: string; isEmpty: boolean }) {
   const transcript = useMemo(() => new Transcript(), []);
   const [, setLastId] = useState(0);
   const [error, setError] = useState<ApiError>();
@@ -69,7 +69,8 @@ export function Conversation({ path, agent }: { path: string; agent: string }) {
       aria-label="Conversation"
       tabIndex={0}
     >
-      {!turns.length && (
+      {!turns.length && !isEmpty && !error && <Loading />}
+      {!turns.length && isEmpty && (
         <Empty icon="chat" title="Nothing has been said yet">
           <p>Choose where it runs, and send the first message.</p>
         </Empty>

@@ -75,7 +75,7 @@ export function Session({ id }: { id: string }) {
             {session.failure && <Notice tone="warn">The last checkpoint failed. {session.failure}</Notice>}
             {mayOpen(session) ? (
               <>
-                <Conversation path={path} agent={session.agent} />
+                <Conversation path={path} agent={session.agent} isEmpty={session.status === "new"} />
                 {session.status !== "ended" && !session.task && <Composer path={path} session={session} />}
               </>
             ) : (

@@ -57,7 +57,7 @@ export function NetworkLog({ sandbox }: { sandbox?: string }) {
     return (
       attempt.missing.length > 0 &&
       can("policy.manage") && (
-        <Button kind="quiet" icon="check" onClick={() => allow(attempt)}>
+        <Button icon="check" onClick={() => allow(attempt)}>
           Allow
         </Button>
       )

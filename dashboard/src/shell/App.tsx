@@ -36,7 +36,8 @@ export function App() {
       setStarting(false);
     }
     start();
-    addEventListener("hashchange", start);
+    // A link that is pasted into an open page may be someone else's, so all starts afresh.
+    addEventListener("hashchange", () => location.reload());
   }, []);
 
   return (

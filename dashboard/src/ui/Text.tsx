@@ -1,5 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { now } from "../lib/clock";
 import { capital, duration, plain } from "../lib/format";
 import { Store, useStore } from "../lib/store";
 import { Button } from "./Button";
@@ -45,7 +46,7 @@ setInterval(() => tick.set(tick.value + 1), 15_000);
 export function Time({ at }: { at: string | null }) {
   useStore(tick);
   if (!at) return <span class="faint">Never</span>;
-  const ago = (Date.now() - Date.parse(at)) / 1000;
+  const ago = (now() - Date.parse(at)) / 1000;
   const text =
     ago < -10 ? `in ${duration(-ago)}` : ago < 45 ? "just now" : `${duration(Math.max(ago, 60))} ago`;
   return (
