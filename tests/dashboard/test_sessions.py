@@ -2,7 +2,8 @@
 
 import pytest
 
-from crannog import Runner, Session
+from crannog import Agent, Runner, Session
+from tests.agents.support import add_parrot, start
 from tests.dashboard.support import HOSTILE
 from tests.runners.support import running_runner
 
@@ -48,3 +49,16 @@ def test_a_turn_can_be_stopped_and_the_session_ended(page, admin):
     page.submit("End")
     page.sees("The session has ended", "Ended")
     assert "Send" not in page.controls()
+
+
+def test_an_agents_words_and_tool_calls_show_in_order(page, home):
+    add_parrot(home.client)
+    session = start(home, "parrot")
+    page.follow(home.cli("ui", "--no-open").stdout).visit(f"/sessions/{session.id}")
+    page.fill("Message", "run echo $((6 * 7))")
+    page.click("Send")
+    page.sees("42", within=".conversation")
+    assert page.texts("article > *")[:4] == ["run echo $((6 * 7))", "On it.", "echo $((6 * 7))", "42"]
+    session.delete()
+    page.expected += ["status of 404", "ERR_INCOMPLETE_CHUNKED_ENCODING"]
+    Agent.delete("parrot", client=home.client)

@@ -50,7 +50,9 @@ function Chart({ name, samples, field, limit, leastTop, format }: ChartProps) {
         cursor: { show: false },
         padding: [8, 8, 0, 0],
         scales: {
-          x: { range: (_, first, last) => [Math.min(first, last - LEAST_SPAN), last] },
+          x: {
+            range: (_, first, last) => (last ? [Math.min(first, last - LEAST_SPAN), last] : [null, null]),
+          },
           y: {
             range: (_, __, most) => [
               0,

@@ -83,14 +83,13 @@ function Timeline({ row }: { row: Row }) {
 
 export function Overview({ row }: { row: Row }) {
   const { data: info } = useResource<Info>(at`/v1/sandboxes/${row.id}`, 10);
+  const isAlive = row.status === "running" || row.status === "paused";
   const { conversation, initiative, ...labels } = row.used_by ?? {};
   return (
     <>
       {row.status === "failed" && <Failure row={row} />}
       {row.kept && <p class="faint">{KEPT[row.kept]}. The next use wakes it; looking at it here does not.</p>}
-      {info && (row.status === "running" || row.status === "paused") && (
-        <Charts id={row.id} size={info.size} />
-      )}
+      {info && isAlive && <Charts id={row.id} size={info.size} />}
       <div class="card padded">
         <Facts
           of={{
@@ -111,7 +110,7 @@ export function Overview({ row }: { row: Row }) {
             "Shared with": info?.shared_with.join(", "),
             Created: <Time at={isoTime(row.created_at)} />,
             "Last active": <Time at={isoTime(row.last_active_at)} />,
-            Expires: info?.expires_at && <Time at={info.expires_at} />,
+            Expires: isAlive && info?.expires_at && <Time at={info.expires_at} />,
           }}
         />
       </div>

@@ -40,6 +40,11 @@ const LOOK = EditorView.theme({
     borderRadius: "var(--radius)",
     fontSize: "12px",
   },
+  ".cm-collapsedLines": {
+    background: "var(--sunken)",
+    color: "var(--muted)",
+    "&:before, &:after": { display: "none" },
+  },
   ".cm-selectionMatch": { background: "var(--accent-soft)" },
   ".cm-searchMatch": { background: "color-mix(in srgb, var(--warn) 30%, transparent)" },
 });

@@ -1,6 +1,7 @@
 import { useEffect, useMemo, useState } from "preact/hooks";
 import { asApiError } from "../api/client";
 import { refresh, useResource, type Resource } from "../api/resource";
+import { isRefusal } from "../api/streams";
 import { navigate } from "../lib/router";
 import { ACCESS_NAMES, accessesOf, obtain, pathOf, revoke, type Access } from "../sandboxes/access";
 import { useRows } from "../sandboxes/feed";
@@ -10,6 +11,15 @@ import { Loaded, Notice } from "../ui/States";
 import { Badge, Time } from "../ui/Text";
 import { Buffers } from "./buffers";
 import { Editor } from "./Editor";
+
+/** Says when the server no longer lists an access. */
+function Watch({ access, onEnd }: { access: Access; onEnd: (id: string) => void }) {
+  const { data, error } = useResource<Access[]>(accessesOf(access.sandbox), 3);
+  useEffect(() => {
+    if ((error && isRefusal(error)) || data?.every((each) => each.id !== access.id)) onEnd(access.id);
+  }, [data, error]);
+  return null;
+}
 
 /** Holds the access under which the editor works. The editor stays when that ends, or the sandbox goes. */
 export function Workbench({ id, kind }: { id: string; kind: "inspect" | "write" }) {
@@ -27,12 +37,6 @@ export function Workbench({ id, kind }: { id: string; kind: "inspect" | "write" 
   }
   const start = () => void ask().catch((thrown) => setGrant({ error: asApiError(thrown) }));
   useEffect(start, []);
-
-  const inForce = useResource<Access[]>(access && !hasEnded && accessesOf(id), 3);
-  useEffect(() => {
-    if (inForce.error?.status || inForce.data?.every((each) => each.id !== access?.id))
-      setEndedId(access?.id);
-  }, [inForce.data, inForce.error]);
 
   useEffect(() => {
     if (hasEnded) return;
@@ -63,6 +67,7 @@ export function Workbench({ id, kind }: { id: string; kind: "inspect" | "write" 
         </>
       }
     >
+      {access && !hasEnded && <Watch key={access.id} access={access} onEnd={setEndedId} />}
       {hasEnded && (
         <Notice tone="warn">
           <div class="row">

@@ -46,7 +46,8 @@ export function Cleanup({ rows, profile }: { rows: Row[]; profile: string }) {
   // It is read once: its tokens stand for what the user was shown.
   const [{ data: plan, error }, setPlan] = useState<Resource<Plan>>({});
   useEffect(() => {
-    get<Plan>(`/v1/cleanup${query({ profile })}`).then(
+    const statuses = [...new Set(rows.map((row) => `&status=${row.status}`))].join("");
+    get<Plan>(`/v1/cleanup${query({ profile, check: "true" })}${statuses}`).then(
       (data) => setPlan({ data }),
       (thrown) => setPlan({ error: asApiError(thrown) }),
     );
