@@ -1,6 +1,7 @@
 """The dashboard's list in Chromium, with 2,000 running sandboxes. Times end once the browser has painted."""
 
 import asyncio
+import os
 import statistics
 import tempfile
 import time
@@ -14,7 +15,7 @@ from tests.server.chromium import chromium_tab
 from tests.server.support import running_server
 
 COUNT = 2000
-ROUNDS = 9
+ROUNDS = 7
 
 # Gives the time, in Unix milliseconds, of the first frame after the page has come to hold a text.
 WATCH = """window.painted = text => new Promise(resolve => {
@@ -37,6 +38,16 @@ def load(page, *, cached):
     return page.visit("/").tab.value("listed.then(at => at - performance.timeOrigin)")
 
 
+def feed_delay(page):
+    return page.tab.value("""(async () => {
+        const began = performance.now(), headers = {'crannog-csrf': localStorage.getItem('crannog-proof')};
+        const reader = (await fetch('/v1/sandbox-feed', {headers, cache: 'no-store'})).body.getReader();
+        while ((await reader.read()).value.at(-1) !== 10);
+        reader.cancel();
+        return performance.now() - began;
+    })()""")
+
+
 def until_painted(page, text, act):
     page.tab.value(f"void (window.seen = painted({text!r}))")
     began = time.time() * 1000
@@ -49,6 +60,7 @@ def measure(page, boxes):
     page.tab.ask("Page.addScriptToEvaluateOnNewDocument", source=source)
     show("From navigation to the list, nothing cached", [load(page, cached=False) for _ in range(ROUNDS)])
     show("From navigation to the list", [load(page, cached=True) for _ in range(ROUNDS)])
+    show("Of that, the feed's request", [feed_delay(page) for _ in range(ROUNDS)])
     print(f"| Rows in the document | {len(page.texts('tbody .name'))} | |")
 
     names = sorted(box.last_seen.name for box in boxes)
@@ -61,15 +73,16 @@ def measure(page, boxes):
 
     searches = []
     for name in names[:ROUNDS]:
-        page.visit("/").sees(f"{COUNT:,} sandboxes")
         page.click("Search")
         searches.append(until_painted(page, f" of {COUNT:,}", lambda name=name: page.type(name)))
+        page.press("Escape")
+        page.loses(f" of {COUNT:,}")
     show("A search", searches)
 
-    page.visit("/").sees(f"{COUNT:,} sandboxes")
     page.tab.value("scrollTo(0, document.body.scrollHeight)")
     page.until(f"document.querySelector('[aria-rowindex=\"{COUNT + 1}\"]')")
     expect(page.complaints(), [])
+    print(f"\nThe machine's load average was {os.getloadavg()[0]:.1f}.", flush=True)
 
 
 def main():

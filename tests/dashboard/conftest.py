@@ -12,8 +12,10 @@ def tab(tmp_path_factory):
 
 
 @pytest.fixture
-def page(tab):
+def page(tab, request):
     """Any error on its console fails the test."""
+    for name in {"admin", "home", "own_server"} & set(request.fixturenames):
+        request.getfixturevalue(name)  # So that the page is left before what it shows is taken away.
     tab.events.clear()
     page = Page(tab)
     yield page

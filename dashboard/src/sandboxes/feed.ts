@@ -1,4 +1,4 @@
-import { useEffect } from "preact/hooks";
+import { useLayoutEffect } from "preact/hooks";
 import { ApiError, isConnected } from "../api/client";
 import type { Resource } from "../api/resource";
 import { jsonLines, keepReading } from "../api/streams";
@@ -72,7 +72,7 @@ export function restartFeed() {
 
 /** All the sandboxes, kept current for as long as anything shows them. */
 export function useRows() {
-  useEffect(() => {
+  useLayoutEffect(() => {
     if (!readers++) restartFeed();
     // The delay carries the connection over from one page to the next.
     return () =>

@@ -1,4 +1,4 @@
-import { useEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 import { asApiError, isSignedOut, PROOF_KEY, type ApiError } from "../api/client";
 import { identify, identity } from "../api/identity";
 import { BASE, navigate } from "../lib/router";
@@ -22,7 +22,7 @@ export function App() {
   const me = useStore(identity);
   const hasEnded = useStore(isSignedOut);
 
-  useEffect(() => {
+  useLayoutEffect(() => {
     async function start() {
       const token = takeToken();
       const resume = async () => localStorage.getItem(PROOF_KEY) && identify();
