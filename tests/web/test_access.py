@@ -194,3 +194,28 @@ def test_desktop_access_works_with_the_ssh_set_up_until_it_is_revoked(admin, tmp
         b"was revoked" in subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True).stderr
     )
     assert admin.call("GET", "/v1/audit?action=ssh_command")[0]["target"] == box.id
+
+
+def test_a_read_that_failed_does_not_keep_the_next_from_the_audit_log(admin):
+    box, browser = admin.invite("kim").create(), Browser.of(admin)
+    file = f"{browser.access(box, 'inspect')}/file?path=later"
+    assert browser.status("GET", file) == 404
+    box.files.write("later", "private")
+    assert [browser.get(file)["text"] for _ in range(2)] == ["private"] * 2
+    outcomes = [each["outcome"] for each in admin.call("GET", "/v1/audit?action=read_in_editor")]
+    assert (len(outcomes), outcomes.count("ok")) == (2, 1)
+
+
+def test_an_access_does_not_pass_to_the_next_member_of_that_name(admin):
+    box, browser = admin.create(), Browser.of(admin.invite("ada", "admin"))
+    access = browser.access(box, "write")
+    admin.call("DELETE", "/v1/members/ada")
+    assert admin.call("GET", access.rpartition("/")[0]) == []
+    assert admin.invite("ada", "admin").request("GET", f"{access}/tree").status == 403
+
+
+def test_the_audit_log_names_the_file_of_a_diff(admin):
+    box, browser = admin.invite("kim").create(), Browser.of(admin)
+    out(box, "git init -q && echo private > notes")
+    assert "+private" in browser.get(f"{browser.access(box, 'inspect')}/git/diff?file=notes")["patch"]
+    assert "file=notes" in admin.call("GET", "/v1/audit?action=get_git_diff")[0]["detail"]
