@@ -1,4 +1,4 @@
-import { useEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 import { asApiError, isSignedOut, PROOF_KEY, type ApiError } from "../api/client";
 import { identify, identity } from "../api/identity";
 import { BASE, navigate } from "../lib/router";
@@ -11,10 +11,8 @@ import { enter, SignIn } from "./SignIn";
 
 /** The token of a link, which must not stay in the address or the history. */
 function takeToken() {
-  const isInvitation = !location.pathname.startsWith(BASE) || location.pathname === `${BASE}/join`;
-  const token = isInvitation || /^#(token=|[\w-]{24,}$)/.test(location.hash) ? location.hash : "";
-  if (token || isInvitation)
-    navigate(isInvitation ? "/" : location.pathname.slice(BASE.length) + location.search, true);
+  const token = location.hash;
+  if (token) navigate(location.pathname.slice(BASE.length) + location.search, true);
   return token;
 }
 
@@ -24,7 +22,7 @@ export function App() {
   const me = useStore(identity);
   const hasEnded = useStore(isSignedOut);
 
-  useEffect(() => {
+  useLayoutEffect(() => {
     async function start() {
       const token = takeToken();
       const resume = async () => localStorage.getItem(PROOF_KEY) && identify();
@@ -38,7 +36,8 @@ export function App() {
       setStarting(false);
     }
     start();
-    addEventListener("hashchange", start);
+    // A link that is pasted into an open page may be someone else's, so all starts afresh.
+    addEventListener("hashchange", () => location.reload());
   }, []);
 
   return (
