@@ -43,12 +43,19 @@ class Page:
         self.tab.value("Event.prototype.preventDefault = () => {}")
         self.tab.open("about:blank")
 
-    def follow(self, link):
+    def follow(self, link, accepting=True):
         self.origin = "/".join(link.split("/")[:3])
         self.leave()
         self.tab.open(link.strip())
         self.until("document.querySelector('.shell, .sign-in')")
+        if accepting:
+            self.accept_account()
         return self
+
+    def accept_account(self):
+        if self.texts(".switched"):
+            self.tab.value("document.querySelector('.switched button:last-child').click()")
+            self.until("document.querySelector('.shell')")
 
     def sign_in(self, caller):
         return self.follow(f"{caller.server.url}/ui/#token={caller.key}")

@@ -115,3 +115,11 @@ def test_roles_teams_keys_and_runners(page, admin):
     page.click("Remove", "gpu=yes")
     page.submit("Remove")
     page.sees("No runners")
+
+
+def test_a_link_cannot_change_the_account_unnoticed(page, admin):
+    link = f"{admin.server.url}/ui/#token={admin.invite('stranger').key}"
+    page.sign_in(admin).follow(link, accepting=False).sees("another account", "stranger in")
+    page.follow(f"{admin.server.url}/ui/secrets", accepting=False).sees("another account")
+    page.click("Continue")
+    page.sees("Secrets")

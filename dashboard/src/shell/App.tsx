@@ -8,6 +8,7 @@ import { Loading } from "../ui/States";
 import { toastError, Toasts } from "../ui/Toasts";
 import { Shell } from "./Shell";
 import { enter, SignIn } from "./SignIn";
+import { accountOf, lastAccount, rememberAccount, Switched } from "./Switched";
 
 /** The token of a link, which must not stay in the address or the history. */
 function takeToken() {
@@ -21,6 +22,17 @@ export function App() {
   const [problem, setProblem] = useState<ApiError>();
   const me = useStore(identity);
   const hasEnded = useStore(isSignedOut);
+  const [, redraw] = useState(0);
+  const isSwitched = me && ![null, accountOf(me)].includes(lastAccount());
+
+  useLayoutEffect(() => {
+    if (me && !isSwitched) rememberAccount(me);
+  }, [me]);
+
+  function accept() {
+    rememberAccount(me!);
+    redraw((count) => count + 1);
+  }
 
   useLayoutEffect(() => {
     async function start() {
@@ -44,6 +56,8 @@ export function App() {
     <>
       {isStarting ? (
         <Loading />
+      ) : isSwitched && !hasEnded ? (
+        <Switched me={me} onAccept={accept} />
       ) : me && !hasEnded ? (
         <Shell key={JSON.stringify(me)} />
       ) : (
