@@ -46,6 +46,10 @@ spec:
   variables:
     - name: containers
       expression: object.spec.containers + object.spec.?initContainers.orValue([])
+    - name: contexts
+      expression: >-
+        variables.containers.filter(c, has(c.securityContext)).map(c, dyn(c.securityContext))
+        + (has(object.spec.securityContext) ? [dyn(object.spec.securityContext)] : [])
   validations:
     - message: A sandbox shares no namespace with its node.
       expression: >-
@@ -59,6 +63,26 @@ spec:
         && c.?securityContext.?capabilities.?add.orValue([]).all(name, name in [
         'AUDIT_WRITE', 'CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID', 'KILL', 'NET_ADMIN',
         'NET_BIND_SERVICE', 'SETFCAP', 'SETGID', 'SETPCAP', 'SETUID', 'SYS_CHROOT']))
+    - message: Only an init container has NET_ADMIN.
+      expression: >-
+        object.spec.containers.all(c, !('NET_ADMIN' in c.?securityContext.?capabilities.?add.orValue([])))
+    - message: A sandbox has a seccomp profile.
+      expression: >-
+        object.spec.?securityContext.?seccompProfile.hasValue()
+        && variables.contexts.all(s, s.?seccompProfile.?type.orValue('') != 'Unconfined')
+    - message: A sandbox keeps its AppArmor profile.
+      expression: >-
+        variables.contexts.all(s, s.?appArmorProfile.?type.orValue('') != 'Unconfined')
+        && object.metadata.?annotations.orValue({}).all(key,
+        !key.startsWith('container.apparmor.') || object.metadata.annotations[key] != 'unconfined')
+    - message: A sandbox keeps its SELinux type, user and role.
+      expression: >-
+        variables.contexts.all(s, s.?seLinuxOptions.?type.orValue('') in ['', 'container_t']
+        && s.?seLinuxOptions.?user.orValue('') == '' && s.?seLinuxOptions.?role.orValue('') == '')
+    - message: A sandbox reads no Secret.
+      expression: >-
+        variables.containers.all(c, !has(c.envFrom)
+        && c.?env.orValue([]).all(e, !e.?valueFrom.?secretKeyRef.hasValue()))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
