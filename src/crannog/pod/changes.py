@@ -4,8 +4,8 @@ A step is a line of JSON, and `data` is followed by its bytes. Steps name entrie
 path is too long. Two streams, one after the other, are a stream. Unlike a tar it has deletions and holes.
 """
 
-import contextlib
 import errno
+import hashlib
 import json
 import os
 import stat
@@ -22,14 +22,16 @@ _MAX_LINK_PATH = 1000  # Characters, which PATH_MAX holds in any encoding.
 
 
 def baseline() -> Baseline:
-    return {path: {name: _stamp(status) for name, status in listed.items()} for path, listed in _walk("")}
+    found: Baseline = {}
+    for path, name, status in _walk(""):
+        found.setdefault(path, {})[name] = _stamp(status)
+    return found
 
 
 def size_since(before: Baseline) -> int:
     return sum(
         status.st_blocks * 512
-        for path, listed in _walk("")
-        for name, status in listed.items()
+        for path, name, status in _walk("")
         if before.get(path, {}).get(name) != _stamp(status)
     )
 
@@ -48,23 +50,27 @@ class _Comparison:
         os.chdir(name)
         steps = self._entries(path)
         if (first := next(steps, b"")) or has_changed:
-            yield _step("enter", name) + first
+            yield _step("enter", name)
+            yield first
             yield from steps
             yield _step("leave", _traits(".", status))
         os.chdir("..")
 
     def _entries(self, path: str) -> Iterator[bytes]:
-        before, now = self._before.get(path, {}), _listing(path)
-        for name in before.keys() - now.keys():
-            yield _step("delete", name)
-        for name, status in now.items():
-            has_changed, whole = before.get(name) != _stamp(status), f"{path}/{name}"
-            if whole in self._left_out:
-                continue
+        before = self._before.get(path, {})
+        gone, directories = set(before), []
+        for name, status in _listing(path):
+            gone.discard(name)
             if stat.S_ISDIR(status.st_mode):
-                yield from self.directory(whole, name, status, has_changed)
-            elif has_changed:
+                directories.append(name)
+            elif before.get(name) != _stamp(status) and (whole := _below(path, name)) not in self._left_out:
                 yield from self._leaf(whole, name, status)
+        for name in gone:
+            yield _step("delete", name)
+        for name in directories:
+            if (whole := _below(path, name)) not in self._left_out:
+                status = os.lstat(name)
+                yield from self.directory(whole, name, status, before.get(name) != _stamp(status))
 
     def _leaf(self, path: str, name: str, status: os.stat_result) -> Iterator[bytes]:
         inode = status.st_dev, status.st_ino
@@ -77,7 +83,7 @@ class _Comparison:
         else:
             yield _step("file", name, _traits(name, status), status.st_size)
             yield from _content(name, status.st_size)
-        if status.st_nlink > 1 and len(path) < _MAX_LINK_PATH:
+        if status.st_nlink > 1 and path.startswith("/"):
             self._first_names.setdefault(inode, path)
 
 
@@ -99,29 +105,39 @@ def _content(name: str, size: int) -> Iterator[bytes]:
     yield _step("end")
 
 
-def _walk(path: str) -> Iterator[tuple[str, dict[str, os.stat_result]]]:
+def _walk(path: str) -> Iterator[tuple[str, str, os.stat_result]]:
     """It may be changing meanwhile."""
-    yield path, (listed := _listing(path))
-    for name, status in listed.items():
+    directories = []
+    for name, status in _listing(path):
+        yield path, name, status
         if stat.S_ISDIR(status.st_mode):
-            try:
-                os.chdir(name)
-            except OSError:
-                continue
-            yield from _walk(f"{path}/{name}")
-            os.chdir("..")
+            directories.append(name)
+    for name in directories:
+        try:
+            os.chdir(name)
+        except OSError:
+            continue
+        yield from _walk(_below(path, name))
+        os.chdir("..")
 
 
-def _listing(path: str) -> dict[str, os.stat_result]:
-    """Of the working directory, without sockets and devices."""
-    found = {}
-    for name in os.listdir():
-        if path or f"/{name}" not in MOUNTS:
-            with contextlib.suppress(FileNotFoundError):
-                status = os.lstat(name)
+def _listing(path: str) -> Iterator[tuple[str, os.stat_result]]:
+    """Of the working directory, without sockets and devices. It holds one entry at a time."""
+    with os.scandir() as entries:
+        for entry in entries:
+            if path or f"/{entry.name}" not in MOUNTS:
+                try:
+                    status = os.lstat(entry.name)
+                except FileNotFoundError:
+                    continue
                 if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO):
-                    found[name] = status
-    return found
+                    yield entry.name, status
+
+
+def _below(path: str, name: str) -> str:
+    """A digest stands for a long path, or memory would grow with the square of the depth."""
+    whole = f"{path}/{name}"
+    return whole if len(whole) < _MAX_LINK_PATH else hashlib.blake2s(os.fsencode(whole)).hexdigest()
 
 
 def _stamp(status: os.stat_result) -> int:

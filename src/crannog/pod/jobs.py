@@ -5,15 +5,17 @@ That root stays usable after the sandbox's container has been killed, for as lon
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import io
 import json
 import marshal
 import os
+import resource
 import socket
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from crannog.guest import linux, worker
@@ -22,17 +24,18 @@ from crannog.images.fittings import Fitter
 from crannog.images.stock_sources import stock_sources
 from crannog.model import wire
 from crannog.model.attributes import record_for_export, restore_attributes
-from crannog.model.errors import ConflictError, SandboxFailedError
+from crannog.model.errors import ConflictError, SandboxFailedError, TooLargeError
 from crannog.model.pack import pack
 from crannog.model.unpack import unpack
 from crannog.pod import applying, changes
-from crannog.providers.kubernetes.layout import KIT, OUTPUT, PRIVATE
+from crannog.providers.kubernetes.layout import HELPER_MEMORY, KIT, OUTPUT, PRIVATE
 
 GUEST_SOCKET = f"{PRIVATE}/guest.sock"
 
 _BASELINE = f"{PRIVATE}/baseline"
 _BEGUN = f"{PRIVATE}/begun"
 _INCOMING = "/.crannog-incoming"
+_MEMORY = HELPER_MEMORY * 3 // 4  # At the container's limit the kernel would end the warden too.
 _SAMPLE_SECONDS = 0.2
 _TICK_SECONDS = 0.011  # Of the clock that stamps files.
 
@@ -44,14 +47,29 @@ class Jobs:
         self._door = door
         self._root = root
         self._facts = facts
+        self._turn = asyncio.Lock()
 
-    def start(self) -> socket.socket:
-        """The job is asked for, and answers, as with a guest."""
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[socket.socket]:
+        """One at a time. The job is asked for, and answers, as with a guest."""
+        async with self._turn:
+            ended, alive = socket.socketpair(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+            with ended:
+                with alive:
+                    job = self._start(alive.fileno())
+                try:
+                    yield job
+                finally:
+                    job.close()
+                    await asyncio.get_running_loop().sock_recv(ended, 1)  # It may outlive its caller.
+
+    def _start(self, alive: int) -> socket.socket:
         ours, theirs = socket.socketpair()
         with theirs:
             if os.fork() == 0:
                 try:
-                    linux.close_all_except(theirs.fileno(), self._door.fileno(), self._root)
+                    linux.close_all_except(theirs.fileno(), self._door.fileno(), self._root, alive)
+                    resource.setrlimit(resource.RLIMIT_AS, (_MEMORY, _MEMORY))
                     sys.setrecursionlimit(1 << 20)
                     size = wire.HEADER.unpack(theirs.recv(wire.HEADER.size, socket.MSG_WAITALL))[1]
                     request = wire.parse(theirs.recv(size, socket.MSG_WAITALL)) | {"path": "/"}
@@ -64,7 +82,9 @@ class Jobs:
         return ours
 
     def _work(self, channel: worker.Channel, _path: str, request: wire.Json) -> object:
-        return getattr(self, f"_do_{request['op']}")(channel, request)
+        with contextlib.suppress(MemoryError):  # Its traceback holds the memory that an answer needs.
+            return getattr(self, f"_do_{request['op']}")(channel, request)
+        raise TooLargeError("The sandbox has more files than its pod can keep track of.", "Remove some.")
 
     def _enter(self) -> None:
         os.fchdir(self._root)

@@ -62,7 +62,7 @@ class Warden:
                         guest.connect(GUEST_SOCKET)
                         await stream.splice(guest)
                 case pod_link.JOB:
-                    with self._jobs.start() as job:
+                    async with self._jobs.running() as job:
                         await stream.splice(job)
                 case pod_link.LOOKUPS:
                     await self._pass_lookups(stream)

@@ -10,6 +10,7 @@ from crannog.gateway import pod_link
 from crannog.gateway.pod_link import Dialler, PodAddress, PodStream
 from crannog.model import wire
 from crannog.model.errors import UnreachableError
+from crannog.model.usage import LiveUsage
 from crannog.providers.guest_client import GuestCall, GuestGoneError, read_error
 from crannog.providers.kubernetes.layout import PORT
 from crannog.providers.kubernetes.status import Pod
@@ -29,6 +30,7 @@ class Warden:
         self._spare: PodStream | None = None  # It takes the handshake off the next call.
         self._stocking: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
+        self._measuring: asyncio.Task[LiveUsage] | None = None
         self._is_closed = False
 
     async def until_listening(self) -> None:
@@ -59,6 +61,13 @@ class Warden:
     async def ask(self, job: str, kind: type[T], **arguments: object) -> T:
         async with self._job(job, arguments) as call, asyncio.timeout(_SILENCE_SECONDS):
             return await call.result(kind)
+
+    async def usage(self) -> LiveUsage:
+        """Callers share one job, or a save could wait behind any number of them."""
+        if not self._measuring or self._measuring.done():
+            self._measuring = asyncio.create_task(self.ask("usage", LiveUsage))
+            self._measuring.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.shield(self._measuring)
 
     async def apply(self, changes: IO[bytes], *, is_own: bool) -> None:
         async with self._job("apply", {"is_own": is_own}) as call:

@@ -7,4 +7,6 @@ DOOR = f"{KIT}/door.sock"  # Where the guest meets the warden, once.
 PRIVATE = "/run/crannog"  # The warden's key, its socket to the guest, and its notes.
 OUTPUT = "/.crannog-output"  # Processes' records and output: kept by hibernation, and by no snapshot.
 
+HELPER_MEMORY = 512 << 20  # The limit of the warden's container.
+
 SERVER_VARIABLE = "CRANNOG_SERVER_CERTIFICATE"
