@@ -194,7 +194,9 @@ def test_every_change_outlasts_a_killed_container_and_a_hibernation(cluster, ser
         with pytest.raises(CrannogError, match="File exists"):
             box.hibernate()
         assert pod_of(cluster, box)
+        assert out(box, LIST, user="root") == before  # In that same pod.
         folder.unlink()
+        box.hibernate()
         assert out(box, LIST, user="root") == before
         assert len(list(folder.iterdir())) == 1
         box.delete()
@@ -221,6 +223,8 @@ def test_an_image_with_no_libc_keeps_its_settings_and_its_digest_and_can_travel(
             out(twin, "echo $(cat /edition) $(cat file) $WORD $(id -u); ls /usr/share || true")
             == "first mine of-image 77"
         )
+        room = pod_of(cluster, twin)["spec"]["containers"][1]["resources"]["limits"]["ephemeral-storage"]
+        assert int(room) > twin.info().size.disk + 100_000
 
 
 def test_refusals_name_their_cause(cluster, server, keyed):
@@ -252,6 +256,43 @@ def test_the_account_may_do_no_more_than_it_needs(cluster):
         cluster.kubectl("get", "secrets", *account)
     with pytest.raises(RuntimeError, match="Policy 'crannog-sandboxes'"):
         cluster.kubectl("run", "x", f"--image={cluster.pause}", "--privileged", "--dry-run=server", *account)
+
+
+@pytest.mark.parametrize(
+    ("place", "addition", "refusal"),
+    [
+        ("pod", {"seccompProfile": None}, "seccomp"),
+        ("pod", {"appArmorProfile": {"type": "Unconfined"}}, "AppArmor"),
+        ("pod", {"seLinuxOptions": {"type": "spc_t"}}, "SELinux"),
+        ("context", {"seccompProfile": {"type": "Unconfined"}}, "seccomp"),
+        ("context", {"capabilities": {"add": ["NET_ADMIN"]}}, "NET_ADMIN"),
+        ("notes", {"container.apparmor.security.beta.kubernetes.io/x": "unconfined"}, "AppArmor"),
+        ("container", {"envFrom": [{"secretRef": {"name": "a"}}]}, "Secret"),
+        (
+            "container",
+            {"env": [{"name": "A", "valueFrom": {"secretKeyRef": {"name": "a", "key": "b"}}}]},
+            "Secret",
+        ),
+    ],
+)
+def test_the_admission_policy_refuses(cluster, place, addition, refusal):
+    parts = {"pod": {"seccompProfile": {"type": "RuntimeDefault"}}, "context": {}, "notes": {}}
+    parts["container"] = {"name": "x", "image": cluster.pause, "securityContext": parts["context"]}
+    parts[place].update(addition)
+    spec = {
+        "securityContext": parts["pod"],
+        "containers": [parts["container"]],
+        "automountServiceAccountToken": False,
+    }
+    pod = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "x", "annotations": parts["notes"]},
+        "spec": spec,
+    }
+    (file := cluster.directory / "pod.json").write_text(json.dumps(pod))
+    with pytest.raises(RuntimeError, match=f"denied request: [^.]*{refusal}"):
+        cluster.kubectl("create", "-n", NAMESPACE, "--dry-run=server", "-f", file)
 
 
 def test_a_server_without_the_role_says_what_it_lacks(cluster):

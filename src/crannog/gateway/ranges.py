@@ -24,6 +24,7 @@ _LINK_LOCAL = _networks(
 _PRIVATE = _networks(
     "0.0.0.0/8",
     "10.0.0.0/8",
+    "34.118.224.0/20",  # GKE's Services, which Google routes nowhere else.
     "100.64.0.0/10",
     "127.0.0.0/8",
     "172.16.0.0/12",

@@ -42,6 +42,7 @@ class Settings(msgspec.Struct, frozen=True):
     kubernetes_namespace: str
     kubernetes_runtime_class: str
     kubernetes_pull_secrets: tuple[str, ...]
+    kubernetes_ranges: tuple[str, ...]
     kubernetes_start_timeout: float
     audit_for: float
     abandon_after: float
@@ -76,6 +77,15 @@ def _parse_providers(text: str) -> tuple[str, ...]:
     if not names or not set(names) <= {"native", "kubernetes"}:
         raise InvalidRequestError(f"{text!r} is not a list of providers.", "Use native, kubernetes or both.")
     return names
+
+
+def _parse_ranges(text: str) -> tuple[str, ...]:
+    from ipaddress import ip_network  # Few starts need it.
+
+    try:
+        return tuple(str(ip_network(name)) for name in _parse_names(text))
+    except ValueError as error:
+        raise InvalidRequestError(f"{error}.", "Write it like 11.0.0.0/16,12.0.0.1.") from None
 
 
 def _parse_url(text: str) -> str:
@@ -118,6 +128,7 @@ DEFINITIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "kubernetes_namespace": ("crannog-sandboxes", str, "Where pods are made"),
     "kubernetes_runtime_class": ("", str, "The RuntimeClass of pods"),
     "kubernetes_pull_secrets": ("", _parse_names, "The Secrets with which pods' images are pulled"),
+    "kubernetes_ranges": ("", _parse_ranges, "The cluster's own addresses, which no pod may reach"),
     "kubernetes_start_timeout": ("10m", parse_duration, "For a pod to start, with the pull of its image"),
     "default_profile": ("default", str, "The profile of sandboxes that name none"),
     "key_file": ("", str, "The key that encrypts secrets; by default secrets.key in the home"),

@@ -7,24 +7,27 @@ import socket
 from collections.abc import Coroutine
 from typing import IO, Any
 
+import msgspec
+
 from crannog.control.images import Images
 from crannog.control.nodes.base import News, Node
 from crannog.control.nodes.fleet import Fleet
+from crannog.control.pods.fence import Fence
 from crannog.control.pods.images import PodImages, pinned_image
 from crannog.control.pods.layers import PodLayers
 from crannog.control.pods.network import PodNetwork
+from crannog.control.pods.roster import SWEEP_SECONDS, Roster
 from crannog.control.pods.saved import Saved
 from crannog.control.pods.starter import Starter
 from crannog.control.pods.warden import Warden
 from crannog.control.principal import Principal
-from crannog.control.registry import Registry
+from crannog.control.registry import Entry, Registry
 from crannog.control.snapshots import Snapshots
-from crannog.control.transitions import HIBERNATED, state_of
+from crannog.control.transitions import FROZEN, RUNNING, state_of
 from crannog.gateway import authority
 from crannog.gateway.messages import Grant
 from crannog.gateway.sources import PackageSources
 from crannog.model.errors import (
-    ConflictError,
     CrannogError,
     InvalidRequestError,
     ProviderOfflineError,
@@ -37,7 +40,6 @@ from crannog.model.settings import Settings
 from crannog.model.sizes import Size
 from crannog.model.usage import LiveUsage
 from crannog.providers.base import Launch
-from crannog.providers.guest_client import GuestCall
 from crannog.providers.kubernetes.cluster import Cluster
 from crannog.providers.kubernetes.manifest import Manifests
 from crannog.providers.kubernetes.status import Pod
@@ -46,7 +48,6 @@ from crannog.store.records import SandboxRecord
 from crannog.store.vault import Vault
 
 _RETRY_SECONDS = 2
-_SWEEP_SECONDS = 15
 _USAGE_SECONDS = 20
 _VANISHED = "Its pod was deleted or evicted while the server was down."
 
@@ -73,16 +74,21 @@ class KubernetesNode(Node):
         self._registry = registry
         self._cluster = Cluster(settings.kubernetes_namespace, installation)
         self._starter = Starter(self._cluster, manifests, self._identity, settings)
-        self._images = PodImages(self._starter, settings.kubernetes_default_image)
-        self._network = PodNetwork(vault.seed("the pods' authority"), sources, settings)
-        self._wardens: dict[str, Warden] = {}
+        fence = Fence(settings)
+        self._images = PodImages(self._starter, settings.kubernetes_default_image, fence)
+        self._network = PodNetwork(vault.seed("the pods' authority"), sources, settings, fence)
         self._saved = Saved(blobs, registry, settings, self._network.files)
+        debts = settings.home / "pods-to-delete"
+        self._roster = Roster(
+            self._cluster, self._saved, registry, self._starter.under_way, self._identity, debts
+        )
+        self._wardens = self._roster.wardens
         self.layers = self._layers = PodLayers(
             blobs, self._saved, self._starter, self._images, registry, self._wardens
         )
         self._trouble: CrannogError | None = None
         self._chores: list[asyncio.Task[None]] = []
-        self._discards: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
 
     def offline_error(self) -> CrannogError:
         cause = self._trouble or CrannogError("")
@@ -109,7 +115,7 @@ class KubernetesNode(Node):
     async def close(self) -> None:
         for chore in self._chores:
             chore.cancel()
-        await asyncio.gather(*self._chores, *self._discards, return_exceptions=True)
+        await asyncio.gather(*self._chores, *self._tasks, return_exceptions=True)
         await self._images.close()
         for warden in self._wardens.values():
             warden.close()
@@ -122,7 +128,8 @@ class KubernetesNode(Node):
 
     async def start(self, launch: Launch) -> None:
         await self.until_online()
-        await self.stop(launch.id)  # Its files are still in its last pod if they could not be saved.
+        if await self._roster.stop_or_resume(launch.id):
+            return
         entry, rootfs, limits = self._registry.get(launch.id), launch.rootfs, launch.limits
         assert entry
         own = await self._saved.insist_on_latest(launch.id) if entry.record.generation else None
@@ -136,40 +143,29 @@ class KubernetesNode(Node):
             await warden.ask("begin", object, env=launch.env, disk=limits.disk, pids=limits.pids, **defaults)
             return warden
 
+        # The kubelet cannot tell the layers from what the sandbox writes.
+        room = msgspec.structs.replace(limits, disk=limits.disk + await self._layers.size(rootfs.layers))
         self._wardens[launch.id] = await self._starter.run(
-            launch.id, pinned_image(rootfs), limits, entry.record.spec.wait, prepare, to_stay=True
+            launch.id, pinned_image(rootfs), room, entry.record.spec.wait, prepare, to_stay=True
         )
 
     async def freeze(self, sandbox_id: str) -> None:
-        if not await self._tell_guest(sandbox_id, "suspend"):
+        if not await self._roster.tell_guest(sandbox_id, "suspend"):
             raise UnreachableError("The sandbox's guest does not answer, so it cannot be held still.")
 
     async def thaw(self, sandbox_id: str) -> None:
-        await self._tell_guest(sandbox_id, "resume")
+        await self._roster.tell_guest(sandbox_id, "resume")
 
     async def stop(self, sandbox_id: str) -> None:
-        if warden := self._wardens.get(sandbox_id):
-            await self._tell_guest(sandbox_id, "suspend")
-            with contextlib.suppress(ConflictError):
-                await self._saved.keep(sandbox_id, warden)
-            await self._cluster.delete(warden.pod.name)
-            self._let_go(sandbox_id)
+        await self._roster.stop(sandbox_id)
 
     async def delete(self, sandbox_id: str) -> None:
-        self._let_go(sandbox_id)
-        try:
-            for pod in [pod for pod in self._cluster.pods.values() if pod.sandbox_id == sandbox_id]:
-                await self._cluster.delete(pod.name)
-            await self._saved.forget(sandbox_id)
-        except CrannogError as error:
-            logger.warning("Not all of %s could be deleted: %s", sandbox_id, error)
+        await self._roster.delete(sandbox_id)
 
     async def usage(self, sandbox_ids: list[str]) -> dict[str, LiveUsage]:
         async def measure(sandbox_id: str) -> LiveUsage:
             with contextlib.suppress(CrannogError, KeyError, TimeoutError):
-                return await asyncio.wait_for(
-                    self._wardens[sandbox_id].ask("usage", LiveUsage), _USAGE_SECONDS
-                )
+                return await asyncio.wait_for(self._wardens[sandbox_id].usage(), _USAGE_SECONDS)
             return LiveUsage()
 
         return dict(zip(sandbox_ids, await asyncio.gather(*map(measure, sandbox_ids)), strict=True))
@@ -201,18 +197,11 @@ class KubernetesNode(Node):
         """A layer is durable from the first."""
 
     def discard(self, layer: str) -> None:
-        self._discards.add(task := asyncio.create_task(_logged(self._layers.discard(layer))))
-        task.add_done_callback(self._discards.discard)
+        self._in_background(self._layers.discard(layer))
 
-    async def _tell_guest(self, sandbox_id: str, operation: str) -> bool:
-        warden = self._wardens.get(sandbox_id)
-        if not warden or warden.pod.guest_ending:
-            return True
-        return await GuestCall.ask_briefly(warden.connect, operation, {}, object) is not None
-
-    def _let_go(self, sandbox_id: str) -> None:
-        if warden := self._wardens.pop(sandbox_id, None):
-            warden.close()
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(_logged(work)))
+        task.add_done_callback(self._tasks.discard)
 
     async def _follow(self) -> None:
         while True:
@@ -233,13 +222,13 @@ class KubernetesNode(Node):
         await self._cluster.refresh()
         if self.online.is_set():
             return
-        self._adopt()
+        self._roster.adopt()
         own = [entry for entry in self._registry if entry.record.node == self.id]
         losses = {pod.sandbox_id: pod.loss for pod in self._cluster.pods.values()}
         lost = [
             entry.id
             for entry in own
-            if entry.record.status in ("running", "paused")
+            if state_of(entry.record) in (RUNNING, FROZEN)  # A hibernated one needs no pod.
             and entry.id not in self._wardens
             and not await self._saved.latest(entry.id)
         ]
@@ -249,43 +238,27 @@ class KubernetesNode(Node):
         self._cluster.on_change = self._judge
         self.online.set()
 
-    def _adopt(self) -> None:
-        for pod in sorted(self._cluster.pods.values(), key=lambda pod: pod.metadata.creation_timestamp)[::-1]:
-            is_known = pod.sandbox_id in self._wardens or pod.sandbox_id in self._starter.under_way
-            if pod.has_started and not pod.loss and not is_known:
-                self._wardens[pod.sandbox_id] = Warden(pod, self._identity)
-
     def _judge(self, pod: Pod) -> None:
         warden = self._wardens.get(pod.sandbox_id)
         if not warden or warden.pod.name != pod.name:
             return
         warden.pod = pod
         if pod.loss:
-            self._let_go(pod.sandbox_id)
-            self._news.lost(self, pod.sandbox_id, pod.loss)
+            self._roster.let_go(pod.sandbox_id)
+            if entry := self._registry.get(pod.sandbox_id):
+                self._in_background(self._report_if_lost(entry, pod.loss))
         elif pod.guest_ending:
             self._news.exited(self, pod.sandbox_id)
+
+    async def _report_if_lost(self, entry: Entry, reason: str) -> None:
+        if await self._roster.has_lost(entry):
+            self._news.lost(self, entry.id, reason)
 
     async def _keep_sweeping(self) -> None:
         await self.online.wait()
         while True:
-            self._adopt()
-            await asyncio.gather(*(_logged(self._sweep(pod)) for pod in list(self._cluster.pods.values())))
-            await asyncio.sleep(_SWEEP_SECONDS)
-
-    async def _sweep(self, pod: Pod) -> None:
-        """Finishes what a crash or an outage cut short. A pod with no record leaves its files behind."""
-        entry, warden = self._registry.get(pod.sandbox_id), self._wardens.get(pod.sandbox_id)
-        is_busy = pod.sandbox_id in self._starter.under_way or (entry and entry.lock.locked())
-        if is_busy or pod.metadata.deletion_timestamp:
-            return
-        async with entry.lock if entry else contextlib.nullcontext():
-            if entry and entry.is_over:
-                await self.delete(entry.id)
-            elif not warden or warden.pod.name != pod.name:
-                await self._cluster.delete(pod.name)
-            elif not entry or state_of(entry.record) == HIBERNATED:
-                await self.stop(pod.sandbox_id)
+            await self._roster.sweep()
+            await asyncio.sleep(SWEEP_SECONDS)
 
 
 async def _logged(work: Coroutine[Any, Any, None]) -> None:

@@ -5,6 +5,7 @@ import os
 
 import msgspec
 
+from crannog.control.pods.fence import Fence
 from crannog.control.pods.starter import Starter
 from crannog.control.pods.warden import Warden
 from crannog.images.library import HOST_IMAGE
@@ -25,7 +26,8 @@ class _Survey(msgspec.Struct):
 
 
 class PodImages:
-    def __init__(self, starter: Starter, default: str) -> None:
+    def __init__(self, starter: Starter, default: str, fence: Fence) -> None:
+        self._fence = fence
         self._starter = starter
         self._default = default
         self._known: dict[str, RootFileSystem] = {}
@@ -40,6 +42,8 @@ class PodImages:
             )
         reference = parse_reference(name).name
         if refresh or reference not in self._known:
+            if reference != parse_reference(self._default).name:  # The operator chose that one.
+                await asyncio.to_thread(self._fence.check_registry, parse_reference(name).registry)
             if reference not in self._surveys:
                 survey = self._starter.errand(reference, _describe, is_survey=True)
                 self._surveys[reference] = task = asyncio.create_task(survey)

@@ -1,5 +1,6 @@
-"""Snapshots of pods. A layer is a blob of changes, with a note beside it of the image that it lies on."""
+"""Snapshots of pods. A layer is a blob of changes, with a note beside it of its size and its image."""
 
+import asyncio
 import io
 from collections.abc import Mapping
 from typing import IO
@@ -18,6 +19,11 @@ from crannog.model.errors import UnsupportedError
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.snapshots import Change
 from crannog.store.blobs import Blobs
+
+
+class _Note(msgspec.Struct):
+    image: RootFileSystem
+    size: int
 
 
 class PodLayers:
@@ -40,14 +46,22 @@ class PodLayers:
     async def capture(self, sandbox_id: str, target: str) -> int:
         entry = self._registry.get(sandbox_id)
         assert entry and entry.record.rootfs
-        await self._note(target, entry.record.rootfs)
+        rootfs, key = entry.record.rootfs, key_of(target)
         if warden := self._wardens.get(sandbox_id):
-            return await self._saved.take(warden, warden.stream("capture", is_own=False), key_of(target))
-        return await self._saved.join([await self._saved.insist_on_latest(sandbox_id)], key_of(target))
+            size = await self._saved.take(warden, warden.stream("capture", is_own=False), key)
+        else:
+            size = await self._saved.join([await self._saved.insist_on_latest(sandbox_id)], key)
+        await self._note(target, rootfs, size)
+        return size
 
     async def merge(self, layers: tuple[str, ...], target: str) -> int:
-        await self._note(target, await self._beneath(layers))
-        return await self._saved.join(keys_of(layers), key_of(target))
+        rootfs = await self._beneath(layers)
+        size = await self._saved.join(keys_of(layers), key_of(target))
+        await self._note(target, rootfs, size)
+        return size
+
+    async def size(self, layers: tuple[str, ...]) -> int:
+        return sum(note.size for note in await asyncio.gather(*map(self._read_note, keys_of(layers))))
 
     async def export(self, layers: tuple[str, ...], file: IO[bytes]) -> None:
         """Only a pod has the image's files."""
@@ -73,12 +87,11 @@ class PodLayers:
             saved, layers=(layer, *image.layers), binds=image.binds, env=runtime_env(saved.env)
         )
 
-        async def work(warden: Warden) -> None:
+        async def work(warden: Warden) -> int:
             changes = warden.stream("replace", archive, many_ids=many_ids, user=saved.user)
-            await self._saved.take(warden, changes, key_of(layer))
+            return await self._saved.take(warden, changes, key_of(layer))
 
-        await self._note(layer, rootfs)
-        await self._starter.errand(pinned_image(image), work)
+        await self._note(layer, rootfs, await self._starter.errand(pinned_image(image), work))
         return rootfs
 
     async def discard(self, layer: str) -> None:
@@ -91,11 +104,15 @@ class PodLayers:
     async def diff(self, sandbox_id: str, layers: tuple[str, ...], since: tuple[str, ...]) -> list[Change]:
         raise UnsupportedError("The provider kubernetes lacks the capability diff.")
 
-    async def _note(self, layer: str, rootfs: RootFileSystem) -> None:
+    async def _note(self, layer: str, rootfs: RootFileSystem, size: int) -> None:
         image = RootFileSystem((), rootfs.binds, user=rootfs.user, workdir=rootfs.workdir)
-        await self._blobs.put(f"{key_of(layer)}.json", io.BytesIO(codec.encode(image)))
+        await self._blobs.put(f"{key_of(layer)}.json", io.BytesIO(codec.encode(_Note(image, size))))
+
+    async def _read_note(self, key: str) -> _Note:
+        await self._blobs.get(f"{key}.json", note := io.BytesIO())
+        return codec.decode(note.getvalue(), _Note)
 
     async def _beneath(self, layers: tuple[str, ...]) -> RootFileSystem:
         # The lowest, since an agent's layer may have been made on another image.
-        await self._blobs.get(f"{keys_of(layers)[0]}.json", note := io.BytesIO())
-        return msgspec.structs.replace(codec.decode(note.getvalue(), RootFileSystem), layers=layers)
+        note = await self._read_note(keys_of(layers)[0])
+        return msgspec.structs.replace(note.image, layers=layers)

@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 
+from crannog.control.pods.fence import Fence
 from crannog.gateway import authority
 from crannog.gateway.client import Gateway
 from crannog.gateway.messages import Grant
@@ -13,7 +14,8 @@ from crannog.model.settings import Settings
 
 
 class PodNetwork:
-    def __init__(self, seed: bytes, sources: PackageSources, settings: Settings) -> None:
+    def __init__(self, seed: bytes, sources: PackageSources, settings: Settings, fence: Fence) -> None:
+        self._fence = fence
         own = authority.derive(seed)
         private = settings.serving.allow_private if settings.serving else None
         self.gateway = Gateway(sources.endpoints, own, sources.ca_bundle, private)
@@ -32,7 +34,7 @@ class PodNetwork:
         await self.gateway.stop()
 
     async def attach(self, sandbox_id: str, grant: Grant, address: PodAddress) -> None:
-        self._grants[sandbox_id], self._addresses[sandbox_id] = grant, address
+        self._grants[sandbox_id], self._addresses[sandbox_id] = self._fence.around(grant), address
         await self._hand_over(sandbox_id)
 
     async def detach(self, sandbox_id: str) -> None:
@@ -42,6 +44,7 @@ class PodNetwork:
         shutil.rmtree(self._directory / sandbox_id, ignore_errors=True)
 
     async def revise(self, grants: dict[str, Grant]) -> None:
+        grants = {name: self._fence.around(grant) for name, grant in grants.items()}
         self._grants |= {name: grant for name, grant in grants.items() if name in self._grants}
         await self.gateway.revise(grants)
 

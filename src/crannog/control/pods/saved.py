@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import shutil
 import tempfile
-from collections.abc import AsyncGenerator, Iterator
-from typing import IO
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from typing import IO, cast
 
 from crannog.control.pods.warden import Warden
 from crannog.control.registry import Registry
@@ -13,12 +13,13 @@ from crannog.model.errors import DiskFullError, SandboxFailedError, TooLargeErro
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.settings import Settings
 from crannog.model.units import format_bytes
-from crannog.store.blobs import Blobs
+from crannog.store.blobs import Blobs, DirectoryBlobs
 
 Pieces = AsyncGenerator[bytes | memoryview, None]
 
 _UNRECORDED = 10**9  # The generation of a sandbox with no record. Whichever turns up may have the files.
 _SLACK = 256 << 20
+_AT_ONCE = 4  # Files in scratch, each way.
 
 
 class Saved:
@@ -29,6 +30,8 @@ class Saved:
         self._registry = registry
         self._settings = settings
         self._runtime = runtime
+        self._giving, self._taking = asyncio.Semaphore(_AT_ONCE), asyncio.Semaphore(_AT_ONCE)
+        self._promised = 0  # Bytes that are being copied into a storage on this disk.
 
     async def keep(self, sandbox_id: str, warden: Warden) -> None:
         """Raises ConflictError if the pod never had the sandbox's files."""
@@ -58,13 +61,13 @@ class Saved:
             await self.give(warden, key, is_own=False)
 
     async def give(self, warden: Warden, key: str, *, is_own: bool) -> None:
-        with self._scratch() as file:
-            await self._blobs.get(key, file)
+        async with self._scratch(self._giving) as file:
+            await self._get(key, file)
             file.seek(0)
             await warden.apply(file, is_own=is_own)
 
     async def take(self, warden: Warden, pieces: Pieces, key: str) -> int:
-        with self._scratch() as file:
+        async with self._scratch(self._taking) as file:
             await self.receive(warden, pieces, file)
             return await self._put(key, file)
 
@@ -74,33 +77,58 @@ class Saved:
             async for piece in pieces:
                 if (size := size + len(piece)) > limit:
                     raise TooLargeError(f"The sandbox's files are over {format_bytes(limit)}.")
-                if shutil.disk_usage(self._settings.home).free < self._settings.disk_reserve:
-                    raise DiskFullError("The server's disk is too full to take the sandbox's files.")
+                self._insist_on_room(len(piece))
                 await asyncio.to_thread(file.write, piece)
 
     async def join(self, keys: list[str], target: str) -> int:
-        with self._scratch() as file:
+        async with self._scratch(self._taking) as file:
             for key in keys:
-                await self._blobs.get(key, file)
+                await self._get(key, file)
             return await self._put(target, file)
 
     def _generation_of(self, sandbox_id: str) -> int:
         entry = self._registry.get(sandbox_id)
         return entry.record.generation if entry else _UNRECORDED
 
+    def _insist_on_room(self, size: int) -> None:
+        free = shutil.disk_usage(self._settings.home).free - self._promised
+        if free - size < self._settings.disk_reserve:
+            raise DiskFullError("The server's disk is too full to pass the sandbox's files along.")
+
+    async def _get(self, key: str, file: IO[bytes]) -> None:
+        await self._blobs.get(key, cast(IO[bytes], _CheckedSink(file, self._insist_on_room)))
+
     async def _put(self, key: str, file: IO[bytes]) -> int:
         size = file.tell()
         file.flush()
-        await self._blobs.put(key, file)
+        if copied := size if isinstance(self._blobs, DirectoryBlobs) else 0:
+            self._insist_on_room(copied)
+        self._promised += copied
+        try:
+            await self._blobs.put(key, file)
+        finally:
+            self._promised -= copied
         return size
 
-    @contextlib.contextmanager
-    def _scratch(self) -> Iterator[IO[bytes]]:
+    @contextlib.asynccontextmanager
+    async def _scratch(self, turns: asyncio.Semaphore) -> AsyncIterator[IO[bytes]]:
         try:
-            with tempfile.TemporaryFile(dir=self._settings.home) as file:
-                yield file
+            async with turns:
+                with tempfile.TemporaryFile(dir=self._settings.home) as file:
+                    yield file
         except OSError as error:
             raise from_os_error(error) from None
+
+
+class _CheckedSink:
+    def __init__(self, file: IO[bytes], check: Callable[[int], None]) -> None:
+        self._file = file
+        self._check = check
+        self.flush = file.flush
+
+    def write(self, piece: bytes) -> int:
+        self._check(len(piece))
+        return self._file.write(piece)
 
 
 def key_of(layer: str) -> str:
