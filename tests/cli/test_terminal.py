@@ -37,7 +37,8 @@ def terminal(home, *arguments, cwd=None):
     modes = termios.tcgetattr(slave)
     screen = Screen(master, None)
     screen.resize(30, 100)
-    argv = ["setsid", "--ctty", "--wait", *CRANNOG, *arguments]
+    # A suite that was started in the background ignores Ctrl+C, and so would its children.
+    argv = ["env", "--default-signal", "setsid", "--ctty", "--wait", *CRANNOG, *arguments]
     screen.process = subprocess.Popen(argv, stdin=slave, stdout=slave, stderr=slave, env=home.env, cwd=cwd)
     try:
         yield screen

@@ -109,7 +109,7 @@ class Keeper:
         return self._fleet.of(entry.record).online.is_set()
 
     def _drop_old_failures(self) -> None:
-        """A failed sandbox has no files, and no quota counts it."""
+        """No quota counts a failed sandbox."""
         counts: Counter[str] = Counter()
         for entry in reversed([each for each in self._registry if each.record.status == "failed"]):
             counts[entry.record.workspace] += 1
