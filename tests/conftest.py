@@ -10,10 +10,12 @@ pytest.register_assert_rewrite("tests.contract")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
+LONGEST = ("test_cgroup_v2", "test_ordinary_user", "test_pods", "test_real_agents")
+
 
 def pytest_collection_modifyitems(items):
     """The longest come first, so that no worker is left with one of them at the end."""
-    items.sort(key=lambda item: item.path.parent.name not in ("hosts", "kubernetes", "real_agents"))
+    items.sort(key=lambda item: item.path.stem not in LONGEST)
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,8 @@ def test_a_session_from_start_to_end(home, tmp_path):
     git(tmp_path, "config", "user.email", "tester@example.com")
     session = home.cli("session", "start", "shell", tmp_path, "--name", "job").stdout.strip()
     done = home.cli("session", "send", "job", "printf out; printf err >&2; exit 3", check=False)
-    assert (done.returncode, done.stdout, done.stderr) == (3, "out", "err")
+    # A notice comes first if the sandbox is slow to be made.
+    assert (done.returncode, done.stdout, done.stderr.rpartition("\n")[2]) == (3, "out", "err")
     assert (
         home.cli("session", "send", session, "-", input="\ufeffecho $GIT_AUTHOR_NAME >who\r\n").stdout == ""
     )
