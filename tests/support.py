@@ -15,6 +15,7 @@ from pathlib import Path
 from crannog import Client, Sandbox
 from crannog.providers.native.cgroups import remove_group
 from crannog.sdk.local_daemon import wait_until_gone
+from tests.rigs import built_image
 
 CRANNOG = [sys.executable, "-m", "crannog"]
 PATIENCE = 90  # Generous, for an emulated machine. No test passes or fails by being quick.
@@ -60,6 +61,7 @@ class Home:
         return done
 
     def start(self):
+        built_image.lend(self.path)
         self.cli("daemon", "start")
         return self
 
@@ -104,6 +106,7 @@ def temporary_home(parent=None, **settings):
         yield home
     finally:
         try:
+            built_image.remember(home.path)
             home.cli("daemon", "stop", "--purge", "--force")
             eventually(lambda: not home.processes() and not home.cgroups())
             log = home.path / "daemon.log"

@@ -97,15 +97,27 @@ class Page:
         return f"{_CONTROLS}({json.dumps(row)}).findLast(([name]) => name === {json.dumps(name)})[1]"
 
     def click(self, name, row=None):
-        script = f"""(each => {{
+        """The page may shift between the aim and the click, which is then swallowed and made again."""
+        aim = f"""(each => {{
             each.scrollIntoView({{block: 'nearest'}});
             const box = each.getBoundingClientRect(), x = box.x + box.width / 2, y = box.y + box.height / 2;
             const isReady = !each.disabled && each.ariaBusy !== 'true';
-            return isReady && each.contains(document.elementFromPoint(x, y)) && {{x, y}};
+            if (!isReady || !each.contains(document.elementFromPoint(x, y))) return false;
+            window.hasMissed = false;
+            addEventListener('click', event => {{
+                window.hasMissed = !each.contains(event.target);
+                if (hasMissed) event.preventDefault(), event.stopPropagation();
+            }}, {{capture: true, once: true}});
+            return {{x, y}};
         }})({self.control(name, row)})"""
-        place = self.wait(lambda: (name, self.tab.value(script)), lambda seen: seen[1])[1]
-        for kind in ("mousePressed", "mouseReleased"):
-            self.tab.ask("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
+
+        def has_hit():
+            place = self.wait(lambda: (name, self.tab.value(aim)), lambda seen: seen[1])[1]
+            for kind in ("mousePressed", "mouseReleased"):
+                self.tab.ask("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
+            return not self.tab.value("window.hasMissed")
+
+        self.wait(has_hit)
 
     def press(self, key, modifiers=0):
         code = _KEYS.get(key) or ord(key.upper())

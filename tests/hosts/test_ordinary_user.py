@@ -11,10 +11,25 @@ from tests.rigs.ordinary_user import ordinary_user
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
-CORE = ["tests/sdk", "tests/cli", "tests/providers", "tests/images", "tests/daemon", "tests/control"]
-SNAPSHOTS = "tests/control/test_snapshots.py"
 # With one id, only the ownership of files and processes differs from the run with many.
-OWNERSHIP = ["tests/sdk/test_files.py", "tests/providers", "tests/images", SNAPSHOTS]
+OWNERSHIP = [
+    "tests/sdk/test_files.py",
+    "tests/providers/native",
+    *(f"tests/images/test_{name}.py" for name in ("archives", "images", "pulled_images", "workspaces")),
+    "tests/control/test_snapshots.py",
+]
+# Parsers, registries' protocols and the clock are the same for any user.
+CORE = [
+    *OWNERSHIP,
+    "tests/providers/test_contract.py",
+    "tests/sdk/test_commands.py",
+    "tests/sdk/test_sandbox.py",
+    "tests/cli/test_terminal.py",
+    "tests/cli/test_verbs.py",
+    "tests/daemon",
+    "tests/control/test_egress.py",
+    "tests/control/test_sleep.py",
+]
 RESTORING = "tests/projects/test_restore_points.py::test_damage_is_shown_and_undone_after_the_sandbox_is_gone"
 CARRYING = "tests/profiles/test_profiles.py::test_a_piece_of_work_follows_its_profile_and_keeps_its_files"
 

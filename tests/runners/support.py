@@ -5,6 +5,7 @@ import signal
 import subprocess
 
 from crannog import Runner
+from tests.rigs import built_image
 from tests.support import CRANNOG, PATIENCE, eventually, temporary_home
 
 
@@ -17,6 +18,7 @@ class Machine:
 
     def launch(self, *options, token=None):
         argv = [*self.prefix, *CRANNOG, "runner", "start", "--url", self.url, "--state", self.state.path]
+        built_image.lend(self.state.path)
         env = self.env | ({"CRANNOG_RUNNER_TOKEN": token} if token else {})
         with open(self.state.path / "daemon.log", "a") as log:
             self.process = subprocess.Popen([*argv, *options], env=env, stderr=log)

@@ -10,6 +10,7 @@ import subprocess
 import urllib3
 
 from crannog import Client, Sandbox
+from tests.rigs import built_image
 from tests.rigs.postgres import new_database
 from tests.support import CRANNOG, PATIENCE, temporary_home
 
@@ -74,6 +75,7 @@ class Server:
         return self.launch(*more).until_serving()
 
     def launch(self, *more):
+        built_image.lend(self.state.path)
         listen = self.url.partition("//")[2] or "127.0.0.1:0"
         argv = [*CRANNOG, "serve", "--listen", listen, "--state", self.state.path, *self.options, *more]
         with open(self.state.path / "daemon.log", "a") as log:
