@@ -18,7 +18,12 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.stem not in LONGEST)
 
 
-@pytest.fixture(scope="session")
+def for_a_fixed_order(fixture_name, config):
+    """A worker gets its files in any order, so what one file leaves behind must not reach the next."""
+    return "module" if hasattr(config, "workerinput") else "session"
+
+
+@pytest.fixture(scope=for_a_fixed_order)
 def shared_home():
     with temporary_home(CRANNOG_HOSTS="site.test=127.0.0.1,other.test=127.0.0.1") as home:
         yield home.start()
@@ -44,7 +49,7 @@ def sandbox(home):
     return home.create()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope=for_a_fixed_order)
 def offers(shared_home):
     """For each check of `diagnose`, whether this host offers it in full."""
     return {

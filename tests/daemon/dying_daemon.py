@@ -3,6 +3,7 @@
 The file `die-at` in its home holds the number of steps to go.
 """
 
+import contextlib
 import functools
 import inspect
 import os
@@ -25,9 +26,13 @@ FUSE = Path(sys.argv[1], "die-at")
 
 
 def step():
-    if FUSE.exists():
-        if left := int(FUSE.read_text()):
-            FUSE.write_text(str(left - 1))
+    with (
+        contextlib.suppress(FileNotFoundError),
+        FUSE.open("r+") as fuse,
+    ):  # The test may remove it at any time.
+        if left := int(fuse.read() or 1000):
+            fuse.seek(0)
+            fuse.write(f"{left - 1:<8}")
         else:
             FUSE.unlink()
             os.kill(os.getpid(), signal.SIGKILL)

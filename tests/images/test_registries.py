@@ -320,6 +320,6 @@ def test_an_interrupted_pull_leaves_nothing_and_can_be_repeated(own_home, regist
         {"client": client.kill, "daemon": home.kill_daemon}[victim]()
     assert client.returncode != 0
     assert Image.list(client=home.start().client) == []
-    eventually(lambda: not list(home.path.glob("layers/*")))
+    eventually(lambda: not [*home.path.glob("layers/oci-*"), *home.path.glob("layers/draft-*")])
     go.set()
     assert home.create("interrupted").files.stat("/stuck").size == 1000

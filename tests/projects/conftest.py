@@ -6,7 +6,7 @@ from crannog.sdk.sync.restore_point import RestorePoint
 from tests.projects.support import sh
 
 
-@pytest.fixture(scope="package", autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def robot(shared_home):
     """An agent that is a shell by another name."""
     Agent.add("robot", AgentSpec(terminal=("sh",)), client=shared_home.client)
@@ -16,9 +16,10 @@ def robot(shared_home):
 
 @pytest.fixture
 def points(home):
-    yield lambda: RestorePoint.list(client=home.client)
+    """The home is shared, so other tests' agents have left theirs."""
     for point in RestorePoint.list(client=home.client):
         point.delete()
+    return lambda: RestorePoint.list(client=home.client)
 
 
 @pytest.fixture

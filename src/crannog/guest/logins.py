@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # How far a command may run ahead of its reader. After Ctrl+C a terminal must fall silent soon.
 _TERMINAL_OUTPUT = 1 << 17
 _PIPE_OUTPUT = 1 << 22
+_HANG_UP_AGAIN_SECONDS = (1, 10)
 
 
 class Logins:
@@ -41,6 +42,9 @@ class Logins:
             if stop_reading:
                 stop_reading()
             _hang_up(process)
+            # bash loses a SIGHUP that comes while it starts, and its terminal stays open.
+            for delay in _HANG_UP_AGAIN_SECONDS if process.is_terminal and process.running else ():
+                connection.loop.later(delay, lambda: _hang_up(process))
 
         if connection.descriptor < 0:
             on_close()
