@@ -32,7 +32,7 @@ def home(home, docker_config, tmp_path, monkeypatch):
     return home
 
 
-@pytest.fixture(scope="package", autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def no_images_afterwards(shared_home):
     yield
     for image in Image.list(client=shared_home.client):

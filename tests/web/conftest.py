@@ -11,7 +11,7 @@ def server():
         yield server
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def local(shared_home):
     """A browser that is signed in to the local daemon."""
     return Browser.following(shared_home.cli("ui", "--no-open").stdout)
