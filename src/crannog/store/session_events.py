@@ -20,9 +20,7 @@ _NEXT = (
 )
 _OF_TYPE = _OF_SESSION & (table.c.type == sa.bindparam("kind"))
 _ONE = table.select().where(_OF_TYPE, table.c.turn == sa.bindparam("number"))
-_SENT_AS = sa.select(table.c.turn).where(
-    _OF_TYPE, table.c.turn > sa.bindparam("after"), table.c.mark == sa.bindparam("key")
-)
+_SENT = sa.select(table.c.mark, table.c.turn).where(_OF_TYPE, table.c.turn > sa.bindparam("after"))
 
 
 class EventTable:
@@ -48,9 +46,12 @@ class EventTable:
         rows = self._store.read(_ONE, {"which": session, "kind": kind, "number": turn})
         return next(iter(_events(rows)), None)
 
-    def sent_as(self, session: str, key: str, after: int) -> int | None:
-        rows = self._store.read(_SENT_AS, {"which": session, "kind": "message", "after": after, "key": key})
-        return rows[0]["turn"] if rows else None
+    def sent(self, session: str, after: int) -> dict[str, int]:
+        """The turns after that one, by their senders' ids."""
+        rows = self._store.read(
+            _SENT.order_by(table.c.turn), {"which": session, "kind": "message", "after": after}
+        )
+        return {row["mark"]: row["turn"] for row in rows}
 
     def last_id(self, session: str) -> int:
         newest = sa.select(sa.func.max(table.c.id).label("id")).where(table.c.session == session)

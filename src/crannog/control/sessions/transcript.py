@@ -1,6 +1,7 @@
 """One session's events. Each step of a turn is one write, so a crash leaves no step half taken."""
 
 import asyncio
+import functools
 import json
 from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime
@@ -15,6 +16,7 @@ MAX_QUEUED = 1000
 MAX_TURN_BYTES = 32 << 20
 MAX_SESSION_BYTES = 1 << 30
 
+_REMEMBERED_IDS = 2 * MAX_QUEUED
 _MAX_DATA = 64 << 10
 _MAX_PIECE = 1 << 18
 _BATCH = 100
@@ -64,8 +66,11 @@ class Transcript:
         return self._allowance <= 0
 
     def sent_as(self, message_id: str | None) -> int | None:
-        after = self.last_turn - 10 * MAX_QUEUED
-        return self._table.sent_as(self._record.id, message_id, after) if message_id else None
+        return self._sent.get(message_id) if message_id else None
+
+    @functools.cached_property
+    def _sent(self) -> dict[str, int]:
+        return self._table.sent(self._record.id, self.last_turn - _REMEMBERED_IDS)
 
     def enqueue(self, message: Message, sender: str) -> int:
         if len(self.queue) >= MAX_QUEUED:
@@ -77,6 +82,9 @@ class Transcript:
         self._add("message", self.last_turn + 1, message.text, {"from": sender}, message.id or "")
         self.last_turn += 1
         self.queue.append(self.last_turn)
+        self._sent[message.id or ""] = self.last_turn
+        if len(self._sent) > _REMEMBERED_IDS:
+            del self._sent[next(iter(self._sent))]
         return self.last_turn
 
     def start(self, turn: int, place: Place, preface: str) -> None:
