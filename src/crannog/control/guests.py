@@ -29,14 +29,18 @@ from crannog.providers.guest_client import GuestCall, GuestGoneError, read_error
 
 T = TypeVar("T")
 
-_ABOUT_A_PROCESS = {"output", "input", "describe", "signal", "resize"}
-_STARTING = {"start", "login"}
+_ABOUT_A_PROCESS = {"output", "input", "describe", "signal", "resize", "find_by_pid", "signal_by_pid"}
+_STARTING = {"start", "start_by_pid", "login"}
+_WAITING = {"describe", "output", "watch", "watch_entries", "listen", "accept"}
 # They wake a sandbox, but do not keep it awake.
-_WATCHING = {"processes", "describe", "output", "watch", "listen", "accept"}
-_MAY_WAIT = {*_STARTING, "input", "describe", "output", "watch", "listen", "accept"}
-_REPEATABLE = {"start", "describe", "processes", "resize", "stat", "list", "glob", "grep", "mkdir"}
+_WATCHING = {*_WAITING, "processes", "list_by_pid", "find_by_pid", "poll_watcher"}
+_MAY_WAIT = {*_STARTING, *_WAITING, "input"}
+_REPEATABLE = {
+    *("start", "describe", "processes", "resize", "stat", "list", "glob", "grep", "mkdir"),
+    *("list_by_pid", "find_by_pid", "describe_entry", "list_entries"),
+}
 _ABANDONED_SECONDS = 2
-_MAY_WRITE = {*_STARTING, "write", "upload", "sftp"}
+_MAY_WRITE = {*_STARTING, "write", "upload", "sftp", "write_entry", "compose_entry"}
 _EXIT_NOTICE_SECONDS = 0.2
 
 
@@ -186,7 +190,7 @@ class Guests:
         while entry.record.status != "running" or entry.lock.locked():
             # Shielded, since a transition must not be cut short by a client that leaves.
             await asyncio.shield(self._lifecycle.in_background(self._lifecycle.wake(entry)))
-        if operation in _STARTING:
+        if operation in _STARTING or operation == "variables":
             arguments["variables"] = self._grants.variables(entry.record)
         return entry
 

@@ -14,7 +14,7 @@ class Bookmark:
     """How far a stream of a process's output has come. A start can be repeated, since it has an id."""
 
     def __init__(self, operation: str, arguments: dict[str, Any]) -> None:
-        self.can_resume = operation in ("start", "output")
+        self.can_resume = operation in ("start", "start_by_pid", "output")
         self._first = operation, arguments
         self._offset: int | None = None
 

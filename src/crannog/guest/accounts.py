@@ -36,6 +36,10 @@ def find_account(user: str | None, *, many_ids: bool) -> Account:
     return account
 
 
+def names_by_id(path: str, width: int) -> dict[int, str]:
+    return {int(row[2]): row[0] for row in reversed(_rows(path, width)) if _is_id(row[2])}
+
+
 def _look_up(user: str) -> Account:
     for name, _, uid, gid, _, home, shell in _rows("/etc/passwd", 7):
         if user in (name, uid) and _is_id(uid) and _is_id(gid):

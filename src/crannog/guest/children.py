@@ -54,6 +54,13 @@ class Children:
     def account(self, user: str | None) -> Account:
         return find_account(user or self._user, many_ids=self._confinement.many_ids)
 
+    def mightiest(self) -> Account:
+        return self.account("0:0" if self._confinement.many_ids else None)
+
+    def starting_directory(self, account: Account) -> str:
+        """Where the default user starts at home, so does every other."""
+        return account.home if self.workdir == self.account(None).home else self.workdir
+
     def run(self, account: Account, job: str, arguments: Any, descriptors: list[int]) -> int:
         """Returns the child's pid. The descriptors stay the caller's to close."""
         self._jobs_done += 1

@@ -38,7 +38,7 @@ class Commands:
         self._loop = loop
         self._confinement = confinement
         self._children = children
-        self._env = env
+        self.env = env
         self._directory = directory
         self._output_limit = min(OUTPUT_LIMIT, disk // 8)
         self._buffer = memoryview(mmap.mmap(-1, wire.CHUNK, mmap.MAP_PRIVATE))
@@ -53,6 +53,11 @@ class Commands:
     def running(self) -> list[Process]:
         return list(self._by_pid.values())
 
+    @property
+    def ended(self) -> list[Process]:
+        """Since the sandbox last started, the latest first."""
+        return [process for process in reversed(self._finished) if process.tag]
+
     def start(self, connection: Connection, request: wire.Json) -> None:
         # They may hold secrets, so they are taken out of the request, which the journal keeps.
         variables = request.pop("variables", {})
@@ -64,7 +69,7 @@ class Commands:
         elif request.get("each_start") and not process.tag:  # It is from before the sandbox last stopped.
             process = self._launch_again(process, request, variables)
         if request.get("follow"):
-            Reader(connection, process, 0, follow=True, eager=process.stdin >= 0)
+            Reader(connection, process, 0, follow=True, eager=process.stdin >= 0 or bool(process.given))
         else:
             connection.finish(process.describe())
 
@@ -142,7 +147,7 @@ class Commands:
         self._serial += 1
         tag = trees.tag_for(self._serial)
         events = self._confinement.read_events()
-        launched = launch(request, self._env | variables, self._children, tag)
+        launched = launch(request, self.env | variables, self._children, tag)
         output = output or self._new_output(request)
         process = Process(request, launched, tag, output, self._loop, self._buffer)
         process.events_at_start = events

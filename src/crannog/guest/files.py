@@ -14,6 +14,10 @@ from crannog.model.pack import pack, walk
 from crannog.model.unpack import unpack
 from crannog.model.whole_file import replacing, write_all
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
 _TYPES = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
 _LAST_DATE = 253402300799  # The end of the year 9999.
 
@@ -26,6 +30,12 @@ def read(channel: Channel, path: str, _request: wire.Json) -> None:
 
 
 def write(channel: Channel, path: str, request: wire.Json) -> None:
+    replace(path, channel.receive(), request.get("mode"), {})
+
+
+def replace(
+    path: str, pieces: Iterator[bytes | memoryview], mode: int | None, attributes: dict[str, bytes]
+) -> None:
     if path.endswith("/"):
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), path)
     real = os.path.realpath(path) if os.path.islink(path) else path
@@ -42,11 +52,12 @@ def write(channel: Channel, path: str, request: wire.Json) -> None:
         if not old and not os.path.isdir(parent):
             os.makedirs(parent, exist_ok=True)
         with replacing(os.open(parent, os.O_PATH | os.O_DIRECTORY), name) as descriptor:
-            for piece in channel.receive():
+            for piece in pieces:
                 write_all(descriptor, piece)
+            for attribute, value in attributes.items():
+                os.setxattr(descriptor, attribute, value)
             if old and os.geteuid() == 0:
                 os.fchown(descriptor, old.st_uid, old.st_gid)
-            mode = request.get("mode")
             os.fchmod(descriptor, mode if mode is not None else old.st_mode & 0o777 if old else 0o644)
     except OSError as error:
         error.filename = path
@@ -54,14 +65,14 @@ def write(channel: Channel, path: str, request: wire.Json) -> None:
 
 
 def describe(_channel: Channel, path: str, _request: wire.Json) -> wire.Json:
-    return _describe(path)
+    return describe_path(path)
 
 
 def list_directory(_channel: Channel, path: str, _request: wire.Json) -> wire.Json:
     entries = []
     for name in sorted(os.listdir(path)):
         try:
-            entries.append(_describe(os.path.join(path, name)))
+            entries.append(describe_path(os.path.join(path, name)))
         except FileNotFoundError:
             continue
     return {"items": entries}
@@ -132,7 +143,7 @@ def refuse_own_memory(real: str) -> None:
         raise FileError("/proc/self cannot be read as a file.", "Read it with a command.")
 
 
-def _describe(path: str) -> wire.Json:
+def describe_path(path: str) -> wire.Json:
     status = os.lstat(path)
     path = os.path.normpath(path)
     return {

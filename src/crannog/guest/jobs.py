@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from crannog.guest import files, search, sftp, watch, worker
+from crannog.guest import files, overriding, search, sftp, watch, worker
 from crannog.guest.confinement import Confinement
 from crannog.guest.launch import become_command
 
@@ -37,4 +37,4 @@ def _work_on_files(
     return request["op"] in _LIGHT
 
 
-JOBS: dict[str, Job] = {"command": become_command, "files": _work_on_files, "sftp": sftp.serve}
+JOBS: dict[str, Job] = {"command": become_command, "files": _work_on_files, "overriding": overriding.work, "sftp": sftp.serve}

@@ -11,6 +11,7 @@ import termios
 from crannog.guest.accounts import Account
 from crannog.guest.children import Children
 from crannog.guest.confinement import Confinement
+from crannog.guest.login_path import keep_path
 from crannog.model import wire
 from crannog.model.errors import CommandError, PathNotFoundError
 
@@ -46,7 +47,7 @@ def launch(request: wire.Json, base_env: dict[str, str], children: Children, tag
             stdin, outputs = _open_terminal(terminal, account, ours, theirs)
         else:
             stdin, outputs = _open_pipes(request.get("stdin", False), account, ours, theirs)
-        pid = children.run(account, "command", (argv, env, cwd, tag), theirs)
+        pid = children.run(account, "command", (argv, env, cwd, tag, "keeps_path" in request), theirs)
     except BaseException:
         theirs += ours
         raise
@@ -109,10 +110,10 @@ def _open_terminal(
 
 
 def become_command(
-    arguments: tuple[list[str], dict[str, str], str, int], streams: list[int], confinement: Confinement
+    arguments: tuple[list[str], dict[str, str], str, int, bool], streams: list[int], confinement: Confinement
 ) -> NoReturn:
     """A job for a child."""
-    argv, env, cwd, tag = arguments
+    argv, env, cwd, tag, keeps_path = arguments
     code = 126
     try:
         for number in range(3):
@@ -122,6 +123,8 @@ def become_command(
         if len(streams) == 1:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         os.chdir(cwd)
+        if keeps_path:
+            keep_path(argv, env)
         _execute(argv, env)
     except OSError as error:
         missing = error.errno == errno.ENOENT and error.filename == argv[0]

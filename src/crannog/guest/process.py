@@ -39,6 +39,8 @@ class Process:
         self.background: bool = request.get("background", False)
         self.listed = not request.get("unlisted")
         self.restart = request if request.get("restart") else None
+        self.label: str | None = request.get("label")
+        self.given: wire.Json = request.get("given", {})  # Shown while it runs, and never written down.
         self.at_line_start = True
         self.running = True
         self.reason: str | None = None
@@ -57,7 +59,8 @@ class Process:
         self._held_back = True
         self._deadline: Timer | None = None
         if request.get("timeout") is not None:
-            self._deadline = loop.later(request["timeout"], lambda: self.signal(signal.SIGKILL, "timeout"))
+            end = self.signal_alone if self.given else self.signal
+            self._deadline = loop.later(request["timeout"], lambda: end(signal.SIGKILL, "timeout"))
         self.resume_output()
 
     def describe(self) -> wire.Json:
@@ -90,6 +93,11 @@ class Process:
         if self.tag:  # One from an earlier start has none.
             trees.signal_tree(self.tag, number)
 
+    def signal_alone(self, number: int, reason: str | None) -> None:
+        if self.running:
+            self.reason = self.reason or reason
+            os.kill(self.pid, number)
+
     def exited(self, status: int) -> None:
         self._loop.cancel(self._deadline)
         for descriptor in list(self.streams):
@@ -97,7 +105,7 @@ class Process:
             allowance = _LARGEST_PIPE
             while allowance > 0 and (count := self._read(descriptor)):
                 allowance -= count
-        self.running, self._status = False, status
+        self.running, self._status, self.given = False, status, {}
         if status == 0 and self.reason != "stopped":
             self.reason = None
         self.close_input()

@@ -30,6 +30,7 @@ class Reader:
         offset = max(wanted, output.first.start)
         self._segment, self._position, header = output.locate(offset)
         start = {"id": process.id, "offset": offset, "dropped": offset - wanted, "end": output.end}
+        start["pid"] = process.pid
         self._pending = wire.message(wire.EVENT, start) + header
         self._connection = connection
         self._process = process

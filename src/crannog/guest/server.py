@@ -9,7 +9,7 @@ import struct
 import sys
 import warnings  # noqa: F401  `re` imports it on demand, and nothing can be imported after the pivot.
 
-from crannog.guest import linux
+from crannog.guest import by_pid, linux
 from crannog.guest.children import Children
 from crannog.guest.commands import Commands
 from crannog.guest.connection import Connection
@@ -17,6 +17,7 @@ from crannog.guest.jobs import FILE_OPERATIONS
 from crannog.guest.listeners import Listeners
 from crannog.guest.logins import Logins
 from crannog.guest.loop import READ, Loop
+from crannog.guest.overriding import Overriding
 from crannog.guest.rest import Rest
 from crannog.guest.tunnel import dial, open_tunnel
 from crannog.model import wire
@@ -47,11 +48,13 @@ class Guest:
         self._commands = commands
         self._children = children
         self._network = network
-        rest, listeners = Rest(commands, children), Listeners()
+        rest, listeners, pids = Rest(commands, children), Listeners(), by_pid.ByPid(commands, children)
         self._handlers: dict[str, Callable[[Connection, wire.Json], None]] = {
             **{name: getattr(commands, name) for name in _COMMAND_OPERATIONS.split()},
             **{name: getattr(rest, name) for name in _REST_OPERATIONS.split()},
             **dict.fromkeys(FILE_OPERATIONS, self._work_on_files),
+            **{name: getattr(pids, name) for name in by_pid.OPERATIONS},
+            **Overriding(children).handlers,
             "network": self._hand_over_network,
             "tunnel": open_tunnel,
             "dial": dial,

@@ -21,6 +21,7 @@ IN_DELETE = 0x200
 IN_Q_OVERFLOW = 0x4000
 IN_IGNORED = 0x8000
 IN_ISDIR = 0x40000000
+FOUND = 1 << 32  # Not the kernel's: it was in a new directory before that was watched.
 
 _TYPES = {
     "created": IN_CREATE | IN_MOVED_TO,
@@ -35,20 +36,26 @@ def watch(channel: Channel, path: str, request: wire.Json) -> None:
     os.stat(path)
     # A file is watched through its directory, because a whole write replaces it.
     only = None if os.path.isdir(path) else path
-    watcher = _Watcher(request["recursive"] and not only)
+    watcher = Watcher(request["recursive"] and not only)
     top = os.path.dirname(path) if only else path
     watcher.add(top)
     channel.event({"type": "ready", "path": path})
     while top in watcher.directories.values():
         if channel.descriptor in select.select([watcher.descriptor, channel.descriptor], [], [])[0]:
             return
-        for kind, changed in watcher.read():
-            is_draft = os.path.basename(changed).startswith(".crannog-")
-            if kind == "overflow" or (not is_draft and only in (None, changed)):
-                channel.event({"type": kind, "path": changed or path})
+        for mask, changed in watcher.read():
+            if mask & IN_Q_OVERFLOW:
+                channel.event({"type": "overflow", "path": path})
+            for kind, bits in _TYPES.items():
+                if mask & bits and not is_draft(changed) and only in (None, changed):
+                    channel.event({"type": kind, "path": changed})
 
 
-class _Watcher:
+def is_draft(path: str) -> bool:
+    return os.path.basename(path).startswith(".crannog-")
+
+
+class Watcher:
     def __init__(self, recursive: bool) -> None:
         try:
             self.descriptor = linux.syscall("inotify_init1", 0)
@@ -80,14 +87,14 @@ class _Watcher:
                 found += self.add(entry.path)
         return found
 
-    def read(self) -> list[tuple[str, str]]:
+    def read(self) -> list[tuple[int, str]]:
         changes = []
         data, position = os.read(self.descriptor, 1 << 16), 0
         while position < len(data):
             number, mask, _, length = _EVENT.unpack_from(data, position)
             position += _EVENT.size + length
             if mask & IN_Q_OVERFLOW:
-                changes.append(("overflow", ""))
+                changes.append((mask, ""))
             elif mask & IN_IGNORED:
                 self.directories.pop(number, None)
             elif length and number in self.directories:
@@ -95,8 +102,8 @@ class _Watcher:
                 changes += self._changes(mask, os.path.join(self.directories[number], name))
         return changes
 
-    def _changes(self, mask: int, path: str) -> list[tuple[str, str]]:
-        changes = [(kind, path) for kind, bits in _TYPES.items() if mask & bits]
+    def _changes(self, mask: int, path: str) -> list[tuple[int, str]]:
+        changes = [(mask, path)]
         if mask & IN_ISDIR and mask & IN_MOVED_FROM:
             self.directories = {
                 number: known
@@ -104,5 +111,5 @@ class _Watcher:
                 if not f"{known}/".startswith(f"{path}/")
             }
         if mask & IN_ISDIR and mask & _TYPES["created"] and self._recursive:
-            changes += [("created", found) for found in self.add(path)]
+            changes += [(IN_CREATE | FOUND, found) for found in self.add(path)]
         return changes

@@ -54,13 +54,15 @@ def serve(operation: Operation, request: wire.Json, home: str, workdir: str, des
     write_all(descriptor, _outcome(operation, Channel(descriptor), request, home, workdir))
 
 
+def resolve(path: str, home: str, workdir: str) -> str:
+    return home + path[1:] if path == "~" or path.startswith("~/") else os.path.join(workdir, path)
+
+
 def _outcome(operation: Operation, channel: Channel, request: wire.Json, home: str, workdir: str) -> bytes:
     for field in ("path", "to"):
         if field in request:
-            path = request[field]
-            request[field] = (
-                home + path[1:] if path == "~" or path.startswith("~/") else os.path.join(workdir, path)
-            )
+            request[field] = resolve(request[field], home, workdir)
+    request["sources"] = [resolve(path, home, workdir) for path in request.get("sources", ())]
     try:
         return wire.message(wire.END, operation(channel, request["path"], request) or {})
     except CrannogError as error:
