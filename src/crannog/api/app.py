@@ -32,6 +32,7 @@ from crannog.api import (
     system,
     tools,
 )
+from crannog.api.e2b import access as e2b_access
 from crannog.api.endpoint import Endpoint
 from crannog.api.openapi import openapi_document
 from crannog.api.pages import Pages
@@ -74,6 +75,7 @@ _TABLE = [
     *backup.routes,
     *people.routes,
     *sign_in.routes,
+    *e2b_access.routes,
     *oversight.routes,
     *system.routes,
 ]

@@ -59,7 +59,7 @@ class Endpoint:
             cause = "; the server's log has the cause" if exchange.principal.key else f": {error!r}"
             hint = "" if exchange.principal.key else "`crannog daemon logs` has more."
             await exchange.refuse(CrannogError(f"Crannog failed{cause}.", hint))
-        return self._server.note_call(route, exchange.principal, responder.status, began)
+        return self._server.note_call(route.name, exchange.principal, responder.status, began)
 
 
 class _Exchange:

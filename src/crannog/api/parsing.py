@@ -18,6 +18,10 @@ MAX_PARAMETERS = 100
 
 
 async def read_json(request: Request, kind: Any, limit: int, seconds: float | None) -> object:
+    return codec.decode(await read_body(request, limit, seconds) or b"{}", kind)
+
+
+async def read_body(request: Request, limit: int, seconds: float | None = None) -> bytes:
     body, declared = b"", int(request.headers.get("content-length", 0))
     if declared <= limit:
         try:
@@ -31,7 +35,7 @@ async def read_json(request: Request, kind: Any, limit: int, seconds: float | No
             ) from None
     if max(declared, len(body)) > limit:
         raise TooLargeError(f"The request is larger than {limit >> 10:,} KiB.")
-    return codec.decode(body or b"{}", kind)
+    return body
 
 
 def read_pairs(text: bytes) -> list[tuple[str, str]]:

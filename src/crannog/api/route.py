@@ -49,7 +49,7 @@ class Server(Protocol):
 
     def authenticate(self, request: HTTPConnection) -> Principal: ...
 
-    def note_call(self, route: "Route", principal: Principal, status: int, began: float) -> None: ...
+    def note_call(self, name: str, principal: Principal, status: int, began: float) -> None: ...
 
     def metrics(self) -> Raw: ...
 
@@ -57,6 +57,11 @@ class Server(Protocol):
 
     async def open_dashboard(self, port: int | None) -> str | None:
         """Gives its origin. A team's server does not know the name by which it is reached."""
+
+    async def open_e2b(self, port: int | None) -> str | None:
+        """As `open_dashboard`, for E2B's clients."""
+
+    def close_e2b(self) -> None: ...
 
 
 class Query(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
@@ -173,6 +178,9 @@ class Route:
         return not self.audits_itself and (self.method != "GET" or self.reveals or self.scopes == OPEN)
 
 
+ROUTE_OF: dict[Handler, Route] = {}
+
+
 class Routes(list[Route]):
     def __init__(self, **common: Any) -> None:
         self._common = common
@@ -182,6 +190,7 @@ class Routes(list[Route]):
     ) -> Callable[[Handler], Handler]:
         def register(handler: Handler) -> Handler:
             self.append(Route(method, path, scopes, handler, **self._common | details))
+            ROUTE_OF[handler] = self[-1]
             return handler
 
         return register

@@ -19,7 +19,8 @@ _VERBS = {
         "cp": "copy",
         "ssh": "ssh",
     },
-    "Agents": {"session": "sessions", "agent": "agents", "skill": "skills", "mcp": "mcp", "pull": "pull"},
+    "Agents": {"session": "sessions", "agent": "agents", "skill": "skills", "mcp": "mcp", "pull": "pull"}
+    | {"e2b": "e2b"},
     "Manage sandboxes": {
         "create": "create",
         "ls": "sandboxes",

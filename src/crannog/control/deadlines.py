@@ -11,6 +11,8 @@ GRACE_SECONDS = 10
 
 
 def idle_timeout(record: SandboxRecord, settings: Settings) -> float:
+    if record.e2b:  # E2B's sandboxes run until their deadline, whatever they do.
+        return 0
     return settings.idle_timeout if record.idle_timeout is None else record.idle_timeout
 
 
@@ -19,6 +21,10 @@ def next_step(record: SandboxRecord, settings: Settings, now: float) -> tuple[Ev
     steps: list[tuple[Event, float]] = []  # The more final come first, and win when several are due.
     state = state_of(record)
     expiry: Event = "destroy" if record.on_timeout == "delete" else "hibernate"
+    if record.e2b and expiry == "hibernate":
+        expiry = "pause" if record.e2b.keeps == "memory" else expiry
+        if record.e2b.retention and record.expires_at is not None and record.status == "paused":
+            steps.append(("destroy", record.expires_at + record.e2b.retention))
     if record.expires_at is not None and record.status in ("running", "paused") and allows(record, expiry):
         waits = record.ttl_is_default and state == RUNNING
         steps.append(
@@ -27,7 +33,7 @@ def next_step(record: SandboxRecord, settings: Settings, now: float) -> tuple[Ev
                 max(record.expires_at, record.active_at + min(record.ttl, GRACE_SECONDS) if waits else 0),
             )
         )
-    if state == FROZEN and settings.hibernate_after:
+    if state == FROZEN and settings.hibernate_after and not record.e2b:
         steps.append(("hibernate", record.changed_at + settings.hibernate_after))
     if state == RUNNING and (timeout := idle_timeout(record, settings)):
         steps.append(

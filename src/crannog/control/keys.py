@@ -35,6 +35,7 @@ class Keys:
     def __init__(self, store: Store, members: Members, clock: Callable[[], float]) -> None:
         self._catalog = Catalog(store, KeyRecord)
         self._by_digest = {record.digest: (record.workspace, record.name) for record in self._catalog}
+        self._workspaces = {record.name: record.workspace for record in self._catalog}
         self._members = members
         self._clock = clock
 
@@ -47,6 +48,9 @@ class Keys:
 
     def authenticate(self, key: str) -> Principal:
         return self.principal_of(*self._by_digest.get(digest_of(key), ("", "")))
+
+    def principal_by_id(self, key_id: str) -> Principal:
+        return self.principal_of(self._workspaces.get(key_id, ""), key_id)
 
     def principal_of(self, workspace: str, key_id: str) -> Principal:
         """What that key may do now."""
@@ -175,11 +179,13 @@ class Keys:
         )
         self._catalog.put(record)
         self._by_digest[record.digest] = record.workspace, record.name
+        self._workspaces[record.name] = record.workspace
         return secret, record
 
     def _drop(self, record: KeyRecord) -> None:
         self._catalog.remove(record)
         del self._by_digest[record.digest]
+        self._workspaces.pop(record.name, None)
 
     def _of(self, member: MemberRecord) -> list[KeyRecord]:
         return [record for record in self._catalog.of(member.workspace) if record.owner == member.name]

@@ -13,6 +13,8 @@ from crannog.control.blueprints import Blueprints
 from crannog.control.browsers import Browsers
 from crannog.control.builds import Builds
 from crannog.control.departures import Departures
+from crannog.control.e2b.sandboxes import E2bSandboxes
+from crannog.control.e2b.tokens import Tokens
 from crannog.control.editor import Editor
 from crannog.control.egress import Egress
 from crannog.control.environments import Environments
@@ -227,6 +229,10 @@ class Parts:
         self.workspaces.on_member_removed.append(accesses.forget_member)
         self.editor = Editor(registry, accesses, guests, onlooker)
         self.repository_view = RepositoryView(onlooker)
+
+        # What E2B's clients see of it.
+        self.e2b_tokens = Tokens(keys, vault)
+        self.e2b = E2bSandboxes(registry, lifecycle, self.e2b_tokens, settings, clock)
 
         # The agent in it.
         self.toolbox = Toolbox(registry, lifecycle, fleet, guests, grants, errands, skills, mcp_servers)

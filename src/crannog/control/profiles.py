@@ -27,6 +27,7 @@ BUILT_IN = {
     "default": ProfileSpec("This host's own programs, with nothing to download"),
     "python": ProfileSpec("The official Python image", image="python"),
     "node": ProfileSpec("The official Node.js image", image="node"),
+    "base": ProfileSpec("This host's own programs, for E2B's clients that name no template"),
 }
 
 _LOGIN_IN_URL = re.compile(r"https?://[^/]*@|[a-z+]+://[^/@]*:[^/]*@", re.IGNORECASE)

@@ -17,10 +17,12 @@ from starlette.types import ASGIApp
 
 from crannog.api.app import create_app
 from crannog.api.open_calls import OpenCalls
-from crannog.api.route import Raw, Route, Stop
+from crannog.api.route import Raw, Stop
 from crannog.control.control import Control
 from crannog.control.principal import Principal
 from crannog.daemon.dashboard import Dashboard
+from crannog.daemon.e2b_port import E2bPort
+from crannog.daemon.loopback import Loopback
 from crannog.gateway.sources import PackageSources
 from crannog.model.errors import UnsupportedError
 from crannog.model.home import SocketPath, daemon_socket
@@ -49,12 +51,14 @@ class Daemon:
         with contextlib.suppress(KeyError):
             member = pwd.getpwuid(os.getuid()).pw_name
         self._principal = Principal("local", member)
+        self._home = settings.home
+        self._e2b_port: E2bPort | None = None
 
     def authenticate(self, request: HTTPConnection) -> Principal:
         """Only the home's owner can open the socket."""
         return self._principal
 
-    def note_call(self, route: Route, principal: Principal, status: int, began: float) -> None:
+    def note_call(self, name: str, principal: Principal, status: int, began: float) -> None:
         pass
 
     def metrics(self) -> Raw:
@@ -65,8 +69,16 @@ class Daemon:
             self._stopping.set_result(how)
 
     async def open_dashboard(self, port: int | None) -> str | None:
-        self._dashboard = self._dashboard or Dashboard(self, self._http, self._http_options())
+        self._dashboard = self._dashboard or Dashboard(self, self._loopback())
         return await self._dashboard.open_dashboard(port)
+
+    async def open_e2b(self, port: int | None) -> str | None:
+        assert self._e2b_port
+        return await self._e2b_port.open(port)
+
+    def close_e2b(self) -> None:
+        assert self._e2b_port
+        self._e2b_port.close()
 
     async def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -80,6 +92,13 @@ class Daemon:
 
     async def _prepare(self) -> None:
         pass
+
+    def _loopback(self) -> Loopback:
+        return Loopback(self._http, self._http_options())
+
+    async def _tend_ports(self) -> None:
+        self._e2b_port = self._e2b_port or E2bPort(self, self._principal, self._home, self._loopback())
+        await self._e2b_port.reopen()
 
     def _app(self) -> ASGIApp:
         return create_app(self)
@@ -105,11 +124,15 @@ class Daemon:
     async def _serve(self) -> None:
         self._http = http = _Http(uvicorn.Config(self._app(), **self._http_options()))
         serving = asyncio.create_task(http.serve([self._listen()]))
+        while not (http.started or serving.done()):
+            await asyncio.sleep(0)
+        await self._tend_ports()
         gc.freeze()
         while not (await asyncio.wait([self._stopping], timeout=_TICK_SECONDS))[0]:
             if os.fstat(self._lock).st_nlink:
                 await self.control.tick()
                 self.open_calls.review()
+                await self._tend_ports()
             else:
                 self.stop("hibernate")
         if self._stopping.result() != "keep":

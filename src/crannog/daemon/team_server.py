@@ -15,8 +15,9 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp
 
 from crannog.api.browser_checks import authenticate_browser, proof_in
+from crannog.api.e2b.app import E2bApp
 from crannog.api.previews.front import Front
-from crannog.api.route import Raw, Route
+from crannog.api.route import Raw
 from crannog.control.preview_domain import preview_domain_of
 from crannog.control.principal import Principal
 from crannog.daemon.backup_socket import offer_backups
@@ -57,11 +58,11 @@ class TeamServer(Daemon):
             )
         return self.control.keys.authenticate(key.strip())
 
-    def note_call(self, route: Route, principal: Principal, status: int, began: float) -> None:
+    def note_call(self, name: str, principal: Principal, status: int, began: float) -> None:
         seconds = time.perf_counter() - began
-        self._metrics.note_call(route.name, status, seconds)
+        self._metrics.note_call(name, status, seconds)
         fields = {"status": status, "seconds": round(seconds, 6), "workspace": principal.workspace}
-        logger.info("%s", route.name, extra={"fields": fields | {"member": principal.member}})
+        logger.info("%s", name, extra={"fields": fields | {"member": principal.member}})
 
     def metrics(self) -> Raw:
         return self._metrics.render()
@@ -69,6 +70,18 @@ class TeamServer(Daemon):
     async def open_dashboard(self, port: int | None) -> None:
         if port:
             raise InvalidRequestError("A server has its dashboard on its own port.", "Leave out --port.")
+
+    async def open_e2b(self, port: int | None) -> None:
+        if port:
+            raise InvalidRequestError("A server serves E2B's API on its own port.", "Leave out --port.")
+
+    def close_e2b(self) -> None:
+        raise UnsupportedError(
+            "A server always serves E2B's API.", "`crannog --cloud key rm` revokes a key with its E2B key."
+        )
+
+    async def _tend_ports(self) -> None:
+        pass
 
     async def _prepare(self) -> None:
         for check in await self.control.check_host():
@@ -86,7 +99,8 @@ class TeamServer(Daemon):
 
     def _app(self) -> ASGIApp:
         domain = self.control.ports.previews.domain
-        return Front(self, domain, super()._app()) if domain else super()._app()
+        app = E2bApp(self, domain, super()._app())
+        return Front(self, domain, app) if domain else app
 
     def _http_options(self) -> dict[str, Any]:
         serving = self._serving

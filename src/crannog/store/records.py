@@ -6,6 +6,7 @@ import msgspec
 
 from crannog.model.agents import Outfit
 from crannog.model.dashboard import AccessKind
+from crannog.model.e2b import Network
 from crannog.model.profiles import Service
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import Kept, OnTimeout, SandboxSpec, Status
@@ -51,6 +52,21 @@ class AccessRecord(msgspec.Struct, frozen=True):
     expires_at: float
 
 
+class E2bRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What E2B's API knows of a sandbox that it made. Its deadline is the sandbox's `expires_at`."""
+
+    template: str
+    started_at: float  # Or was last resumed.
+    metadata: dict[str, str] = {}
+    keys: tuple[str, ...] = ()  # The ids of those that were given its tokens.
+    auto_pause: Kept | None = None
+    auto_resume: bool = False
+    keeps: Kept = "memory"  # In the pause that it is in, or that comes next.
+    retention: int | None = None
+    internet: bool | None = None
+    network: Network | None = None
+
+
 class SandboxRecord(Record, kw_only=True):
     table = "sandboxes"
 
@@ -92,6 +108,7 @@ class SandboxRecord(Record, kw_only=True):
     running_seconds: float = 0  # Up to `changed_at`.
     accesses: tuple[AccessRecord, ...] = ()
     history: tuple[tuple[float, str, str], ...] = ()  # When, what, and its details.
+    e2b: E2bRecord | None = None
 
 
 class Setup(msgspec.Struct, frozen=True):

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import AsyncIterator
 
 from crannog.api import files
-from crannog.api.mcp_server.caller import Caller
+from crannog.api.caller import Caller
 from crannog.model.errors import FileError, PathNotFoundError
 from crannog.model.files import FileInfo
 

@@ -10,8 +10,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from crannog.api import commands, files
+from crannog.api.caller import Caller, Frames, data_in
 from crannog.api.mcp_server import overflow
-from crannog.api.mcp_server.caller import Caller, Frames, data_in
 from crannog.api.mcp_server.tool import Arguments, tool
 from crannog.model import wire
 from crannog.model.commands import OutputStart, ProcessInfo

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from crannog.api import files
-from crannog.api.mcp_server.caller import Caller
+from crannog.api.caller import Caller
 from crannog.api.mcp_server.overflow import fitted_list
 from crannog.api.mcp_server.tool import Arguments, tool
 from crannog.model.errors import InvalidRequestError, TooLargeError

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from crannog.api.mcp_server.caller import Caller
+from crannog.api.caller import Caller
 from crannog.api.mcp_server.tool import Arguments, tool
 from crannog.api.ports import list_ports, publish_port
 from crannog.api.snapshots import take_snapshot

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple, get_type_hints
 
 import msgspec
 
-from crannog.api.mcp_server.caller import Caller
+from crannog.api.caller import Caller
 from crannog.model.mcp_serving import Json
 
 FilePath = Annotated[str, msgspec.Meta(description="Absolute, or relative to /workspace.")]

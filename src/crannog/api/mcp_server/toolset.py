@@ -2,8 +2,8 @@
 
 import logging
 
+from crannog.api.caller import Caller
 from crannog.api.mcp_server import reading, running, searching, showing, writing
-from crannog.api.mcp_server.caller import Caller
 from crannog.api.mcp_server.tool import Tool
 from crannog.api.route import Call, Query
 from crannog.api.sandboxes import create_sandbox

@@ -1,0 +1,105 @@
+"""The sandboxes that E2B's API made. It sees no others, so it reaches no host directory.
+
+One whose term has run out is gone if that deletes it, and otherwise paused. To pause one is to end its term.
+Whether it is frozen or hibernated within its term is not E2B's business: any use wakes it.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from crannog.control import deadlines
+from crannog.control.e2b.tokens import Tokens, for_access, key_id_of
+from crannog.control.lifecycle import Lifecycle
+from crannog.control.principal import Need, Principal
+from crannog.control.registry import Entry, Registry
+from crannog.model.errors import SandboxNotFoundError
+from crannog.model.settings import Settings
+from crannog.store.records import E2bRecord, SandboxRecord
+
+_MAX_KEYS = 32
+
+
+def e2b_of(record: SandboxRecord) -> E2bRecord:
+    assert record.e2b
+    return record.e2b
+
+
+class E2bSandboxes:
+    def __init__(
+        self,
+        registry: Registry,
+        lifecycle: Lifecycle,
+        tokens: Tokens,
+        settings: Settings,
+        clock: Callable[[], float],
+    ) -> None:
+        self._registry = registry
+        self._lifecycle = lifecycle
+        self._tokens = tokens
+        self._settings = settings
+        self.clock = clock
+
+    def get(self, sandbox_id: str) -> Entry | None:
+        """Whoever asks."""
+        entry = self._registry.get(sandbox_id)
+        return entry if entry and self._is_there(entry) else None
+
+    def find(self, principal: Principal, sandbox_id: str, need: Need = "open") -> Entry:
+        entry = self.get(sandbox_id)
+        if not entry or entry.record.workspace != principal.workspace:
+            raise SandboxNotFoundError(f"The sandbox {sandbox_id[:64]!r} was not found.")
+        principal.insist(need, entry.record)
+        return entry
+
+    def select(self, principal: Principal) -> list[SandboxRecord]:
+        return [entry.record for entry in self._registry.of(principal) if self._is_there(entry)]
+
+    def is_paused(self, record: SandboxRecord) -> bool:
+        return record.on_timeout == "stop" and self._has_run_out(record)
+
+    def adopt(self, principal: Principal, sandbox_id: str, e2b: E2bRecord, **changes: Any) -> Entry:
+        """For one that has just been made. A repeated request changes nothing."""
+        entry = self._registry.find(principal, sandbox_id, "own")
+        if not entry.record.e2b:
+            e2b = msgspec.structs.replace(e2b, keys=(key_id_of(principal),))
+            self._registry.update(entry, e2b=e2b, **changes)
+        return entry
+
+    def amend(self, entry: Entry, **changes: Any) -> None:
+        if (e2b := msgspec.structs.replace(e2b_of(entry.record), **changes)) != entry.record.e2b:
+            self._registry.update(entry, e2b=e2b)
+
+    def note_key(self, principal: Principal, entry: Entry) -> None:
+        """Before it is given the sandbox's tokens."""
+        if (key_id := key_id_of(principal)) not in (keys := e2b_of(entry.record).keys):
+            self.amend(entry, keys=(*keys[1 - _MAX_KEYS :], key_id))
+
+    def access_tokens(self) -> Iterator[tuple[str, str]]:
+        """Each that was given out, after its sandbox's id. A signed URL names neither."""
+        for entry in self._registry:
+            if self._is_there(entry):
+                for key_id in e2b_of(entry.record).keys:
+                    yield entry.id, self._tokens.token(key_id, for_access(entry.id))
+
+    async def settle(self, entry: Entry) -> None:
+        """Carries out now what the end of its term asks."""
+        await self._lifecycle.apply(
+            entry, lambda: deadlines.next_step(entry.record, self._settings, self.clock())[0]
+        )
+
+    async def resume(self, entry: Entry) -> None:
+        """Waking begins a new term."""
+        await self.settle(entry)
+        self._registry.note_use(entry)
+        await self._lifecycle.wake(entry)
+        self.amend(entry, started_at=self.clock(), keeps=e2b_of(entry.record).auto_pause or "memory")
+
+    def _is_there(self, entry: Entry) -> bool:
+        record = entry.record
+        is_doomed = record.on_timeout == "delete" and self._has_run_out(record)
+        return bool(record.e2b) and record.role == "user" and not (entry.is_over or is_doomed)
+
+    def _has_run_out(self, record: SandboxRecord) -> bool:
+        return record.expires_at is not None and record.expires_at <= self.clock()
