@@ -3,9 +3,9 @@
 import json
 import os
 
+import e2b
 import pytest
 
-import e2b
 from tests.server.support import running_server
 
 

@@ -54,7 +54,10 @@ class E2bRoutes(list[E2bRoute]):
     """Keywords are fields of all its routes. With a `port`, the sandbox runs when a handler is called."""
 
     def __init__(self, port: int | None = None, **common: Any) -> None:
-        self._common: dict[str, Any] = {"port": port, "identify": by_access_token if port else by_key} | common
+        self._common: dict[str, Any] = {
+            "port": port,
+            "identify": by_access_token if port else by_key,
+        } | common
 
     def add(self, method: str, path: str, **details: Any) -> Callable[[Handler], Handler]:
         def register(handler: Handler) -> Handler:
