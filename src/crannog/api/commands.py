@@ -53,7 +53,7 @@ class InputQuery(Query):
     offset: Annotated[int, msgspec.Meta(ge=0, le=1 << 62)] = 0
 
 
-def _start(spec: CommandSpec) -> dict[str, Any]:
+def start_arguments(spec: CommandSpec) -> dict[str, Any]:
     check_command(spec)
     arguments: dict[str, Any] = msgspec.to_builtins(spec)
     return arguments | {"id": spec.id or secrets.token_hex(6)}
@@ -68,7 +68,7 @@ def _about_process(call: Call, details: msgspec.Struct) -> dict[str, Any]:
 )
 async def exec_command(call: Call) -> Stream | ExecReply:
     """Run a command to its end. Ask for frames to get its exact bytes as they come."""
-    batches = call.stream_guest("start", _start(call.body) | {"follow": True})
+    batches = call.stream_guest("start", start_arguments(call.body) | {"follow": True})
     if call.wants_frames:
         return Stream(batches, OutputStart, ProcessInfo)
     output = {wire.DATA: bytearray(), wire.STDERR: bytearray()}
@@ -88,7 +88,7 @@ async def exec_command(call: Call) -> Stream | ExecReply:
 @routes.add("POST", f"{SANDBOX}/processes", OPEN, body=CommandSpec, returns=ProcessInfo, status=201)
 async def start_process(call: Call) -> object:
     """Start a command, and do not wait for it."""
-    return await call.ask_guest("start", _start(call.body), ProcessInfo)
+    return await call.ask_guest("start", start_arguments(call.body), ProcessInfo)
 
 
 @routes.add("GET", f"{SANDBOX}/processes", OPEN, returns=list[ProcessInfo], routine=True)

@@ -14,7 +14,7 @@ from crannog.providers.guest_client import validated
 
 _POLICY_VIOLATION = 1008
 # The second keeps nginx from gathering a stream.
-_STREAM_HEADERS = {"x-content-type-options": "nosniff", "x-accel-buffering": "no"}
+STREAM_HEADERS = {"x-content-type-options": "nosniff", "x-accel-buffering": "no"}
 _ARCHIVE = "application/x-tar"
 _LINES = "application/x-ndjson"
 
@@ -36,7 +36,7 @@ class Responder:
 
     async def whole(self, status: int, body: bytes, media_type: str, headers: Mapping[str, str] = {}) -> None:
         described = {"content-type": media_type, "content-length": str(len(body))} if status != 204 else {}
-        await self._start(status, {**described, **headers})
+        await self.start(status, {**described, **headers})
         await self._send({"type": f"{self._kind}.response.body", "body": body})
 
     async def error(self, error: CrannogError) -> None:
@@ -56,10 +56,13 @@ class Responder:
                 reason = reason.encode("ascii", "replace")[:120].decode()
                 await self._send({"type": "websocket.close", "code": code, "reason": reason})
 
-    async def _start(self, status: int, headers: Mapping[str, str]) -> None:
+    async def start(self, status: int, headers: Mapping[str, str]) -> None:
         self.status = status
         encoded = [(name.encode(), value.encode()) for name, value in headers.items()] + self._notices(status)
         await self._send({"type": f"{self._kind}.response.start", "status": status, "headers": encoded})
+
+    async def piece(self, body: bytes, *, is_last: bool = False) -> None:
+        await self._send({"type": "http.response.body", "body": body, "more_body": not is_last})
 
     async def stream(self, stream: Stream, media_type: str) -> None:
         """The head waits for the guest's first word, so that an early failure gets its own status."""
@@ -70,16 +73,16 @@ class Responder:
                     if not body and media_type == _ARCHIVE:  # Its size comes before its first file is opened.
                         continue
                     self._streaming = media_type
-                    await self._start(200, {"content-type": media_type} | _STREAM_HEADERS)
+                    await self.start(200, {"content-type": media_type} | STREAM_HEADERS)
                 has_ended = bool(frames) and frames[-1][0] == wire.END
-                await self._send({"type": "http.response.body", "body": body, "more_body": not has_ended})
+                await self.piece(body, is_last=has_ended)
 
     async def raw_stream(self, stream: RawStream) -> None:
         async with contextlib.aclosing(stream.pieces) as pieces:
-            await self._start(200, {"content-type": stream.media_type} | _STREAM_HEADERS)
+            await self.start(200, {"content-type": stream.media_type} | STREAM_HEADERS)
             async for piece in pieces:
-                await self._send({"type": "http.response.body", "body": piece, "more_body": True})
-        await self._send({"type": "http.response.body", "body": b""})
+                await self.piece(piece)
+        await self.piece(b"", is_last=True)
 
     def _notices(self, status: int) -> list[tuple[bytes, bytes]]:
         with contextlib.suppress(CrannogError):  # The call itself may have removed the sandbox.

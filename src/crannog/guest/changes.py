@@ -38,14 +38,14 @@ class _Changes:
         self._draft_moved = False
 
     def read(self) -> list[wire.Json]:
-        changes = []
+        changes: list[wire.Json] = []
         describer = Describer() if self._with_entries else None
         for mask, path in self._watcher.read():
             for kind in self._kinds(mask, path):
-                changes.append(change := {"type": kind, "name": os.path.relpath(path, self._top)})
+                changes.append({"type": kind, "name": os.path.relpath(path, self._top)})
                 if describer and kind not in ("remove", "rename"):
                     with contextlib.suppress(OSError):
-                        change["entry"] = describer.describe(path)
+                        changes[-1]["entry"] = describer.describe(path)
         if self._top not in self._watcher.directories.values():
             changes.append({"type": "remove", "name": "."})
         return changes

@@ -58,8 +58,9 @@ class Children:
         return self.account("0:0" if self._confinement.many_ids else None)
 
     def starting_directory(self, account: Account) -> str:
-        """Where the default user starts at home, so does every other."""
-        return account.home if self.workdir == self.account(None).home else self.workdir
+        """For E2B's clients, who start at home where no other directory was chosen."""
+        unchosen = self.account(None).home if self._user else "/workspace"
+        return account.home if self.workdir == unchosen else self.workdir
 
     def run(self, account: Account, job: str, arguments: Any, descriptors: list[int]) -> int:
         """Returns the child's pid. The descriptors stay the caller's to close."""

@@ -37,4 +37,9 @@ def _work_on_files(
     return request["op"] in _LIGHT
 
 
-JOBS: dict[str, Job] = {"command": become_command, "files": _work_on_files, "overriding": overriding.work, "sftp": sftp.serve}
+JOBS: dict[str, Job] = {
+    "command": become_command,
+    "files": _work_on_files,
+    "overriding": overriding.work,
+    "sftp": sftp.serve,
+}

@@ -90,7 +90,9 @@ class Overriding:
         watcher.close()
 
 
-def work(arguments: tuple[wire.Json, str, int, int], descriptors: list[int], confinement: Confinement) -> bool:
+def work(
+    arguments: tuple[wire.Json, str, int, int], descriptors: list[int], confinement: Confinement
+) -> bool:
     """A job for a child. It has no more than the sandbox's root, whom any caller can name."""
     request, home, uid, gid = arguments
     if confinement.many_ids:

@@ -1,10 +1,12 @@
 """Every route of E2B's API. Of two that match, the first wins."""
 
 from crannog.api.e2b import sandboxes
+from crannog.api.e2b.envd import table as envd
 from crannog.api.e2b.route import E2bRoute
 
 ROUTES: list[E2bRoute] = [
     # Port 49983: commands and files.
+    *envd.routes,
     # Control calls.
     *sandboxes.routes,
     # Templates.

@@ -219,11 +219,11 @@ def _take_messages(held: bytearray) -> list[bytearray]:
     return bodies
 
 
-def _enveloped(message: object, flags: int = 0) -> bytearray:
+def _enveloped(message: object, flags: int = 0) -> bytes:
     envelope = bytearray(_ENVELOPE.size)
     _encoder.encode_into(message, envelope, _ENVELOPE.size)
     _ENVELOPE.pack_into(envelope, 0, flags, len(envelope) - _ENVELOPE.size)
-    return envelope
+    return bytes(envelope)
 
 
 def _described(error: CrannogError) -> tuple[dict[str, str], int]:
@@ -242,4 +242,4 @@ def _explain_streamed(error: CrannogError, has_begun: bool) -> Raw:
     body, _ = _described(error)
     if isinstance(error, _GONE):  # In the words that clients use for it themselves.
         body["message"] += " The sandbox was killed or reached its end of life, or was paused"
-    return Raw(bytes(_enveloped({"error": body}, _LAST)), _STREAMED, 200)
+    return Raw(_enveloped({"error": body}, _LAST), _STREAMED, 200)

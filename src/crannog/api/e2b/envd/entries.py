@@ -17,7 +17,7 @@ class Entry(FileInfo, frozen=True, kw_only=True):
     owner: str
     group: str
     resolved: FileInfo | None = None
-    metadata: dict[str, str] = {}
+    metadata: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class Change(msgspec.Struct):

@@ -31,7 +31,7 @@ class Started(msgspec.Struct):
 class Process(ProcessInfo, frozen=True):
     id: ProcessId
     label: str | None = None
-    env: dict[str, str] = {}
+    env: dict[str, str] = msgspec.field(default_factory=dict)
     cwd: str | None = None
 
 

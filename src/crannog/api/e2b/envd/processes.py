@@ -6,6 +6,8 @@ import signal
 from collections.abc import AsyncIterator
 from typing import Any, Literal
 
+import msgspec
+
 from crannog.api import commands
 from crannog.api.caller import Frames
 from crannog.api.e2b.envd import connect, operations
@@ -28,8 +30,8 @@ _DYING_SECONDS = 1
 
 class Config(Message):
     cmd: str
-    args: list[str] = []
-    envs: dict[str, str] = {}
+    args: tuple[str, ...] = ()
+    envs: dict[str, str] = msgspec.field(default_factory=dict)
     cwd: str | None = None
 
 

@@ -37,7 +37,9 @@ async def upload_files(call: E2bCall) -> Raw:
         if path in written:
             raise InvalidRequestError(f"The upload has {path} twice.", "Only the first was written.")
         user = query.username or None
-        entry = await call.caller.send(operations.write_file, content, path=path, user=user, metadata=metadata)
+        entry = await call.caller.send(
+            operations.write_file, content, path=path, user=user, metadata=metadata
+        )
         written[path] = written_info(entry)
 
     query, headers = call.query, call.request.headers
@@ -63,7 +65,10 @@ async def upload_files(call: E2bCall) -> Raw:
 async def compose_file(call: E2bCall) -> object:
     asked = call.body
     entry = await call.caller.ask(
-        operations.compose_file, path=asked.destination, sources=asked.source_paths, user=asked.username or None
+        operations.compose_file,
+        path=asked.destination,
+        sources=asked.source_paths,
+        user=asked.username or None,
     )
     return written_info(entry)
 
