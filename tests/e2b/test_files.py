@@ -77,7 +77,10 @@ def test_a_tree_is_listed_to_a_depth_without_following_links(sandbox):
     sandbox.commands.run("cd tree; ln -s a link; ln -s nothing broken; touch $'\\xff'")
     entries = {entry.path.removeprefix("/home/user/tree/"): entry for entry in sandbox.files.list("tree", 2)}
     assert list(entries) == ["a", "a/b", "broken", "link", "?"]
-    assert (entries["link"].type, entries["link"].symlink_target) == (e2b.FileType.DIR, "/home/user/tree/a")
+    assert (entries["link"].type, entries["link"].symlink_target) == (
+        e2b.FileType.SYMLINK,
+        "/home/user/tree/a",
+    )
     assert (entries["broken"].type, entries["broken"].symlink_target) == (e2b.FileType.SYMLINK, "nothing")
     assert (entries["a"].permissions, entries["a"].mode) == ("drwxr-xr-x", 0o755)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 
 from crannog.guest.children import Children
 from crannog.guest.commands import Commands
@@ -39,7 +40,8 @@ class ByPid:
 
     def signal_by_pid(self, connection: Connection, request: wire.Json) -> None:
         process = self._find(request)
-        process.signal_alone(request["signal"], None)
+        number = request["signal"]
+        process.signal_alone(number, "killed" if number == signal.SIGKILL else None)
         connection.finish(_describe(process))
 
     def variables(self, connection: Connection, request: wire.Json) -> None:

@@ -1,7 +1,7 @@
 """Hands each job to a confined child.
 
-Forking an interpreter takes a millisecond, so a sandbox that is in use keeps one child waiting.
-It is let go after a few quiet seconds, since it costs more memory than the guest itself.
+Forking an interpreter takes a millisecond, so a sandbox that is in use keeps a child waiting, and
+another if a second user is at work. They go after a few quiet seconds, since each costs more memory than the guest itself.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 MAX_LINGER_SECONDS = 5
 
+_MAX_WAITING = 2
 _MAX_MESSAGE = 1 << 15
 _MAX_DESCRIPTORS = 3
 
@@ -46,7 +47,7 @@ class Children:
         self._loop = loop
         self._confinement = confinement
         self._jobs = jobs
-        self._waiting: _Child | None = None
+        self._waiting: list[_Child] = []
         self._dismissal: Timer | None = None
         self._jobs_done = 0
         self._closed = False
@@ -65,24 +66,23 @@ class Children:
     def run(self, account: Account, job: str, arguments: Any, descriptors: list[int]) -> int:
         """Returns the child's pid. The descriptors stay the caller's to close."""
         self._jobs_done += 1
-        child = self._waiting
-        if child and child.account.identity == account.identity:
+        if child := self._waiting_as(account):
             message = marshal.dumps((job, arguments))
             rights = struct.pack(f"{len(descriptors)}i", *descriptors)
             try:
                 if len(message) <= _MAX_MESSAGE:
                     child.channel.sendmsg([message], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
-                    self._waiting = None
+                    self._waiting.remove(child)
                     return child.pid
             except OSError:  # It was killed as it waited.
-                self.dismiss()
+                self._release(child)
         return self._fork(account, (job, arguments, descriptors)).pid
 
     def prepare(self) -> None:
         """Call it where a job is likely to come soon."""
         try:
-            if not self._waiting and not self._closed:
-                self._keep(self._fork(self.account(None), None))
+            if not self._closed and not self._waiting_as(account := self.account(None)):
+                self._keep(self._fork(account, None))
         except (CrannogError, OSError):
             pass  # The job will find out why.
 
@@ -93,8 +93,11 @@ class Children:
 
     def dismiss(self, *, for_good: bool = False) -> None:
         self._closed |= for_good
-        if self._waiting:
-            self._release(self._waiting)
+        for child in list(self._waiting):
+            self._release(child)
+
+    def _waiting_as(self, account: Account) -> _Child | None:
+        return next((child for child in self._waiting if child.account.identity == account.identity), None)
 
     def _fork(self, account: Account, first: tuple[str, object, list[int]] | None) -> _Child:
         ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
@@ -128,20 +131,20 @@ class Children:
             is_free = bool(child.channel.recv(1))
         except OSError:
             is_free = False
-        if is_free and not self._waiting:
+        if is_free and len(self._waiting) < _MAX_WAITING and not self._waiting_as(child.account):
             self._keep(child)
         else:
             self._release(child)
 
     def _keep(self, child: _Child) -> None:
-        self._waiting = child
+        self._waiting.append(child)
         self._loop.cancel(self._dismissal)
         # Many sandboxes run one command and no more.
         self._dismissal = self._loop.later(min(max(self._jobs_done, 0.5), MAX_LINGER_SECONDS), self.dismiss)
 
     def _release(self, child: _Child) -> None:
-        if child is self._waiting:
-            self._waiting = None
+        if child in self._waiting:
+            self._waiting.remove(child)
         self._loop.forget(child.channel.fileno())
         child.channel.close()
 

@@ -49,6 +49,7 @@ def entry_info(entry: Entry) -> dict[str, Any]:
         "metadata": _metadata(entry),
     }
     if entry.target is not None:
+        info["isSymlink"] = True
         info["symlinkTarget"] = text(entry.resolved.path if entry.resolved else entry.target)
     return info
 

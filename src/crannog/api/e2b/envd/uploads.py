@@ -33,7 +33,7 @@ class Composition(msgspec.Struct):
 async def upload_files(call: E2bCall) -> Raw:
     async def write(path: str, content: AsyncIterator[bytes]) -> None:
         if not path:
-            raise InvalidRequestError("The upload names no path.")
+            raise InvalidRequestError("The upload names no path.", "A signed URL must have its own.")
         if path in written:
             raise InvalidRequestError(f"The upload has {path} twice.", "Only the first was written.")
         user = query.username or None
