@@ -9,6 +9,8 @@ from crannog.store.records import SandboxRecord
 # A sandbox runs this long after a wake that was no activity, and after work that held off a default TTL.
 GRACE_SECONDS = 10
 
+_LEAST_E2B_TERM = 300
+
 
 def idle_timeout(record: SandboxRecord, settings: Settings) -> float:
     if record.e2b:  # E2B's sandboxes run until their deadline, whatever they do.
@@ -52,4 +54,8 @@ def term_on_start(record: SandboxRecord, now: float) -> float | None:
     """A term that has not begun or has run out begins anew. Sleep does not lengthen one."""
     if record.expires_at is not None and (record.expires_at > now or record.on_timeout == "delete"):
         return record.expires_at
+    if (
+        record.e2b and record.expires_at is not None
+    ):  # Its last term may have been cut to nothing, to pause it.
+        return now + max(record.ttl, _LEAST_E2B_TERM)
     return now + record.ttl if record.ttl else None

@@ -130,6 +130,12 @@ class Grants:
                 variables |= dict.fromkeys(secret.use.env, secret_rules.placeholder_of(name, secret.use))
             elif record.role != "builder":  # What a setup writes is kept as a snapshot.
                 variables |= dict.fromkeys(secret.use.env, self._secrets.value_of(secret))
+        if record.e2b:
+            variables |= {
+                "E2B_SANDBOX": "true",
+                "E2B_SANDBOX_ID": record.id,
+                "E2B_TEMPLATE_ID": record.e2b.template,
+            }
         return variables | record.spec.env
 
     def withheld(self, record: SandboxRecord, *, optional_too: bool = False) -> list[str]:
@@ -196,7 +202,7 @@ class Grants:
 
 
 def _may_go_private(record: SandboxRecord) -> bool:
-    is_public = any(preview.public for preview in record.previews)
+    is_public = any(preview.public for preview in record.previews) or (record.e2b and record.e2b.is_public)
     return (record.may_go_private or record.role != "user") and not is_public
 
 

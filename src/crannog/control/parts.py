@@ -232,7 +232,7 @@ class Parts:
 
         # What E2B's clients see of it.
         self.e2b_tokens = Tokens(keys, vault)
-        self.e2b = E2bSandboxes(registry, lifecycle, self.e2b_tokens, settings, clock)
+        self.e2b = E2bSandboxes(registry, lifecycle, fleet, self.e2b_tokens, settings, clock)
 
         # The agent in it.
         self.toolbox = Toolbox(registry, lifecycle, fleet, guests, grants, errands, skills, mcp_servers)

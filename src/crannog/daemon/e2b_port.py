@@ -67,8 +67,8 @@ class E2bPort:
         self._daemon.open_calls.review()
 
     async def _serve(self, listener: socket.socket, saved: _Saved) -> None:
-        from crannog.api.e2b.app import E2bApp  # Most daemons never need it.
+        from crannog.api.e2b.hosts import with_e2b  # Most daemons never need it.
 
         self._daemon.control.e2b_tokens.local = self._owner, saved.secret
         domain = PreviewDomain("e2b.localhost", saved.port, is_tls=False)
-        self._server = await self._loopback.serve(listener, E2bApp(self._daemon, domain), domain)
+        self._server = await self._loopback.serve(listener, with_e2b(self._daemon, domain), domain)

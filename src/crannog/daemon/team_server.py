@@ -15,8 +15,7 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp
 
 from crannog.api.browser_checks import authenticate_browser, proof_in
-from crannog.api.e2b.app import E2bApp
-from crannog.api.previews.front import Front
+from crannog.api.e2b.hosts import with_e2b
 from crannog.api.route import Raw
 from crannog.control.preview_domain import preview_domain_of
 from crannog.control.principal import Principal
@@ -98,9 +97,7 @@ class TeamServer(Daemon):
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self.stop, "hibernate")
 
     def _app(self) -> ASGIApp:
-        domain = self.control.ports.previews.domain
-        app = E2bApp(self, domain, super()._app())
-        return Front(self, domain, app) if domain else app
+        return with_e2b(self, self.control.ports.previews.domain, super()._app())
 
     def _http_options(self) -> dict[str, Any]:
         serving = self._serving

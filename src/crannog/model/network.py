@@ -30,9 +30,10 @@ class NetworkPolicy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class PolicyChange(NetworkPolicy, frozen=True, forbid_unknown_fields=True):
-    """A preset to take, rules to add, and rules of either kind to `remove`."""
+    """A preset to take, rules to add, and rules of either kind to `remove`; or `replace` all its own."""
 
     remove: Annotated[tuple[str, ...], msgspec.Meta(max_length=1000)] = ()
+    replace: bool = False
 
 
 class PolicyScope(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

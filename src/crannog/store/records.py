@@ -10,7 +10,7 @@ from crannog.model.e2b import Network
 from crannog.model.profiles import Service
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import Kept, OnTimeout, SandboxSpec, Status
-from crannog.model.sizes import Limits
+from crannog.model.sizes import Limits, Size
 
 # Only a user's sandbox can be found or listed. A `member` waits in a pool, and a `builder` runs a setup.
 # A `tombstone` is a destroyed one that its node, being away, has still to delete.
@@ -65,6 +65,11 @@ class E2bRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     retention: int | None = None
     internet: bool | None = None
     network: Network | None = None
+
+    @property
+    def is_public(self) -> bool | None:
+        """None if its creator did not say."""
+        return self.network.allow_public_traffic if self.network else None
 
 
 class SandboxRecord(Record, kw_only=True):
@@ -130,6 +135,16 @@ class Stored(msgspec.Struct, frozen=True):
         return [f"{self.folder}/{name}" for name in self.pieces]
 
 
+class E2bSnapshot(msgspec.Struct, frozen=True):
+    """What a sandbox that E2B's API makes from a snapshot takes over, besides files."""
+
+    name: str | None
+    sandbox: str
+    profile: str
+    size: str | Size | None
+    env: dict[str, str]
+
+
 class SnapshotRecord(Record, kw_only=True):
     """`unsynced_in` is the boot in which its layer may still be only in memory."""
 
@@ -146,6 +161,7 @@ class SnapshotRecord(Record, kw_only=True):
     from_runner: bool = False
     stored: Stored | None = None
     copies: dict[str, RootFileSystem] = {}  # On other nodes.
+    e2b: E2bSnapshot | None = None
 
     def files_on(self, node: str) -> RootFileSystem | None:
         """Its own node has a copy only if it has lost the original."""

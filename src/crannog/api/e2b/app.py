@@ -20,7 +20,7 @@ class E2bApp:
 
     def __init__(self, server: Server, domain: PreviewDomain | None, others: ASGIApp | None = None) -> None:
         self._server = server
-        self._domain = domain.origin("").partition("://.")[2] if domain else "previews.invalid"
+        self._domain = domain
         self._others = others
         self._routes: dict[tuple[bytes, str], list[tuple[re.Pattern[str], E2bRoute]]] = {}
         for route in ROUTES:

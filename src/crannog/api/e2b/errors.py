@@ -4,7 +4,7 @@ import math
 
 from crannog.api.route import Raw
 from crannog.model import codec
-from crannog.model.errors import CrannogError, ForbiddenError
+from crannog.model.errors import CrannogError, ForbiddenError, UnsupportedError
 
 # E2B's clients know only some statuses, and retry those from 502 up.
 _STATUSES = {413: 400, 422: 400, 424: 500}
@@ -20,6 +20,13 @@ class SandboxDownError(ForbiddenError):
         # Clients look for "was not found".
         why = "it is paused" if is_paused else "it was killed, or its timeout passed"
         super().__init__(f"The sandbox {sandbox_id[:64]!r} was not found running: {why}.")
+
+
+def refuse_any(features: dict[str, object]) -> None:
+    """Each is named, with whether it was asked for."""
+    for feature, is_asked in features.items():
+        if is_asked:
+            raise UnsupportedError(f"Crannog does not support {feature}.")
 
 
 def as_json(error: CrannogError, has_begun: bool = False) -> Raw | None:

@@ -16,6 +16,7 @@ from crannog.api.e2b.route import E2bCall, E2bRoute
 from crannog.api.open_calls import OpenCall
 from crannog.api.responses import Responder
 from crannog.api.route import Call, Raw, RawStream, Server
+from crannog.control.preview_domain import PreviewDomain
 from crannog.control.principal import Principal
 from crannog.model import codec
 from crannog.model.errors import CrannogError
@@ -27,7 +28,13 @@ logger = logging.getLogger(__name__)
 
 class Exchange:
     def __init__(
-        self, server: Server, route: E2bRoute, domain: str, scope: Scope, receive: Receive, send: Send
+        self,
+        server: Server,
+        route: E2bRoute,
+        domain: PreviewDomain | None,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
     ) -> None:
         self._server, self._route, self._domain, self._send = server, route, domain, send
         self._request, self._responder = Request(scope, receive), Responder(scope, send)

@@ -9,6 +9,7 @@ from crannog.api.e2b.errors import as_json
 from crannog.api.e2b.identity import Identify, by_access_token, by_key
 from crannog.api.responses import Responder
 from crannog.api.route import Call, Raw
+from crannog.control.preview_domain import PreviewDomain
 from crannog.model.errors import CrannogError
 
 ENVD_PORT = 49983
@@ -22,7 +23,7 @@ class E2bCall(Call):
 
     caller: Caller
     responder: Responder
-    domain: str  # Under which ports have their hosts.
+    domain: PreviewDomain | None  # Under which ports have their hosts.
 
     @property
     def sandbox(self) -> str:

@@ -1,6 +1,9 @@
 """What the template in a request to create a sandbox stands for."""
 
+from typing import Any
+
 from crannog.api.e2b.route import E2bCall
+from crannog.api.e2b.snapshots import find_snapshot
 
 
 def profile_of(call: E2bCall, template: str) -> str:
@@ -8,6 +11,12 @@ def profile_of(call: E2bCall, template: str) -> str:
     return template.removesuffix(":default")
 
 
-def source_of(call: E2bCall, template: str) -> dict[str, str]:
+def source_of(call: E2bCall, template: str) -> dict[str, Any]:
     """As fields of a SandboxSpec."""
-    return {"profile": profile_of(call, template)}
+    profile = profile_of(call, template)
+    is_profile = call.control.profiles.get(call.principal.workspace, profile)
+    if is_profile or not (snapshot := find_snapshot(call, template)) or not (kept := snapshot.e2b):
+        return {"profile": profile}
+    # Its files are whole without the profile, which may have been deleted since.
+    profile = kept.profile if call.control.profiles.get(snapshot.workspace, kept.profile) else "base"
+    return {"snapshot": snapshot.id, "profile": profile, "size": kept.size, "env": kept.env}

@@ -1,11 +1,15 @@
 """Every route of E2B's API. Of two that match, the first wins."""
 
-from crannog.api.e2b import sandboxes
+from crannog.api.e2b import listing, network, sandboxes, snapshots, terms
 from crannog.api.e2b.route import E2bRoute
 
 ROUTES: list[E2bRoute] = [
     # Port 49983: commands and files.
     # Control calls.
     *sandboxes.routes,
+    *listing.routes,
+    *terms.routes,
+    *network.routes,
+    *snapshots.routes,
     # Templates.
 ]

@@ -47,6 +47,13 @@ class Peer(NamedTuple):
     can_switch: bool = False
 
 
+class Admitted(NamedTuple):
+    entry: Entry
+    preview: Preview
+    principal: Principal | None  # None where it is public.
+    host: str | None = None  # What the sandbox's server is told, in place of localhost.
+
+
 def host_of(headers: heads.Headers) -> str:
     """In lower case, without port or final dot."""
     host = next((value for name, value in headers if name == b"host"), b"")
@@ -94,6 +101,7 @@ class Front:
         call = OpenCall(self._server.open_calls, lambda: self._admit_again(label, visit))
         peer.lost.add_done_callback(on_lost)
         try:
+            await self._prepare(label, visit)
             with call:
                 await self._answer(label, visit, scope, receive, pass_on)
         except ClientDisconnect:
@@ -108,11 +116,10 @@ class Front:
 
     async def _answer(self, label: str, visit: Visit, scope: Scope, receive: Receive, send: Send) -> None:
         peer: Peer = scope["peer"]
-        entry, preview = self._control.ports.previews.find(label)
         is_ambiguous = peer.can_switch and has_body(scope["headers"])
         if is_ambiguous or len(visit.headers.getlist("host")) > 1 or visit.target[:1] != b"/":
             raise InvalidRequestError("The request's host, path or framing is ambiguous.")
-        principal = visit.admit(self._control.keys, entry.record, preview)
+        entry, preview, principal, _ = admitted = self._admit(label, visit)
         if principal and "service-worker" in visit.headers:  # It would see a link's token before the server.
             raise ForbiddenError(
                 "A private preview cannot have a service worker.", "Forward the port instead."
@@ -122,13 +129,21 @@ class Front:
         if visit.token and visit.opens_a_page:
             place = preview.origin.encode() + heads.without_credentials(visit.target)
             return await _reply(send, 307, b"", [(b"location", place), *visit.cookie(preview)])
-        return await self._pass_on(entry, preview, visit, scope, receive, send)
+        return await self._pass_on(admitted, visit, scope, receive, send)
+
+    def _admit(self, label: str, visit: Visit) -> Admitted:
+        entry, preview = self._control.ports.previews.find(label)
+        return Admitted(entry, preview, visit.admit(self._control.keys, entry.record, preview))
+
+    async def _prepare(self, label: str, visit: Visit) -> None:
+        """Comes before the visit is held to its admission."""
 
     async def _pass_on(
-        self, entry: Entry, preview: Preview, visit: Visit, scope: Scope, receive: Receive, send: Send
+        self, admitted: Admitted, visit: Visit, scope: Scope, receive: Receive, send: Send
     ) -> None:
+        entry, preview, _, host = admitted
         target, cookie = heads.without_credentials(visit.target), visit.cookie(preview)
-        headers = heads.for_sandbox(scope["headers"], preview, wants_switch=scope["peer"].can_switch)
+        headers = heads.for_sandbox(scope["headers"], preview, host, wants_switch=scope["peer"].can_switch)
 
         def rewrite(status: int, given: heads.Headers) -> heads.Headers:
             return heads.for_visitor(status, given, preview) + cookie
@@ -158,10 +173,9 @@ class Front:
 
     def _admit_again(self, label: str, visit: Visit) -> None:
         try:
-            entry, preview = self._control.ports.previews.find(label)
+            self._admit(label, visit)
         except NotFoundError:
             raise ForbiddenError("The port was closed.") from None
-        visit.admit(self._control.keys, entry.record, preview)
 
     def _audit(self, principal: Principal, record: SandboxRecord, preview: Preview, scope: Scope) -> None:
         if time.monotonic() - self._audited_since > _AUDIT_SECONDS:

@@ -11,7 +11,9 @@ from crannog.store.records import Preview
 Headers = list[tuple[bytes, bytes]]
 
 # A key, an invitation or a port's token.
-_CREDENTIAL = re.compile(rb"(?:%s)?crn[a-z]{0,8}_[0-9a-f]{12}_[0-9a-f]{48}" % TOKEN_PATH.encode())
+_CREDENTIAL = re.compile(
+    rb"(?:%s)?crn[a-z]{0,8}_[0-9a-f]{12}_[0-9a-f]{48}|e2b_[0-9a-f]{60}" % TOKEN_PATH.encode()
+)
 _OWN_COOKIE = re.compile(rb"[\s=]*(?:__(?:host|secure)-)?crannog[_-]", re.IGNORECASE)
 _LOOPBACK_URL = re.compile(rb"http://(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]):(\d{1,5})(?=[/?#]|$)")
 _HOP_BY_HOP = b"connection keep-alive te trailer upgrade proxy- "
@@ -32,8 +34,10 @@ def without_credentials(text: bytes) -> bytes:
     return _CREDENTIAL.sub(b"", text)
 
 
-def for_sandbox(headers: Headers, preview: Preview, *, wants_switch: bool) -> Headers:
-    host, origin = b"localhost:%d" % preview.port, preview.origin.encode()
+def for_sandbox(
+    headers: Headers, preview: Preview, mask: str | None = None, *, wants_switch: bool
+) -> Headers:
+    host, origin = (mask or f"localhost:{preview.port}").encode(), preview.origin.encode()
     passed = [(b"host", host), (b"crannog-origin", origin)]
     for name, value in _except(headers, _NOT_INWARD):
         if name == b"cookie":

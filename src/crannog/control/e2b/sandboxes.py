@@ -4,7 +4,7 @@ One whose term has run out is gone if that deletes it, and otherwise paused. To 
 Whether it is frozen or hibernated within its term is not E2B's business: any use wakes it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -12,6 +12,7 @@ import msgspec
 from crannog.control import deadlines
 from crannog.control.e2b.tokens import Tokens, for_access, key_id_of
 from crannog.control.lifecycle import Lifecycle
+from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Need, Principal
 from crannog.control.registry import Entry, Registry
 from crannog.model.errors import SandboxNotFoundError
@@ -31,12 +32,14 @@ class E2bSandboxes:
         self,
         registry: Registry,
         lifecycle: Lifecycle,
+        fleet: Fleet,
         tokens: Tokens,
         settings: Settings,
         clock: Callable[[], float],
     ) -> None:
         self._registry = registry
         self._lifecycle = lifecycle
+        self._fleet = fleet
         self._tokens = tokens
         self._settings = settings
         self.clock = clock
@@ -63,8 +66,11 @@ class E2bSandboxes:
         """For one that has just been made. A repeated request changes nothing."""
         entry = self._registry.find(principal, sandbox_id, "own")
         if not entry.record.e2b:
+            if e2b.is_public:
+                self._fleet.of(entry.record).require("public_ports")
             e2b = msgspec.structs.replace(e2b, keys=(key_id_of(principal),))
             self._registry.update(entry, e2b=e2b, **changes)
+        self.note_key(principal, entry)
         return entry
 
     def amend(self, entry: Entry, **changes: Any) -> None:
@@ -83,17 +89,13 @@ class E2bSandboxes:
                 for key_id in e2b_of(entry.record).keys:
                     yield entry.id, self._tokens.token(key_id, for_access(entry.id))
 
-    async def settle(self, entry: Entry) -> None:
-        """Carries out now what the end of its term asks."""
+    async def resume(self, entry: Entry, wake: Callable[[], Awaitable[object]] | None = None) -> None:
+        """A term begins anew on waking, so the pause that is due is carried out first."""
         await self._lifecycle.apply(
             entry, lambda: deadlines.next_step(entry.record, self._settings, self.clock())[0]
         )
-
-    async def resume(self, entry: Entry) -> None:
-        """Waking begins a new term."""
-        await self.settle(entry)
         self._registry.note_use(entry)
-        await self._lifecycle.wake(entry)
+        await (wake() if wake else self._lifecycle.wake(entry))
         self.amend(entry, started_at=self.clock(), keeps=e2b_of(entry.record).auto_pause or "memory")
 
     def _is_there(self, entry: Entry) -> bool:

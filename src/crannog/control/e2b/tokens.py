@@ -27,6 +27,10 @@ def for_traffic(sandbox_id: str) -> str:
     return f"traffic of {sandbox_id}"
 
 
+def for_hosts(sandbox_id: str) -> str:
+    return f"hosts of {sandbox_id}"
+
+
 class Tokens:
     def __init__(self, keys: Keys, vault: Vault) -> None:
         self._keys = keys
@@ -34,8 +38,11 @@ class Tokens:
         self.local: tuple[Principal, str] | None = None  # The local user and their secret, while it is on.
 
     def key(self, principal: Principal) -> str:
-        key_id = key_id_of(principal)
-        return f"e2b_{key_id}{self._proof(key_id, _API)}"
+        return f"e2b_{self.label(key_id_of(principal), _API)}"
+
+    def label(self, key_id: str, purpose: str) -> str:
+        """A token that can be part of a host's name."""
+        return key_id + self._proof(key_id, purpose)
 
     def token(self, key_id: str, purpose: str) -> str:
         return f"crntoken_{key_id}_{self._proof(key_id, purpose)}"
@@ -52,6 +59,9 @@ class Tokens:
         if principal := self._behind(_TOKEN.fullmatch(token), purpose):
             return principal
         raise UnauthenticatedError("The access token is missing, wrong or revoked.")
+
+    def behind_label(self, label: str, purpose: str) -> Principal:
+        return self.behind_token(f"crntoken_{label[:12]}_{label[12:]}", purpose)
 
     def _behind(self, match: re.Match[str] | None, purpose: str) -> Principal | None:
         if not match or not hmac.compare_digest(match[2], self._proof(match[1], purpose)):
