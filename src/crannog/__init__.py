@@ -22,7 +22,7 @@ _EXPORTS = {
     "sdk.aio.secret": "AsyncEnvironment AsyncSecret",
     "sdk.sync.policy": "Policy",
     "sdk.sync.secret": "Environment Secret",
-    "model.profiles": "PoolConfig PoolInfo ProfileInfo ProfileSpec Service",
+    "model.profiles": "PoolConfig PoolInfo ProfileInfo ProfileSpec Service Step",
     "sdk.aio.manager": "AsyncSandboxManager",
     "sdk.aio.profile": "AsyncPool AsyncProfile",
     "sdk.sync.manager": "SandboxManager",

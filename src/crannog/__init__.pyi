@@ -52,6 +52,7 @@ from crannog.model.profiles import PoolInfo as PoolInfo
 from crannog.model.profiles import ProfileInfo as ProfileInfo
 from crannog.model.profiles import ProfileSpec as ProfileSpec
 from crannog.model.profiles import Service as Service
+from crannog.model.profiles import Step as Step
 from crannog.model.providers import ProviderInfo as ProviderInfo
 from crannog.model.restore_points import Restored as Restored
 from crannog.model.restore_points import RestorePointInfo as RestorePointInfo

@@ -4,7 +4,7 @@ import msgspec
 
 from crannog.api.route import READ, USE, Call, Query, Routes
 from crannog.control.profiles import BUILT_IN
-from crannog.model.profiles import Lease, PoolConfig, PoolInfo, ProfileInfo, ProfileSpec
+from crannog.model.profiles import Lease, PoolConfig, PoolInfo, ProfileInfo, ProfileSpec, UploadInfo
 
 routes = Routes()
 
@@ -49,6 +49,12 @@ async def save_profile(call: Call) -> ProfileInfo:
 async def delete_profile(call: Call) -> None:
     """Delete a profile that no sandbox has, with its pool and setup; or undo the edits of a built-in one."""
     await call.control.delete_profile(call.principal, call.name)
+
+
+@routes.add("POST", "/v1/uploads", (PROFILES,), takes="application/x-tar", returns=UploadInfo)
+async def store_upload(call: Call) -> UploadInfo:
+    """Store a tar or tar.gz archive for a setup to copy. A profile must name it within the day."""
+    return await call.control.uploads.store(call.principal, call.request.stream())
 
 
 @routes.add("GET", "/v1/pools", (*READ, PROFILES), returns=list[PoolInfo], order=lambda item: item.profile)

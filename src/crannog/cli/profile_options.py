@@ -8,18 +8,30 @@ from typing import Any
 import click
 import msgspec
 
-from crannog import ProfileSpec, Service, Size
+from crannog import ProfileSpec, Service, Size, Step
 from crannog.cli.create import grant_options, size_options, term_options
 from crannog.cli.options import combined, split_rules
 from crannog.cli.pools import pool_options, pool_with
 from crannog.model import codec
 from crannog.model.network import NetworkPolicy
+from crannog.model.profiles import UPLOADED
 from crannog.model.sizes import DEFAULT_SIZE, limits_of, named_size
 from crannog.model.units import parse_duration
 from crannog.sdk.yaml_file import read_yaml
 from crannog.sdk.yaml_types import blaming, decode, spelled_out
 
-_REPLACED = ("description", "image", "provider", "environment", "repository", "branch", "setup", "on_timeout")
+_REPLACED = (
+    "description",
+    "image",
+    "provider",
+    "environment",
+    "repository",
+    "branch",
+    "setup",
+    "user",
+    "workdir",
+    "on_timeout",
+)
 _DURATIONS = ("setup_timeout", "idle_timeout", "ttl")
 
 
@@ -50,6 +62,8 @@ profile_options = combined(
         "--setup", multiple=True, metavar="COMMAND", help="Run once; sandboxes start from the result."
     ),
     click.option("--setup-timeout", metavar="DURATION", help="Default: 30m."),
+    click.option("--user", help="Who commands run as. The setup may make this user."),
+    click.option("--workdir", metavar="PATH", help="Where commands start. Default: the image's."),
     _service_option("--service", "COMMAND", "Keep this running in each sandbox."),
     _service_option("--service-port", "PORT", "It is ready when this port listens."),
     _service_option("--service-ready", "COMMAND", "It is ready when this succeeds."),
@@ -69,11 +83,18 @@ def read_profile(path: str) -> ProfileSpec:
     spec = decode(spelled_out(node, {"network": "preset", "setup": None, "secrets": None}), ProfileSpec)
     with blaming(node.at("size"), "size"):
         limits_of(spec.size or DEFAULT_SIZE)
-    if spec.image.startswith("."):
-        return msgspec.structs.replace(
-            spec, image=os.path.abspath(os.path.join(os.path.dirname(path), spec.image))
-        )
-    return spec
+    image = _beside(path, spec.image) if spec.image.startswith(".") else spec.image
+    setup = tuple(
+        msgspec.structs.replace(step, copy=_beside(path, step.copy))
+        if isinstance(step, Step) and step.copy and not step.copy.startswith(UPLOADED)
+        else step
+        for step in spec.setup
+    )
+    return msgspec.structs.replace(spec, image=image, setup=setup)
+
+
+def _beside(file: str, path: str) -> str:
+    return os.path.abspath(os.path.join(os.path.dirname(file), os.path.expanduser(path)))
 
 
 def with_options(spec: ProfileSpec, given: dict[str, Any]) -> ProfileSpec:

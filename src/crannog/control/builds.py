@@ -3,18 +3,19 @@
 import asyncio
 import contextlib
 import hashlib
-import shlex
-import time
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, NamedTuple
 
-from crannog.control.errands import MAX_OUTPUT, Errands
+import msgspec
+
+from crannog.control.errands import Errands
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.names import new_id
 from crannog.control.network_log import NetworkLog
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import workspace_itself
 from crannog.control.registry import Entry, Registry
+from crannog.control.script import Script, StepFailure
 from crannog.control.setup_failure import SetupFailure
 from crannog.control.snapshots import Snapshots
 from crannog.model import codec
@@ -33,7 +34,7 @@ class Recipe(NamedTuple):
     definition: str
     label: str  # How its snapshot's name starts.
     builder: SandboxRecord
-    make: Callable[[Entry], Awaitable[None]]
+    make: Callable[[Entry], Awaitable[dict[str, Any] | None]]  # It may give changes to the files' defaults.
     is_current: Callable[[], bool]  # If it is no longer, its result replaces no other.
 
 
@@ -57,20 +58,12 @@ class Builds:
 
     async def result(self, recipe: Recipe, base: RootFileSystem) -> RootFileSystem:
         """`base` after the recipe. All who ask meanwhile share one run, which goes on if they leave."""
-        recipe.builder.rootfs = base
-        setup = Setup(recipe.subject, recipe.definition, digest(base))
-        workspace, _, node = key = recipe.builder.workspace, setup, recipe.builder.node
+        key = recipe.builder.workspace, _setup_of(recipe, base), recipe.builder.node
         while True:
-            for kept in self._kept(workspace, recipe.subject):
-                if (kept.setup, kept.node) == (setup, node):
-                    if await self._fleet.get(node).holds(kept.rootfs.layers[:1]) and kept in self._kept(
-                        workspace, recipe.subject
-                    ):
-                        return kept.rootfs
-                    with contextlib.suppress(SnapshotNotFoundError):  # Its runner has a new disk.
-                        self._snapshots.delete(workspace_itself(workspace), kept.id)
+            if found := await self.find(recipe, base):
+                return found
             if key not in self._builds:
-                self._builds[key] = self._lifecycle.in_background(self._build(recipe, setup))
+                self._builds[key] = self._lifecycle.in_background(self._build(recipe, base))
                 self._builds[key].add_done_callback(lambda done: self._end(key, done))
             build = self._builds[key]
             await asyncio.wait([build])
@@ -79,13 +72,55 @@ class Builds:
             elif self._lifecycle.closing:
                 raise SandboxNotRunningError("The daemon is stopping.")
 
-    async def forget(self, workspace: str, subject: str) -> None:
-        """The next sandbox runs it again. A run that is under way starts over."""
+    async def find(self, recipe: Recipe, base: RootFileSystem) -> RootFileSystem | None:
+        workspace, node = recipe.builder.workspace, recipe.builder.node
+        for kept in self._kept(workspace, recipe.subject):
+            if (kept.setup, kept.node) == (_setup_of(recipe, base), node):
+                is_there = await self._fleet.get(node).holds(kept.rootfs.layers[:1])
+                if is_there and kept in self._kept(workspace, recipe.subject):
+                    return kept.rootfs
+                with contextlib.suppress(SnapshotNotFoundError):  # Its runner has a new disk.
+                    self._snapshots.delete(workspace_itself(workspace), kept.id)
+        return None
+
+    @contextlib.asynccontextmanager
+    async def made(self, recipe: Recipe, start: RootFileSystem) -> AsyncIterator[RootFileSystem]:
+        """`start` after a new run of the recipe. The files go after the block, unless it keeps them."""
+        async with self.running(recipe.builder, start) as entry:
+            defaults = await recipe.make(entry)
+            await self._lifecycle.hibernate(entry)  # So that what it left running writes out its files.
+            async with self._snapshots.captured(entry) as (rootfs, _):
+                yield msgspec.structs.replace(rootfs, **defaults or {})
+
+    @contextlib.asynccontextmanager
+    async def running(self, builder: SandboxRecord, rootfs: RootFileSystem) -> AsyncIterator[Entry]:
+        builder.rootfs = rootfs
+        entry = self._registry.add(builder)
+        try:
+            await self._lifecycle.create(entry)
+            yield entry
+        finally:
+            self._lifecycle.in_background(self._lifecycle.destroy(entry))
+
+    def keep(self, recipe: Recipe, base: RootFileSystem, rootfs: RootFileSystem) -> None:
+        builder, principal = recipe.builder, workspace_itself(recipe.builder.workspace)
+        outdated = self._outdated_by(recipe)
+        name, size = new_id(recipe.label[:46]), rootfs.sizes[rootfs.layers[0]]
+        self._snapshots.add(
+            principal, name, builder.node, None, builder.image, rootfs, size, _setup_of(recipe, base)
+        )
+        for kept in outdated:
+            self._snapshots.delete(principal, kept.id)
+
+    async def forget(self, workspace: str, subject: str, instead: Callable[[], None] | None = None) -> None:
+        """The next sandbox runs it again, unless `instead` keeps a result. A run under way starts over."""
         builds = [
             task for key, task in self._builds.items() if (key[0], key[1].profile) == (workspace, subject)
         ]
         for kept in self._kept(workspace, subject):
             self._snapshots.delete(workspace_itself(workspace), kept.id)
+        if instead:
+            instead()
         await _cancel(builds)
 
     async def close(self) -> None:
@@ -95,24 +130,27 @@ class Builds:
         self,
         entry: Entry,
         what: str,
-        steps: dict[str, str | list[str]] | list[str | list[str]],
+        steps: dict[str, str],
         seconds: float,
-        rule_scope: tuple[str, ...] = (),
-        **details: object,
+        **details: Any,
     ) -> None:
-        """A step in a mapping is shown by its key. `rule_scope` is where a missing network rule belongs."""
-        log, deadline = "", time.monotonic() + seconds
-        named = steps.items() if isinstance(steps, dict) else [(_shown(step), step) for step in steps]
-        for shown, step in named:
-            timeout = seconds and max(deadline - time.monotonic(), 0.001)
-            # With -e, a step of several lines fails at the first that does.
-            command = f"set -e\n{step}" if isinstance(step, str) else step
-            outcome = await self._errands.run(entry, command, timeout, **details)
-            log = f"{log}$ {shown}\n{outcome.output}"[-MAX_OUTPUT:]
-            if outcome.failure:
-                raise SetupFailure(
-                    f"{what} {outcome.failure}", log, await self._about_blocks(entry, rule_scope)
-                )
+        """Each is shown by its key."""
+        async with self.script(entry, what, seconds) as script:
+            for shown, step in steps.items():
+                script.show(shown)
+                await script.run(step, **details)
+
+    @contextlib.asynccontextmanager
+    async def script(
+        self, entry: Entry, what: str, seconds: float, rule_scope: tuple[str, ...] = ()
+    ) -> AsyncIterator[Script]:
+        """`rule_scope` is where a missing network rule belongs."""
+        script = Script(self._errands, entry, seconds)
+        try:
+            yield script
+        except StepFailure as failure:
+            hint = await self._about_blocks(entry, rule_scope)
+            raise SetupFailure(f"{what} {failure}", script.log, hint) from failure
 
     def _end(self, key: _Key, build: asyncio.Task[None]) -> None:
         del self._builds[key]
@@ -124,37 +162,20 @@ class Builds:
         return [record for record in records if record.setup and record.setup.profile == subject]
 
     def _outdated_by(self, recipe: Recipe) -> list[SnapshotRecord]:
-        return [
-            kept
-            for kept in self._kept(recipe.builder.workspace, recipe.subject)
-            if (kept.image, kept.node) == (recipe.builder.image, recipe.builder.node)
-            or (kept.setup and kept.setup.definition != recipe.definition)
-        ]
+        return (
+            [
+                kept
+                for kept in self._kept(recipe.builder.workspace, recipe.subject)
+                if (kept.image, kept.node) == (recipe.builder.image, recipe.builder.node)
+                or (kept.setup and kept.setup.definition != recipe.definition)
+            ]
+            if recipe.is_current()
+            else []
+        )
 
-    async def _build(self, recipe: Recipe, setup: Setup) -> None:
-        builder = recipe.builder
-        principal = workspace_itself(builder.workspace)
-        entry = self._registry.add(builder)
-        try:
-            await self._lifecycle.create(entry)
-            await recipe.make(entry)
-            await self._lifecycle.hibernate(entry)  # So that what it left running writes out its files.
-            async with self._snapshots.captured(entry) as (rootfs, size):
-                outdated = self._outdated_by(recipe) if recipe.is_current() else []
-                self._snapshots.add(
-                    principal,
-                    new_id(recipe.label[:46]),
-                    builder.node,
-                    None,
-                    builder.image,
-                    rootfs,
-                    size,
-                    setup,
-                )
-                for kept in outdated:
-                    self._snapshots.delete(principal, kept.id)
-        finally:
-            self._lifecycle.in_background(self._lifecycle.destroy(entry))
+    async def _build(self, recipe: Recipe, base: RootFileSystem) -> None:
+        async with self.made(recipe, base) as rootfs:
+            self.keep(recipe, base, rootfs)
 
     async def _about_blocks(self, entry: Entry, rule_scope: tuple[str, ...]) -> str:
         events = await self._network_log.events_of(entry)
@@ -163,8 +184,8 @@ class Builds:
         return f"It was refused the network; to allow that: {command}" if missing else ""
 
 
-def _shown(step: str | list[str]) -> str:
-    return step if isinstance(step, str) else shlex.join(step)
+def _setup_of(recipe: Recipe, base: RootFileSystem) -> Setup:
+    return Setup(recipe.subject, recipe.definition, digest(base))
 
 
 async def _cancel(builds: list[asyncio.Task[None]]) -> None:

@@ -54,6 +54,7 @@ class Control(Parts):
         self.snapshots.recover()
         self.restore_points.recover()
         self.images.recover()
+        self.templates.recover()
         self.ports.reopen()
         self.upkeep.recover()
 
@@ -71,6 +72,7 @@ class Control(Parts):
             *([self._storage.tick] if self._storage else []),
             self.audit.tick,
             self.skills.tick,
+            self.templates.tick,
             self._forget_holders,
             self.ports.reopen,
             self._registry.flush,
@@ -163,6 +165,8 @@ class Control(Parts):
     async def _sync(self) -> None:
         with _logging_failure():
             await self.snapshots.sync()
+        with _logging_failure():
+            await self.uploads.sweep()
         if time.monotonic() - self._logged_at > _LOG_SECONDS:
             self._logged_at = time.monotonic()
             with _logging_failure():
@@ -176,6 +180,7 @@ class Control(Parts):
         await self._copies.close()
         await self.upkeep.close()
         self.pools.close()
+        await self.template_builds.close()
         await self._builds.close()
         await self.images.close()
         hidden = [entry for entry in self._registry if entry.record.role != "user"]

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import NamedTuple
 
 from crannog.control.grants import Grants
@@ -29,7 +29,14 @@ class Errands:
         self._fleet = fleet
         self._grants = grants
 
-    async def run(self, entry: Entry, command: str | list[str], timeout: float, **details: object) -> Outcome:
+    async def run(
+        self,
+        entry: Entry,
+        command: str | list[str],
+        timeout: float,
+        on_output: Callable[[bytes], None] | None = None,
+        **details: object,
+    ) -> Outcome:
         """The guest must be running. A `timeout` of 0 is none."""
         request: dict[str, object] = {
             "id": secrets.token_hex(6),
@@ -38,7 +45,7 @@ class Errands:
             "unlisted": True,
         }
         request |= {"variables": self._grants.variables(entry.record), "follow": True, **details}
-        return await self._follow(entry, "start", request, timeout and timeout + _GRACE_SECONDS)
+        return await self._follow(entry, "start", request, timeout and timeout + _GRACE_SECONDS, on_output)
 
     async def output_of(self, entry: Entry, process_id: str) -> str:
         request = {"id": process_id, "offset": -MAX_OUTPUT, "follow": False}
@@ -55,10 +62,16 @@ class Errands:
         )
 
     async def write(self, entry: Entry, path: str, content: bytes, user: str | None) -> None:
+        await self.on_files(entry, "write", in_pieces(content), path=path, user=user)
+
+    async def on_files(
+        self, entry: Entry, operation: str, content: AsyncIterator[bytes] | None = None, **arguments: object
+    ) -> None:
         try:
             with GuestCall(self._fleet.connect(entry.id)) as call:
-                await call.begin("write", {"path": path, "user": user})
-                await call.upload(in_pieces(content))
+                await call.begin(operation, arguments)
+                if content:
+                    await call.upload(content)
                 await call.result(object)
         except (OSError, GuestGoneError):
             raise cut_off() from None
@@ -74,7 +87,12 @@ class Errands:
         return True
 
     async def _follow(
-        self, entry: Entry, operation: str, request: Mapping[str, object], patience: float
+        self,
+        entry: Entry,
+        operation: str,
+        request: Mapping[str, object],
+        patience: float,
+        on_output: Callable[[bytes], None] | None = None,
     ) -> Outcome:
         output = b""
         try:
@@ -84,7 +102,10 @@ class Errands:
                     last = wire.DATA
                     while last < wire.END:
                         frames = await call.receive()
-                        output += b"".join(data for kind, data in frames if kind <= wire.STDERR)
+                        output += (news := b"".join(data for kind, data in frames if kind <= wire.STDERR))
+                        if on_output:
+                            on_output(news)
+                            await asyncio.sleep(0)  # A guest that always has more must not hold the loop.
                         output, (last, payload) = output[-MAX_OUTPUT:], frames[-1]
             if last == wire.ERROR:
                 raise read_error(payload)

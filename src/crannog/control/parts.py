@@ -62,10 +62,13 @@ from crannog.control.snapshot_copies import SnapshotCopies
 from crannog.control.snapshot_files import SnapshotFiles
 from crannog.control.snapshots import Snapshots
 from crannog.control.storage import Storage
+from crannog.control.templates.building import TemplateBuilds
+from crannog.control.templates.catalog import Templates
 from crannog.control.timelines import Timelines
 from crannog.control.tools.mcp_servers import McpServers
 from crannog.control.tools.skills import Skills
 from crannog.control.tools.toolbox import Toolbox
+from crannog.control.uploads import Uploads
 from crannog.control.usage import Usage
 from crannog.control.workspaces import Workspaces
 from crannog.gateway.names import canonical_host, join_port
@@ -118,8 +121,9 @@ class Parts:
         # What defines a sandbox.
         self.secrets = secrets = Secrets(store, vault, registry, clock)
         self.environments = environments = Environments(store, secrets, clock)
+        self.uploads = uploads = Uploads(store, blobs, quotas, admission, home, clock)
         self.profiles = profiles = Profiles(
-            store, images, environments, fleet, settings.default_profile, clock
+            store, images, environments, fleet, uploads, settings.default_profile, clock
         )
         source_rules = tuple(
             parse_rule(join_port(canonical_host(host), port)) for host, port in sources.endpoints
@@ -177,7 +181,7 @@ class Parts:
             clock,
         )
         self._builds = builds = Builds(registry, lifecycle, fleet, snapshots, errands, self.network_log)
-        setups = Setups(builds, blueprints, profiles, grants)
+        setups = Setups(builds, blueprints, profiles, grants, uploads)
         self.installs = installs = Installs(builds, blueprints, grants, errands, settings, sources.ca_bundle)
         provisioning = Provisioning(
             registry, lifecycle, profiles, fleet, setups, installs, snapshots, copies, services, errands
@@ -197,6 +201,10 @@ class Parts:
             grants,
             quotas,
             clock,
+        )
+        self.templates = templates = Templates(store, profiles, setups, snapshots, pools, fleet, clock)
+        self.template_builds = TemplateBuilds(
+            templates, profiles, setups, services, images, uploads, snapshots, quotas, lifecycle, fleet, clock
         )
         renewal = Renewal(registry, lifecycle, fleet, profiles, blueprints, provisioning, snapshots)
         self.sandboxes = Sandboxes(

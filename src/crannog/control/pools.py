@@ -132,6 +132,11 @@ class Pools:
             pool.changed.set()
         return await self.warm_up(principal, name)
 
+    def drain(self, workspace: str, name: str) -> None:
+        """For a profile whose setup has a new result."""
+        if pool := self._pools.get((workspace, name)):
+            self._drain(pool)
+
     def reset_figures(self, workspace: str, name: str) -> None:
         pool = self._pool(workspace, name)
         pool.hits = pool.misses = 0

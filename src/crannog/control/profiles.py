@@ -12,12 +12,13 @@ from crannog.control.images import Images
 from crannog.control.names import check_name, stamp
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
+from crannog.control.uploads import Uploads
 from crannog.gateway.rules import check_policy
 from crannog.model import codec
 from crannog.model.commands import CommandSpec, check_command, check_environment
 from crannog.model.errors import ConflictError, InvalidRequestError, NotFoundError
 from crannog.model.network import NetworkPolicy
-from crannog.model.profiles import PoolConfig, ProfileInfo, ProfileSpec
+from crannog.model.profiles import PoolConfig, ProfileInfo, ProfileSpec, Step
 from crannog.model.sizes import DEFAULT_SIZE, limits_of
 from crannog.store.catalog import Catalog
 from crannog.store.database import Store
@@ -51,6 +52,7 @@ class Profiles:
         images: Images,
         environments: Environments,
         fleet: Fleet,
+        uploads: Uploads,
         default: str,
         clock: Callable[[], float],
     ) -> None:
@@ -58,10 +60,12 @@ class Profiles:
         self._images = images
         self._environments = environments
         self._fleet = fleet
+        self._uploads = uploads
         self._default = default
         self._clock = clock
         self._built_in = {name: Profile(name, spec) for name, spec in BUILT_IN.items()}
         self._defined = {(record.workspace, record.name): _from(record) for record in self._catalog}
+        uploads.users.append(self._uploads_in_use)
 
     def of(self, workspace: str) -> dict[str, Profile]:
         return self._built_in | {
@@ -104,7 +108,7 @@ class Profiles:
             return earlier
         if spec.network != (earlier.spec.network if earlier else NetworkPolicy()):
             principal.require("policy.manage")
-        self._check(principal, spec)
+        self.check(principal, spec)
         if not earlier or earlier.spec.image != spec.image:
             self._images.check(principal, spec.image)
         record = ProfileRecord(
@@ -129,7 +133,10 @@ class Profiles:
         self._catalog.remove(record)
         del self._defined[principal.workspace, name]
 
-    def _check(self, principal: Principal, spec: ProfileSpec) -> None:
+    def _uploads_in_use(self) -> set[tuple[str, str]]:
+        return {(record.workspace, name) for record in self._catalog for name in record.spec.uploads}
+
+    def check(self, principal: Principal, spec: ProfileSpec) -> None:
         self._fleet.named(principal, spec.provider)
         limits_of(spec.size or DEFAULT_SIZE)
         check_environment(spec.env)
@@ -137,12 +144,17 @@ class Profiles:
         check_pool(spec.pool)
         if spec.environment:
             self._environments.find(principal, spec.environment)
-        of_services = [each for service in spec.services for each in (service.command, service.ready)]
-        for command in (*spec.setup, *of_services):
-            if command is not None:
-                check_command(CommandSpec(command))
+        for step in spec.steps:
+            check_step(step)
+        for name in spec.uploads:
+            self._uploads.require(principal.workspace, name)
+        for service in spec.services:
+            for command in (service.command, service.ready):
+                if command is not None:
+                    check_command(CommandSpec(command, env=service.env))
         for is_wrong, message in (
             (len({each.name for each in spec.services}) < len(spec.services), "Two services have one name."),
+            (spec.workdir and not spec.workdir.startswith("/"), "workdir must be an absolute path."),
             (spec.branch and not spec.repository, "There is a branch, but no repository."),
             (spec.on_timeout == "delete" and not spec.ttl, "on_timeout is `delete`, but there is no ttl."),
             (
@@ -152,6 +164,22 @@ class Profiles:
         ):
             if is_wrong:
                 raise InvalidRequestError(message)
+
+
+def check_step(step: Step) -> None:
+    check_environment(step.env)
+    if step.run is not None:
+        check_command(CommandSpec(step.run))
+    for is_wrong, message in (
+        (step.run and step.copy, "A step can run or copy, not both."),
+        (
+            not step.copy and (step.path, step.to, step.mode) != (".", ".", None),
+            "path, to and mode need copy.",
+        ),
+        (step.path.startswith("/") or ".." in step.path.split("/"), f"{step.path} is outside the archive."),
+    ):
+        if is_wrong:
+            raise InvalidRequestError(message)
 
 
 def check_pool(config: PoolConfig) -> None:

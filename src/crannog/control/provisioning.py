@@ -9,7 +9,8 @@ from crannog.control.profiles import Profile, Profiles
 from crannog.control.registry import Entry, Registry
 from crannog.control.services import Services
 from crannog.control.setup_failure import SetupFailure
-from crannog.control.setups import GIT_ENV, Setups
+from crannog.control.setup_steps import GIT_ENV
+from crannog.control.setups import Setups
 from crannog.control.snapshot_copies import SnapshotCopies
 from crannog.control.snapshots import Snapshots
 from crannog.model.rootfs import RootFileSystem

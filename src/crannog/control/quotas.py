@@ -28,6 +28,7 @@ class Quotas:
         self._full_at: dict[str, float] = {}
         self.bytes_in_snapshots: Callable[[str], int] = lambda _workspace: 0
         self.bytes_in_sessions: Callable[[str], int] = lambda _workspace: 0
+        self.bytes_in_uploads: Callable[[str], int] = lambda _workspace: 0
 
     def used(self, workspace: str, besides: Entry | None = None) -> Quota:
         present = [each for each in self._registry if each.record.workspace == workspace and not each.is_over]
@@ -38,7 +39,7 @@ class Quotas:
             if each is not besides and (state_of(each.record) != HIBERNATED or each.lock.locked())
         ]
         disk = sum(each.record.limits.disk for each in present) + self.bytes_in_snapshots(workspace)
-        disk += self.bytes_in_sessions(workspace)
+        disk += self.bytes_in_sessions(workspace) + self.bytes_in_uploads(workspace)
         return Quota(len(live), sum(limits.memory for limits in live), disk)
 
     def pace_creates(self, workspace: str, count: int = 1) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from typing import Any
 
 from crannog.control.errands import Errands, ending_of
 from crannog.control.registry import Entry
@@ -19,12 +20,7 @@ class Services:
     async def start(self, entry: Entry) -> None:
         """In order, each once the one before is ready. One that runs already is left as it is."""
         for service in entry.record.services:
-            request = {
-                "command": service.command,
-                "user": service.user,
-                "background": True,
-                "each_start": True,
-            }
+            request = {"command": service.command, "background": True, "each_start": True, **_how(service)}
             await self._errands.ask(entry, "start", {"id": _id_of(service), **request})
             if problem := await self._wait_for(entry, service):
                 log = await self._errands.output_of(entry, _id_of(service))
@@ -48,13 +44,17 @@ class Services:
             return False
         return (
             not service.ready
-            or not (await self._errands.run(entry, service.ready, timeout, user=service.user)).failure
+            or not (await self._errands.run(entry, service.ready, timeout, **_how(service))).failure
         )
 
     async def _end_of(self, entry: Entry, service: Service) -> str | None:
         """A command that exits with 0 has not failed: many put their server in the background."""
         process = await self._errands.ask(entry, "describe", {"id": _id_of(service), "wait": False})
         return ending_of(process) if process else "could not be started"
+
+
+def _how(service: Service) -> dict[str, Any]:
+    return {"user": service.user, "cwd": service.cwd, "env": service.env}
 
 
 def _id_of(service: Service) -> str:

@@ -12,6 +12,8 @@ from crannog.model.sandbox import Holder, OnTimeout, PathText, Seconds, SecretNa
 from crannog.model.sizes import Size
 
 MAX_POOL = 1000
+MAX_STEPS = 500
+UPLOADED = "sha256:"  # How the name of an uploaded archive starts.
 
 Count = Annotated[int, Meta(ge=0, le=MAX_POOL)]
 
@@ -25,6 +27,32 @@ class Service(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defa
     ready: str | list[str] | None = None
     timeout: Seconds = 60
     user: Word | None = None
+    cwd: PathText | None = None
+    env: dict[str, str] = {}
+
+
+class Step(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A step of a setup. One with neither `run` nor `copy` sets `user`, `cwd` and `env` for those after it.
+
+    `copy` names an uploaded tar archive, whose `path` goes `to` a place, owned by `user`. The SDK and the CLI
+    also take a local file or directory, and upload it.
+    """
+
+    run: str | list[str] | None = None
+    copy: PathText | None = None
+    path: PathText = "."
+    to: PathText = "."
+    mode: Annotated[str, Meta(pattern=r"^[0-7]{3,4}\Z")] | None = None
+    user: Word | None = None
+    cwd: PathText | None = None
+    env: dict[str, str] = {}
+
+
+class UploadInfo(msgspec.Struct, frozen=True):
+    """`name` is for a step's `copy`."""
+
+    name: str
+    size: int
 
 
 class PoolConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -64,13 +92,23 @@ class ProfileSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     network: NetworkPolicy = NetworkPolicy()
     repository: PathText | None = None
     branch: Word | None = None
-    setup: Annotated[tuple[str | list[str], ...], Meta(max_length=100)] = ()
+    setup: Annotated[tuple[str | list[str] | Step, ...], Meta(max_length=MAX_STEPS)] = ()
     setup_timeout: Seconds = 1800
+    user: Word | None = None
+    workdir: PathText | None = None
     services: Annotated[tuple[Service, ...], Meta(max_length=16)] = ()
     idle_timeout: Seconds | None = None
     ttl: Seconds | None = None
     on_timeout: OnTimeout | None = None
     pool: PoolConfig = PoolConfig()
+
+    @property
+    def steps(self) -> list[Step]:
+        return [each if isinstance(each, Step) else Step(each) for each in self.setup]
+
+    @property
+    def uploads(self) -> set[str]:
+        return {step.copy for step in self.steps if step.copy}
 
 
 class ProfileInfo(msgspec.Struct, frozen=True):

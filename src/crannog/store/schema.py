@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-REVISION = "0004"
+REVISION = "0005"
 
 metadata = sa.MetaData()
 
@@ -52,6 +52,8 @@ for _name in (
     "restore_points",
     "runners",
     "servers",
+    "uploads",
+    "template_builds",
 ):
     _table(_name)
 

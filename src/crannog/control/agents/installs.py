@@ -4,6 +4,7 @@ import asyncio
 import shlex
 
 import msgspec
+from typing import Any
 
 from crannog.control.blueprints import Blueprints
 from crannog.control.builds import Builds, Recipe, digest
@@ -111,7 +112,7 @@ class Installs:
     async def _install(self, entry: Entry, outfit: Outfit, root: str | None) -> None:
         spec, home = outfit.spec, home_of(outfit)
         scratch = f"{home}/scratch"
-        how = {"user": root, "env": {"AGENT_HOME": home, "HOME": scratch, "TMPDIR": scratch}}
+        how: dict[str, Any] = {"user": root, "env": {"AGENT_HOME": home, "HOME": scratch, "TMPDIR": scratch}}
         steps = {}
         if least := spec.node or (spec.npm and 18):
             if (await self._errands.run(entry, _NEW_ENOUGH.format(least), 60, **how)).failure:
@@ -129,7 +130,7 @@ class Installs:
             f"The install of {outfit.program}",
             {shown: f"{_ENTER}; {_WITH_NODE}\n{step}" for shown, step in steps.items()},
             _SECONDS,
-            **how,  # type: ignore[arg-type]
+            **how,
         )
 
     async def _fetch_node(self, image: str, program: str, least: int) -> bytes:

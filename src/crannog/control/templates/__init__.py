@@ -1,0 +1,1 @@
+"""E2B's templates. A build makes a profile, and the result of its setup."""
