@@ -1,25 +1,22 @@
 """Archives that setups copy into sandboxes. Only a guest ever reads their entries."""
 
 import asyncio
-import contextlib
+import gzip
 import hashlib
 import secrets
 import tempfile
+import zlib
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from pathlib import Path
-
-import msgspec
 
 from crannog.control.admission import Admission
 from crannog.control.names import stamp
 from crannog.control.principal import Principal
 from crannog.control.quotas import Quotas
-from crannog.model import codec, wire
+from crannog.model import wire
 from crannog.model.errors import (
-    CrannogError,
     FileError,
-    ForbiddenError,
     NotFoundError,
     TooLargeError,
     from_os_error,
@@ -30,7 +27,6 @@ from crannog.store.blobs import Blobs
 from crannog.store.catalog import Catalog
 from crannog.store.database import Store
 from crannog.store.templates import UploadRecord
-from crannog.store.vault import Vault
 
 MAX_UPLOAD = 4 << 30
 MAX_UPLOADS = 10_000
@@ -117,19 +113,17 @@ class Uploads:
         raise NotFoundError(f"There is no upload {name!r}.", "Give `copy` the files' path again.")
 
     async def tar_stream(self, workspace: str, name: str) -> AsyncGenerator[bytes]:
-        from isal import igzip, isal_zlib
-
         with tempfile.TemporaryFile(dir=self._home) as spool:
             await self._blobs.get(self.require(workspace, name).key, spool)
             spool.seek(0)
             is_compressed = spool.read(len(_GZIP)) == _GZIP
             spool.seek(0)
-            read = igzip.IGzipFile(fileobj=spool, mode="rb").read if is_compressed else spool.read
+            read = gzip.GzipFile(fileobj=spool, mode="rb").read if is_compressed else spool.read
             try:
                 while piece := read(wire.CHUNK):
                     yield piece
                     await asyncio.sleep(0)
-            except (OSError, EOFError, isal_zlib.error) as error:
+            except (OSError, EOFError, zlib.error) as error:
                 raise FileError(f"The archive cannot be read: {error}.") from None
 
     async def sweep(self) -> None:

@@ -31,7 +31,7 @@ class LogLine(msgspec.Struct, frozen=True, array_like=True):
 
 
 class BuildRecord(Record, kw_only=True):
-    """Its `name` is its id. Of the `tags` that it was asked for, and later ones, it now has those in `tagged`."""
+    """Its `name` is its id. It was asked for with `tags`, and now has those in `tagged`."""
 
     table = "template_builds"
 
@@ -39,7 +39,7 @@ class BuildRecord(Record, kw_only=True):
     tags: tuple[str, ...]
     size: Size
     status: BuildStatus = "waiting"
-    tagged: dict[str, float] = {}
+    tagged: dict[str, float] = msgspec.field(default_factory=dict)
     finished_at: float | None = None
     failure: str | None = None
     failed_step: str | None = None

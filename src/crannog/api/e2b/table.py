@@ -1,6 +1,6 @@
 """Every route of E2B's API. Of two that match, the first wins."""
 
-from crannog.api.e2b import sandboxes
+from crannog.api.e2b import sandboxes, templates, templates_building
 from crannog.api.e2b.route import E2bRoute
 
 ROUTES: list[E2bRoute] = [
@@ -8,4 +8,6 @@ ROUTES: list[E2bRoute] = [
     # Control calls.
     *sandboxes.routes,
     # Templates.
+    *templates_building.routes,
+    *templates.routes,
 ]

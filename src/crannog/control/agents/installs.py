@@ -2,9 +2,9 @@
 
 import asyncio
 import shlex
+from typing import Any
 
 import msgspec
-from typing import Any
 
 from crannog.control.blueprints import Blueprints
 from crannog.control.builds import Builds, Recipe, digest

@@ -13,7 +13,7 @@ from crannog.control.images import Images
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.nodes.base import Node
 from crannog.control.nodes.fleet import Fleet
-from crannog.control.principal import Principal, workspace_itself
+from crannog.control.principal import Principal
 from crannog.control.profiles import Profile, Profiles
 from crannog.control.quotas import Quotas
 from crannog.control.script import StepFailure
@@ -23,13 +23,11 @@ from crannog.control.setups import Setups
 from crannog.control.snapshots import Snapshots
 from crannog.control.templates.catalog import Result, Save, Templates
 from crannog.control.templates.log import BASE_STEP, LAST_STEP, BuildLog
-from crannog.control.templates.names import profile_name, split_name
+from crannog.control.templates.names import profile_name
 from crannog.control.templates.origins import Origins
 from crannog.control.templates.translation import Template, Translation
 from crannog.control.uploads import Uploads
 from crannog.model.errors import ConflictError, CrannogError
-from crannog.model.network import NetworkPolicy
-from crannog.model.profiles import PoolConfig, ProfileSpec
 from crannog.model.rootfs import RootFileSystem
 from crannog.store.templates import BuildRecord, LogLine
 

@@ -5,18 +5,20 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import os
 from typing import Any
 
 import msgspec
 
 from crannog.model import codec
-from crannog.model.errors import FileError, InvalidRequestError
-from crannog.model.profiles import PoolConfig, PoolInfo, ProfileInfo, ProfileSpec
+from crannog.model.errors import FileError, InvalidRequestError, from_os_error
+from crannog.model.profiles import UPLOADED, PoolConfig, PoolInfo, ProfileInfo, ProfileSpec, Step
 from crannog.model.units import parse_duration
 from crannog.sdk import arguments
 from crannog.sdk.client import Client
 from crannog.sdk.paths import named_path, with_query
-from crannog.sdk.sync.api import api_of
+from crannog.sdk.sync import runtime
+from crannog.sdk.sync.api import Api, api_of
 from crannog.sdk.sync.image import Image, ensure_image
 
 _DURATIONS = ("setup_timeout", "idle_timeout", "ttl")
@@ -42,6 +44,7 @@ class Profile:
         """Makes or replaces it; with `version`, only if that is still the present one."""
         spec = msgspec.structs.replace(spec, image=arguments.image_reference(spec.image))
         api = api_of(client)
+        spec = msgspec.structs.replace(spec, setup=tuple([_uploaded(api, each) for each in spec.setup]))
         if spec.image in arguments.archive_paths:
             ensure_image(api, spec.image)
         with contextlib.suppress(InvalidRequestError, FileError):  # The image may well be public.
@@ -86,6 +89,23 @@ class Pool:
         """Drains it, looks up its image's tag again, reruns its setup, and returns once it has its floor."""
         reply = api_of(client).call("POST", f"{named_path('pool', profile)}/clear", repeatable=True)
         return codec.convert(reply, PoolInfo)
+
+
+def _uploaded(api: Api, step: str | list[str] | Step) -> str | list[str] | Step:
+    """A step that copies local files becomes one that copies their archive."""
+    if not isinstance(step, Step) or not step.copy or step.copy.startswith(UPLOADED):
+        return step
+    from crannog.model.pack import pack
+
+    source = os.path.abspath(os.path.expanduser(step.copy))
+    name = None if os.path.isdir(source) else os.path.basename(source)
+    try:
+        os.stat(source)
+        chunks = pack(source, (lambda entry, _: setattr(entry, "name", name)) if name else None)
+        reply = api.call("POST", "/v1/uploads", runtime.from_blocking(chunks))
+    except OSError as error:
+        raise from_os_error(error) from None
+    return msgspec.structs.replace(step, copy=reply["name"], path=name or step.path)
 
 
 def _with(spec: ProfileSpec, fields: dict[str, Any]) -> ProfileSpec:
