@@ -7,6 +7,7 @@ import msgspec
 
 from crannog.api import profiles
 from crannog.api.e2b.route import ENVD_VERSION, E2bCall, E2bRoutes
+from crannog.api.e2b.snapshots import delete_snapshot
 from crannog.api.route import USE, Raw
 from crannog.control.templates.catalog import Save, Tag
 from crannog.control.templates.names import DEFAULT_TAG, check_tag, split_name
@@ -150,4 +151,6 @@ async def get_template(call: E2bCall) -> object:
 
 @routes.add("DELETE", "/templates/{template:path}")
 async def delete_template(call: E2bCall) -> None:
-    await _delete(call, list(_tags_of(call, call.request.path_params["template"])[1].values()))
+    """E2B takes a snapshot for a template too."""
+    if not await delete_snapshot(call, reference := call.request.path_params["template"]):
+        await _delete(call, list(_tags_of(call, reference)[1].values()))
