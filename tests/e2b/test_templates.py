@@ -145,10 +145,11 @@ def test_tags_listing_and_deleting(shared_home, image, run):
     assert not [each for each in Profile.list(client=shared_home.client) if "tagged" in each.name]
 
 
-def test_a_dockerfile_and_the_base_image(image, run, tmp_path):
+def test_a_dockerfile_and_the_base_image(shared_home, image, run, tmp_path):
     (tmp_path / "note").write_text("noted")
-    dockerfile = f"FROM {image}\nENV A=b\nCOPY note /note\nRUN echo $A $(whoami) > /made"
+    dockerfile = f"FROM {image}\nENV A=b\nCOPY note /note\nRUN echo $A $(whoami) > /made\nCMD sleep infinity"
     Template.build(Template(file_context_path=tmp_path).from_dockerfile(dockerfile), "docked")
+    assert Profile.get("docked", client=shared_home.client).spec.services[0].ready is None
     assert run("docked", "cat /made /note; echo; whoami; pwd") == ["b", "root", "noted", "user", "/home/user"]
     Template.build(
         Template().from_base_image().run_cmd("sudo touch /made"), "based"

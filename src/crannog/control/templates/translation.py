@@ -21,6 +21,9 @@ _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?::([-+])((?:[^{}]
 _GLOB = re.compile(r"[*?[{]")
 # What the clients' wait_for_port has sent. Few images have `ss`.
 _WAIT_FOR_PORT = re.compile(r'\[ -n "\$\(ss -Htuln sport = :(\d{1,5})\)" \]|ss -tuln \| grep :(\d{1,5})')
+# A Dockerfile's CMD comes with a wait of 20 s, which every sandbox would pay. These need none.
+_SLEEP = re.compile(r"sleep \d+")
+_IDLE = re.compile(r"(/usr)?(/bin/)?(bash|sh|python3?|node|sleep inf(inity)?|tail -f /dev/null)")
 
 
 class Instruction(msgspec.Struct, rename="camel"):
@@ -74,6 +77,12 @@ class Translation:
     def spec(self, template: Template) -> ProfileSpec:
         log, port = self._log, _WAIT_FOR_PORT.fullmatch(template.ready_cmd or "")
         ready = None if port else template.ready_cmd
+        if _SLEEP.fullmatch(ready or "") and _IDLE.fullmatch(template.start_cmd or ""):
+            ready = None
+        elif _SLEEP.fullmatch(ready or ""):
+            log.say(
+                f"Each sandbox will wait for `{ready}`. Wait for a port or a file, or keep a pool.", "warn"
+            )
         commands = [step.args[0] for step in template.steps if step.type == "RUN" and step.args]
         log.headings[len(self._steps)] = BASE_STEP, "Preparing the image"
         self._steps.append(
