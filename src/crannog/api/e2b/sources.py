@@ -4,11 +4,12 @@ from typing import Any
 
 from crannog.api.e2b.route import E2bCall
 from crannog.api.e2b.snapshots import find_snapshot
+from crannog.control.templates.names import profile_name, split_name
 
 
 def profile_of(call: E2bCall, template: str) -> str:
     """The name of the profile that a template's id, name or `name:tag` means, if there is one."""
-    return template.removesuffix(":default")
+    return profile_name(*split_name(template))
 
 
 def source_of(call: E2bCall, template: str) -> dict[str, Any]:
