@@ -1,6 +1,6 @@
 """Every route of E2B's API. Of two that match, the first wins."""
 
-from crannog.api.e2b import sandboxes
+from crannog.api.e2b import listing, network, sandboxes, snapshots, templates, templates_building, terms
 from crannog.api.e2b.envd import table as envd
 from crannog.api.e2b.route import E2bRoute
 
@@ -9,5 +9,11 @@ ROUTES: list[E2bRoute] = [
     *envd.routes,
     # Control calls.
     *sandboxes.routes,
+    *listing.routes,
+    *terms.routes,
+    *network.routes,
+    *snapshots.routes,
     # Templates.
+    *templates_building.routes,
+    *templates.routes,
 ]
