@@ -1,7 +1,7 @@
 """Hands each job to a confined child.
 
-Forking an interpreter takes a millisecond, so a sandbox that is in use keeps a child waiting, and
-another if a second user is at work. They go after a few quiet seconds, since each costs more memory than the guest itself.
+Forking an interpreter takes a millisecond, so a sandbox that is in use keeps a child waiting, and another
+if a second user is at work. They go after a few quiet seconds, since each costs more memory than the guest.
 """
 
 from __future__ import annotations

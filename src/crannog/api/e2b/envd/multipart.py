@@ -1,8 +1,12 @@
-"""Reads multipart/form-data as it arrives, holding no more than one piece of it."""
+"""Reads multipart/form-data as it arrives. Starlette's reader would spool each file to the host's disk."""
 
+from collections import deque
 from collections.abc import AsyncIterator
 from email.message import Message
 from email.utils import collapse_rfc2231_value
+
+from python_multipart import MultipartParser
+from python_multipart.exceptions import FormParserError
 
 from crannog.model.errors import InvalidRequestError, TooLargeError
 
@@ -16,57 +20,65 @@ class Form:
         if not boundary or len(boundary) > 70:
             raise InvalidRequestError("A multipart body needs a boundary of 1 to 70 characters.")
         self._body = body
-        self._delimiter = b"\r\n--" + boundary.encode()
-        self._held = b"\r\n"
-        self._is_in_part = True  # What comes before the first boundary is skipped like one.
+        self._head = b""
+        self._events: deque[tuple[str, bytes]] = deque()
+        self._parser = MultipartParser(
+            boundary.encode(),
+            {
+                "on_header_field": self._add_to_head,
+                "on_header_value": self._add_to_head,
+                "on_header_end": lambda: self._add_to_head(b"\n", 0, 1),
+                "on_headers_finished": self._end_head,
+                "on_part_data": lambda data, start, end: self._events.append(("data", data[start:end])),
+                "on_part_end": lambda: self._events.append(("part's end", b"")),
+                "on_end": lambda: self._events.append(("end", b"")),
+            },
+        )
 
     async def files(self, field: str) -> AsyncIterator[str]:
         """The file name of each part of that field. Its content is to be read before the next."""
-        for _ in range(MAX_PARTS + 1):
-            async for _ in self.content():
-                pass
-            while len(self._held) < 2:
-                await self._read_more()
-            if self._held.startswith(b"--"):
-                return
-            disposition = await self._read_disposition()
+        parts = 0
+        while (event := await self._next())[0] != "end":
+            if event[0] != "head":
+                continue
+            if (parts := parts + 1) > MAX_PARTS:
+                raise TooLargeError(f"The form has more than {MAX_PARTS:,} parts.")
+            disposition = _disposition_in(event[1])
             if _parameter(disposition, "name") == field:
                 yield _parameter(disposition, "filename")
-        raise TooLargeError(f"The form has more than {MAX_PARTS:,} parts.")
 
     async def content(self) -> AsyncIterator[bytes]:
-        while self._is_in_part:
-            held, end = self._held, self._held.find(self._delimiter)
-            if end >= 0:
-                self._held, self._is_in_part = held[end + len(self._delimiter) :], False
-                yield held[:end]
-                return
-            # A piece that cannot end in the start of a delimiter goes on uncopied.
-            end = held.find(b"\r", -len(self._delimiter))
-            piece, self._held = (held, b"") if end < 0 else (held[:end], held[end:])
-            yield piece
-            await self._read_more()
+        while (event := await self._next())[0] == "data":
+            yield event[1]
 
-    async def _read_disposition(self) -> str:
-        while (end := self._held.find(b"\r\n\r\n", 0, _MAX_HEAD)) < 0:
-            if len(self._held) >= _MAX_HEAD:
-                raise TooLargeError(f"The headers of a part are larger than {_MAX_HEAD >> 10} KiB.")
-            await self._read_more()
-        head, self._held, self._is_in_part = self._held[:end], self._held[end + 4 :], True
-        for line in head.split(b"\r\n"):
-            name, _, value = line.partition(b":")
-            if name.lower() == b"content-disposition":
-                try:
-                    return value.decode()
-                except UnicodeDecodeError:
-                    raise InvalidRequestError("The name of a part is not UTF-8.") from None
-        return ""
+    async def _next(self) -> tuple[str, bytes]:
+        while not self._events:
+            piece = await anext(self._body, None)
+            if piece is None:
+                raise InvalidRequestError("The multipart body ends before its last boundary.")
+            try:
+                self._parser.write(piece)
+            except FormParserError as error:
+                raise InvalidRequestError(f"The multipart body is malformed: {error}.") from None
+        return self._events.popleft()
 
-    async def _read_more(self) -> None:
-        piece = await anext(self._body, None)
-        if piece is None:
-            raise InvalidRequestError("The multipart body ends before its last boundary.")
-        self._held += piece
+    def _add_to_head(self, data: bytes, start: int, end: int) -> None:
+        self._head += data[start:end]
+        if len(self._head) > _MAX_HEAD:
+            raise TooLargeError(f"The headers of a part are larger than {_MAX_HEAD >> 10} KiB.")
+
+    def _end_head(self) -> None:
+        self._events.append(("head", self._head))
+        self._head = b""
+
+
+def _disposition_in(head: bytes) -> str:
+    """Each line of `head` is a header's name and value, with nothing between them."""
+    line = next((line for line in head.split(b"\n") if line.lower().startswith(b"content-disposition")), b"")
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        raise InvalidRequestError("The name of a part is not UTF-8.") from None
 
 
 def _parameter(header: str, name: str) -> str:
