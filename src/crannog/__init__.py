@@ -28,6 +28,7 @@ _EXPORTS = {
     "sdk.sync.manager": "SandboxManager",
     "sdk.sync.profile": "Pool Profile",
     "model.results": "ExecResult OutputEvent",
+    "model.interpreter": "CodeError CodeEvent CodeResult ContextInfo Execution",
     "model.sandbox": "Mount SandboxInfo",
     "model.people": "AuditEntry Identity KeyInfo MemberInfo NewKey Quota SandboxEvent TeamInfo WorkspaceInfo",
     "sdk.aio.workspace": "AsyncWorkspace",

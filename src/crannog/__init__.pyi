@@ -32,6 +32,11 @@ from crannog.model.files import FileInfo as FileInfo
 from crannog.model.files import GrepMatch as GrepMatch
 from crannog.model.images import ImageInfo as ImageInfo
 from crannog.model.images import PullProgress as PullProgress
+from crannog.model.interpreter import CodeError as CodeError
+from crannog.model.interpreter import CodeEvent as CodeEvent
+from crannog.model.interpreter import CodeResult as CodeResult
+from crannog.model.interpreter import ContextInfo as ContextInfo
+from crannog.model.interpreter import Execution as Execution
 from crannog.model.network import NetworkEvent as NetworkEvent
 from crannog.model.network import NetworkPolicy as NetworkPolicy
 from crannog.model.network import PolicyInfo as PolicyInfo

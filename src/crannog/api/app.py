@@ -13,6 +13,7 @@ from crannog.api import (
     commands,
     files,
     images,
+    interpreter,
     lifecycle,
     mcp,
     network,
@@ -55,6 +56,7 @@ _WAYS_AROUND_AN_ACCESS = {
 _TABLE = [
     *commands.routes,
     *files.routes,
+    *interpreter.routes,
     *sandboxes.routes,
     *lifecycle.routes,
     *snapshots.routes,

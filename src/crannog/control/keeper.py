@@ -193,5 +193,5 @@ class Keeper:
         ticks = look.found.cpu_ticks - last.found.cpu_ticks
         uses_cpu = ticks > max(1, _BUSY_SHARE * _TICKS_PER_SECOND * (look.at - last.at))
         prints = look.found.terminal_bytes > last.found.terminal_bytes
-        if entry.transfers or uses_cpu or prints or (found and found.foreground):
+        if entry.transfers or entry.cells or uses_cpu or prints or (found and found.foreground):
             self.note_work(entry)

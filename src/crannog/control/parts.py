@@ -25,6 +25,9 @@ from crannog.control.guests import Guests
 from crannog.control.holders import Holders
 from crannog.control.identity import key_file_of, node_of, open_storage
 from crannog.control.images import Images
+from crannog.control.interpreter.interpreter import Interpreter
+from crannog.control.interpreter.kernels import Kernels
+from crannog.control.interpreter.kits import Kits
 from crannog.control.keeper import Keeper
 from crannog.control.keys import Keys
 from crannog.control.lifecycle import Lifecycle
@@ -233,6 +236,14 @@ class Parts:
         # What E2B's clients see of it.
         self.e2b_tokens = Tokens(keys, vault)
         self.e2b = E2bSandboxes(registry, lifecycle, self.e2b_tokens, settings, clock)
+
+        # The interpreter in it.
+        kits = Kits(
+            registry, lifecycle, fleet, builds, setups, snapshots, blueprints, profiles, grants, errands
+        )
+        kernels = Kernels(registry, fleet, grants, kits)
+        self.interpreter = Interpreter(registry, lifecycle, guests, grants, kernels)
+        pools.on_made.append(self.interpreter.warm)
 
         # The agent in it.
         self.toolbox = Toolbox(registry, lifecycle, fleet, guests, grants, errands, skills, mcp_servers)

@@ -5,7 +5,7 @@ Members do not outlive the daemon, so no pool has to be checked against what cha
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from crannog.control.agents.installs import needs_install
 from crannog.control.blueprints import Blueprints
@@ -64,6 +64,7 @@ class Pools:
         self._grants = grants
         self._quotas = quotas
         self._clock = clock
+        self.on_made: list[Callable[[Entry, Profile], Awaitable[None]]] = []
         self._pools: dict[tuple[str, str], Pool] = {}
         images.on_changed.append(self.reconsider)
 
@@ -245,6 +246,8 @@ class Pools:
         try:
             assert member.creation
             await member.creation
+            for prepare in self.on_made:
+                await prepare(member, profile)
             await self._lifecycle.ask(member, "stand_by", object)
         except BaseException:
             self._retire(pool, member)

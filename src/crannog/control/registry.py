@@ -25,6 +25,7 @@ class Entry:
         self.renewal: asyncio.Task[None] | None = None
         self.failed_recipe = ""  # A version of its profile that it could not be moved onto.
         self.transfers = 0  # File operations under way, which a pause would leave hanging.
+        self.cells = 0  # Calls of the interpreter under way. Its kernels are background processes.
         self.restart_untold = False  # It woke from disk, and no client has been told.
         self.started_at = 0.0
         self.reading: asyncio.Timeout | None = None  # While it is held still for a snapshot or a diff.
@@ -89,7 +90,7 @@ class Registry:
 
     def reassign(self, member: Entry, wanted: SandboxRecord, *, is_ready: bool) -> None:
         """A pool's member takes on all of `wanted` but its id, so its age and usage start now."""
-        kept = {field: getattr(member.record, field) for field in ("id", "rootfs", "generation")}
+        kept = {field: getattr(member.record, field) for field in ("id", "rootfs", "generation", "contexts")}
         record = msgspec.structs.replace(
             wanted, name=member.id if wanted.name == wanted.id else wanted.name, **kept
         )

@@ -78,7 +78,8 @@ class Renewal:
 
     async def _is_busy(self, entry: Entry) -> bool:
         activity = await self._lifecycle.ask(entry, "activity", _Activity)
-        return bool(entry.transfers or not activity or activity.foreground or activity.terminal_bytes)
+        is_in_use = entry.transfers or entry.cells
+        return bool(is_in_use or not activity or activity.foreground or activity.terminal_bytes)
 
     async def _swap(self, entry: Entry, successor: SandboxRecord, rootfs: RootFileSystem) -> None:
         """The snapshot is on disk before the record changes, and the record before any file does."""

@@ -86,13 +86,17 @@ def _copy_program(program: Path, modules: list[Path], layer: Path) -> None:
             shutil.copy2(library, _inside(layer, library))
 
 
+def pip_wheel() -> str | None:
+    folders = (f"{sysconfig.get_path('stdlib')}/ensurepip/_bundled", "/usr/share/python-wheels")
+    wheels = [wheel for folder in folders for wheel in sorted(glob.glob(f"{glob.escape(folder)}/pip-*.whl"))]
+    return wheels[0] if wheels else None
+
+
 def _install_pip(local: Path) -> None:
     packages = local / f"lib/python{_VERSION}/site-packages"
     packages.mkdir(parents=True, exist_ok=True)
-    folders = (f"{sysconfig.get_path('stdlib')}/ensurepip/_bundled", "/usr/share/python-wheels")
-    wheels = [wheel for folder in folders for wheel in sorted(glob.glob(f"{glob.escape(folder)}/pip-*.whl"))]
-    if wheels:
-        with zipfile.ZipFile(wheels[0]) as wheel:
+    if path := pip_wheel():
+        with zipfile.ZipFile(path) as wheel:
             wheel.extractall(packages)
     elif (installed := importlib.util.find_spec("pip")) and installed.origin:
         shutil.copytree(Path(installed.origin).parent, packages / "pip")

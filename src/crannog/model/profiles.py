@@ -67,6 +67,8 @@ class ProfileSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     setup: Annotated[tuple[str | list[str], ...], Meta(max_length=100)] = ()
     setup_timeout: Seconds = 1800
     services: Annotated[tuple[Service, ...], Meta(max_length=16)] = ()
+    # If given, a pool's members have the interpreter running, with these modules imported.
+    preload: Annotated[tuple[Word, ...], Meta(max_length=100)] | None = None
     idle_timeout: Seconds | None = None
     ttl: Seconds | None = None
     on_timeout: OnTimeout | None = None

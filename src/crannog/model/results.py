@@ -38,6 +38,11 @@ class ExecResult(msgspec.Struct, frozen=True):
     def out_of_memory(self) -> bool:
         return self.reason == "out_of_memory"
 
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        from crannog.model import notebook
+
+        return notebook.of_command(self)
+
 
 class OutputEvent(msgspec.Struct, frozen=True):
     """One step of a process's output.

@@ -67,6 +67,18 @@ class E2bRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     network: Network | None = None
 
 
+class ContextRecord(msgspec.Struct, frozen=True):
+    """One of the interpreter's. `settings` is a digest of the variables that its kernel read at its start."""
+
+    id: str
+    language: str
+    cwd: str
+    process: str | None = None
+    settings: str = ""
+    has_state: bool = False
+    loss: str | None = None  # What became of its last kernel, until a caller has been told.
+
+
 class SandboxRecord(Record, kw_only=True):
     table = "sandboxes"
 
@@ -101,6 +113,7 @@ class SandboxRecord(Record, kw_only=True):
     ports: tuple[tuple[int, int], ...] = ()  # Its own, and the host's.
     previews: tuple[Preview, ...] = ()
     has_restarts: bool = False
+    contexts: tuple[ContextRecord, ...] = ()
     may_go_private: bool = False  # Its node was named, or it is a session's.
     outfit: Outfit | None = None
     session: str | None = None

@@ -5,11 +5,12 @@ from __future__ import annotations
 import builtins
 import contextlib
 import json
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from typing import Any, Self
 
 from crannog.model import codec, errors
 from crannog.model.commands import ProcessInfo
+from crannog.model.interpreter import CodeEvent, CodeSpec, ContextInfo, Execution
 from crannog.model.network import NetworkEvent, Preset
 from crannog.model.ports import Port
 from crannog.model.results import ExecResult, OutputEvent
@@ -19,7 +20,7 @@ from crannog.model.snapshots import Change, ForkRequest, SnapshotRequest
 from crannog.model.units import Duration, parse_duration
 from crannog.model.usage import SandboxUsage, UsageReport
 from crannog.sdk import arguments
-from crannog.sdk.aio import ports
+from crannog.sdk.aio import interpreter, ports
 from crannog.sdk.aio.api import AsyncApi, api_of
 from crannog.sdk.aio.files import AsyncFiles
 from crannog.sdk.aio.image import prepare_image
@@ -52,6 +53,16 @@ class AsyncSandbox:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        """As it was last seen, since showing it must not make a call."""
+        from crannog.model import notebook
+
+        return {"text/plain": repr(self), **notebook.of_sandbox(self.last_seen)}
+
+    @property
+    def contexts(self) -> interpreter.AsyncContexts:
+        return interpreter.AsyncContexts(self._api, self.id)
 
     @property
     def policy(self) -> AsyncPolicy:
@@ -276,6 +287,23 @@ class AsyncSandbox:
                 "POST", f"{self._path}/processes", json.dumps(spec).encode(), repeatable=True
             )
         )
+
+    async def run_code(
+        self,
+        source: str,
+        *,
+        context: ContextInfo | str | None = None,
+        language: str | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: Duration | None = None,
+        on_output: Callable[[CodeEvent], object] | None = None,
+        as_data: bool = False,
+    ) -> Execution:
+        """Runs a cell on a Jupyter kernel that keeps its state. An exception in it is a result."""
+        seconds = None if timeout is None else parse_duration(timeout)
+        context_id = None if context is None else interpreter.id_of(context)
+        spec = CodeSpec(source, context_id, language, dict(env or {}), seconds, as_data)
+        return await interpreter.run_code(self._api, self.id, spec, on_output)
 
     async def processes(self) -> builtins.list[AsyncProcess]:
         """The commands that run or ran lately, oldest first."""

@@ -6,11 +6,12 @@ from __future__ import annotations
 import builtins
 import contextlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from crannog.model import codec, errors
 from crannog.model.commands import ProcessInfo
+from crannog.model.interpreter import CodeEvent, CodeSpec, ContextInfo, Execution
 from crannog.model.network import NetworkEvent, Preset
 from crannog.model.ports import Port
 from crannog.model.results import ExecResult, OutputEvent
@@ -26,7 +27,7 @@ from crannog.sdk.command import Command, LocalPath, command_spec
 from crannog.sdk.holding import let_go, this_process
 from crannog.sdk.paths import process_path, sandbox_path, with_query
 from crannog.sdk.specs import only_once, sandbox_spec
-from crannog.sdk.sync import ports
+from crannog.sdk.sync import interpreter, ports
 from crannog.sdk.sync.api import Api, api_of
 from crannog.sdk.sync.files import Files
 from crannog.sdk.sync.image import prepare_image
@@ -53,6 +54,16 @@ class Sandbox:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        """As it was last seen, since showing it must not make a call."""
+        from crannog.model import notebook
+
+        return {"text/plain": repr(self), **notebook.of_sandbox(self.last_seen)}
+
+    @property
+    def contexts(self) -> interpreter.Contexts:
+        return interpreter.Contexts(self._api, self.id)
 
     @property
     def policy(self) -> Policy:
@@ -271,6 +282,23 @@ class Sandbox:
         return self._handle(
             self._api.call("POST", f"{self._path}/processes", json.dumps(spec).encode(), repeatable=True)
         )
+
+    def run_code(
+        self,
+        source: str,
+        *,
+        context: ContextInfo | str | None = None,
+        language: str | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: Duration | None = None,
+        on_output: Callable[[CodeEvent], object] | None = None,
+        as_data: bool = False,
+    ) -> Execution:
+        """Runs a cell on a Jupyter kernel that keeps its state. An exception in it is a result."""
+        seconds = None if timeout is None else parse_duration(timeout)
+        context_id = None if context is None else interpreter.id_of(context)
+        spec = CodeSpec(source, context_id, language, dict(env or {}), seconds, as_data)
+        return interpreter.run_code(self._api, self.id, spec, on_output)
 
     def processes(self) -> builtins.list[Process]:
         """The commands that run or ran lately, oldest first."""

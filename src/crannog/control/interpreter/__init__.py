@@ -1,0 +1,1 @@
+"""Runs code in a sandbox, on Jupyter kernels that keep their state."""
