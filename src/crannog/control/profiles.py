@@ -29,6 +29,15 @@ BUILT_IN = {
     "python": ProfileSpec("The official Python image", image="python"),
     "node": ProfileSpec("The official Node.js image", image="node"),
     "base": ProfileSpec("This host's own programs, for E2B's clients that name no template"),
+    "code-interpreter-v1": ProfileSpec(
+        "This host's Python with the usual data libraries, for E2B's code interpreter",
+        setup=(
+            "pip install -q --no-cache-dir pandas matplotlib scipy scikit-learn seaborn openpyxl requests",
+            "python -c 'import matplotlib.pyplot'",  # It lists the fonts at its first use.
+        ),
+        workdir="/home/user",
+        preload=("pandas", "matplotlib.pyplot"),
+    ),
 }
 
 _LOGIN_IN_URL = re.compile(r"https?://[^/]*@|[a-z+]+://[^/@]*:[^/]*@", re.IGNORECASE)

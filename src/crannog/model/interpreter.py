@@ -98,9 +98,9 @@ class CodeError(msgspec.Struct, frozen=True):
 
 
 class CodeEvent(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`stdout` and `stderr` have a `text`, and `result` has a `result`."""
+    """`start` ends the wait for its turn. `stdout` and `stderr` have a `text`, and `result` a `result`."""
 
-    type: Literal["stdout", "stderr", "result"]
+    type: Literal["start", "stdout", "stderr", "result"]
     text: str = ""
     result: CodeResult | None = None
 
@@ -129,7 +129,7 @@ class Execution(CodeEnding, frozen=True, kw_only=True):
         for event in events:
             if event.result:
                 results.append(event.result)
-            else:
+            elif event.type in text:
                 text[event.type].append(event.text)
         stdout, stderr = map("".join, text.values())
         return cls(**msgspec.structs.asdict(ending), results=results, stdout=stdout, stderr=stderr)

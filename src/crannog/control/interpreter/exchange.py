@@ -67,6 +67,7 @@ class Exchange:
                     dropped += len(line[0])
                 elif message.type == "start":
                     self.has_started = True
+                    yield CodeEvent("start")
                 elif message.type == "timeout":
                     self.timed_out = True
                 elif message.type == "end":

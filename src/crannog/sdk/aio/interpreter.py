@@ -93,9 +93,9 @@ async def _follow(
                 raise error_in_frame(data)
             if kind == wire.END:
                 ending = codec.decode(data, CodeEnding)
-            else:
-                events.append(codec.decode(data, CodeEvent))
+            elif (event := codec.decode(data, CodeEvent)).type != "start":
+                events.append(event)
                 if on_output:
-                    on_output(events[-1])
+                    on_output(event)
     finally:
         response.close()  # In mid-cell, this interrupts it.

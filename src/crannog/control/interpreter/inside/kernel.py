@@ -150,21 +150,21 @@ def _set_env(values: dict[str, str | None]) -> None:
 
 
 def main(connection_file: str) -> None:
-    backend = os.environ.get("MPLBACKEND")
+    as_given = {name: os.environ.get(name) for name in ("MPLBACKEND", "IPYTHONDIR")}
+    os.environ["IPYTHONDIR"] = os.path.dirname(connection_file)
     # Output goes straight to the pipes, so it keeps its order with subprocesses' and outlives a crash.
     app = IPKernelApp.instance(kernel_class=Kernel, outstream_class=None, log_level="CRITICAL")
     sys.stdout.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     app.initialize(
         [
             f"--IPKernelApp.connection_file={connection_file}",
-            f"--ipython-dir={os.path.dirname(connection_file)}",
             "--HistoryManager.enabled=False",
             "--InteractiveShell.colors=NoColor",
             "--InteractiveShell.display_page=True",
             "--Kernel._execute_sleep=0",
         ]
     )
-    _set_env({"MPLBACKEND": backend})
+    _set_env(as_given)
     sys.meta_path.insert(0, InlinePlots)
     app.start()
 
