@@ -61,7 +61,8 @@ async def create_sandbox(call: E2bCall) -> object:
     spec["env"] = spec.get("env", {}) | (new.env_vars or {})
     spec["network"] = policy_for(call, spec["profile"], e2b.network, new.internet)
     spec["ttl"], spec["on_timeout"] = term_of(e2b, new.timeout)
-    caller = call.caller.once(sandboxes.request_id_of(call))
+    request_id = sandboxes.request_id_of(call)
+    caller = call.caller.once(request_id and f"e2b {request_id}")  # So it finds none that /v1 made.
     return await _adopted(call, (await caller.ask(sandboxes.create_sandbox, None, **spec)).id, e2b)
 
 

@@ -68,8 +68,9 @@ async def pause_sandbox(call: E2bCall) -> None:
     if call.control.e2b.is_paused(entry.record):
         raise ConflictError("The sandbox is paused already.")
     keeps_memory = call.body.memory is not False
+    if call.principal.may("manage", entry.record):  # Else the next call is refused, and audited.
+        call.control.e2b.amend(entry, keeps="memory" if keeps_memory else "disk")
     await call.caller.ask(lifecycle.set_term, seconds=_AT_ONCE, on_timeout="stop")
-    call.control.e2b.amend(entry, keeps="memory" if keeps_memory else "disk")
     call.server.open_calls.review()  # Or they would wake it.
     await call.caller.ask(lifecycle.pause_sandbox if keeps_memory else lifecycle.hibernate_sandbox)
 
