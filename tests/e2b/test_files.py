@@ -131,6 +131,11 @@ def test_a_bad_upload_leaves_the_old_file(sandbox, http, content, headers, cause
     eventually(lambda: len(sandbox.files.list("kept")) == 1)
 
 
+def test_a_large_upload_that_is_refused_gets_the_cause(sandbox):
+    with pytest.raises(e2b.InvalidArgumentException, match="/tmp is a directory"):
+        sandbox.files.write("/tmp", bytes(16 << 20))
+
+
 def test_a_bomb_and_a_stalled_reader_cost_the_daemon_little(shared_home, sandbox, http):
     def peak():
         with open(f"/proc/{shared_home.daemon_pid()}/status") as status:

@@ -1,11 +1,12 @@
 """One call of E2B's API: identify, parse, run the route, reply. Scopes and audit entries are those of /v1."""
 
+import asyncio
 import contextlib
 import logging
 import time
 
 from starlette.requests import ClientDisconnect, Request
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from crannog.api import parsing
 from crannog.api.caller import Caller
@@ -22,6 +23,7 @@ from crannog.model import codec
 from crannog.model.errors import CrannogError
 
 _NOBODY = Principal("", "", frozenset(), key="none")
+_HEARING_SECONDS = 5
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +39,8 @@ class Exchange:
         send: Send,
     ) -> None:
         self._server, self._route, self._domain, self._send = server, route, domain, send
-        self._request, self._responder = Request(scope, receive), Responder(scope, send)
+        self._request, self._responder = Request(scope, self._receive), Responder(scope, send)
+        self._receive_next, self._has_more_body = receive, True
         self._principal = _NOBODY
 
     async def carry_out(self) -> None:
@@ -76,6 +79,18 @@ class Exchange:
         with self._lasting(is_at_port=bool(opened)):
             await self._reply(await route.handler(call))
 
+    async def _receive(self) -> Message:
+        message = await self._receive_next()
+        self._has_more_body = message.get("more_body", False)
+        return message
+
+    async def _hear_out(self) -> None:
+        """The Python client loses an answer that comes while it still sends, and with it the cause."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_HEARING_SECONDS):
+                while self._has_more_body:
+                    await self._receive()
+
     def _identify(self) -> Identity:
         self._server.control.confirm_lead()
         identity = self._route.identify(self._server.control, self._request)
@@ -97,6 +112,8 @@ class Exchange:
     async def _reply(self, reply: object) -> None:
         status, responder = self._route.status, self._responder
         if isinstance(reply, Raw):
+            if self._has_more_body and self._route.port and self._route.method == "POST":
+                await self._hear_out()
             await responder.whole(reply.status or status, reply.body, reply.media_type, reply.headers)
         elif isinstance(reply, RawStream):
             await responder.raw_stream(reply)
