@@ -38,6 +38,8 @@ class BuildLog:
             self.say(f"[{self.step}] {text}")
 
     def add_output(self, data: bytes) -> None:
+        if self._room <= 0:
+            data = data[-_MAX_LINE:]
         *whole, rest = (self._rest + data).replace(b"\r", b"\n").split(b"\n")
         self._rest = rest[:_MAX_LINE]
         for text in filter(None, whole if self._room > 0 else whole[-_LAST_LINES:]):
