@@ -136,6 +136,8 @@ def test_tags_listing_and_deleting(shared_home, image, run):
         != run("tagged.latest", "cat stamp")
     )
     e2b.Sandbox.create("tagged:stable").kill()
+    with pytest.raises(BuildException, match="would replace"):
+        Template.build(stamped(image), "tagged.v1")
     Template.remove_tags("tagged", "v1")
     builds = {each.tag: each.build_id == built.build_id for each in Template.get_tags("tagged")}
     assert builds == {"stable": True, "latest": False}

@@ -119,6 +119,7 @@ class TemplateBuilds:
         self, principal: Principal, build: BuildRecord, template: Template, log: BuildLog, save: Save
     ) -> None:
         workspace, tag = build.workspace, build.tags[0]
+        self._templates.check_free(workspace, build.template, build.tags)
         earlier = self._templates.earlier(workspace, build.template, tag)
         parent, inherited, node, image = await self._origins.resolve(principal, template, earlier, log)
         translation = Translation(

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple
 
 import msgspec
@@ -17,7 +17,7 @@ from crannog.control.profiles import Profile, Profiles
 from crannog.control.setups import Setups
 from crannog.control.snapshots import Snapshots
 from crannog.control.templates.names import DEFAULT_TAG, profile_name
-from crannog.model.errors import NotFoundError, QuotaError
+from crannog.model.errors import ConflictError, NotFoundError, QuotaError
 from crannog.model.profiles import ProfileSpec
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.sizes import Size, limits_of
@@ -129,6 +129,13 @@ class Templates:
             return tags
         raise NotFoundError(f"There is no template {template!r}.")
 
+    def check_free(self, workspace: str, template: str, tags: Iterable[str]) -> None:
+        """`web:v1` must not take the place of a profile that someone named `web.v1`, or the reverse."""
+        names = {profile_name(template, tag) for tag in tags}
+        for other, theirs in self.of(workspace).items():
+            if other != template and (taken := names & {tag.profile.name for tag in theirs.values()}):
+                raise ConflictError(f"This would replace the profile {min(taken)}, of the template {other}.")
+
     def spec_for(self, workspace: str, template: str, tag: str, built: ProfileSpec) -> ProfileSpec:
         if not (earlier := self.earlier(workspace, template, tag)):
             return built
@@ -149,6 +156,7 @@ class Templates:
         if not (found := self.tags(principal, template).get(source)):
             raise NotFoundError(f"The template {template} has no tag {source!r}.")
         workspace, spec = principal.workspace, found.profile.spec
+        self.check_free(workspace, template, tags)
         node = self._fleet.named(workspace_itself(workspace), spec.provider)
         image = await node.resolve(principal, spec.image)
         recipe = self._setups.recipe(workspace, found.profile, spec.image, image, node)
