@@ -40,7 +40,7 @@ def test_versions_count_changes_and_guard_against_lost_edits(home, define):
     sandbox = home.create(profile="app")
     with pytest.raises(crannog.ConflictError, match=sandbox.name):
         Profile.delete("app", client=home.client)
-    with pytest.raises(crannog.NotFoundError, match="Use default, python, node, .*app"):
+    with pytest.raises(crannog.NotFoundError, match=r"Use default, python, node, .*app"):
         home.create(profile="gpu")
 
 
