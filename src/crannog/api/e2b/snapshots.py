@@ -7,7 +7,7 @@ from crannog.api.e2b.errors import refuse_any
 from crannog.api.e2b.paging import Page, page_of, place
 from crannog.api.e2b.route import E2bCall, E2bRoutes
 from crannog.api.route import READ, Raw
-from crannog.model.errors import ConflictError, SnapshotNotFoundError
+from crannog.model.errors import ConflictError
 from crannog.model.sandbox import Word
 from crannog.store.records import E2bSnapshot, SnapshotRecord
 
@@ -53,12 +53,6 @@ async def list_snapshots(call: E2bCall) -> Raw:
         and (query.name is None or _untagged(query.name) in (record.id, record.e2b.name))
     }
     return page_of(found, query, _view)
-
-
-@routes.add("DELETE", "/templates/{template:path}")
-async def delete_template(call: E2bCall) -> None:
-    if not await delete_snapshot(call, reference := call.request.path_params["template"]):
-        raise SnapshotNotFoundError(f"There is no snapshot {reference[:100]!r}.")
 
 
 async def delete_snapshot(call: E2bCall, reference: str) -> bool:

@@ -1,6 +1,15 @@
 """Every route of E2B's API. Of two that match, the first wins."""
 
-from crannog.api.e2b import interpreter, listing, network, sandboxes, snapshots, terms
+from crannog.api.e2b import (
+    interpreter,
+    listing,
+    network,
+    sandboxes,
+    snapshots,
+    templates,
+    templates_building,
+    terms,
+)
 from crannog.api.e2b.envd import table as envd
 from crannog.api.e2b.route import E2bRoute
 
@@ -16,4 +25,6 @@ ROUTES: list[E2bRoute] = [
     *network.routes,
     *snapshots.routes,
     # Templates.
+    *templates_building.routes,
+    *templates.routes,
 ]
