@@ -167,6 +167,8 @@ def test_a_pause_and_a_new_daemon_keep_the_state_and_a_hibernation_is_told_once(
     with shared_home.create() as sandbox:
         sandbox.run_code("x = 1")
         assert sum(each.name.startswith("kernel-") for each in Snapshot.list(client=shared_home.client)) == 1
+        with sandbox.fork()[0] as fork:
+            assert "is a fork of" in fork.run_code("x").stderr
         sandbox.pause()
         shared_home.kill_daemon()
         shared_home.start()

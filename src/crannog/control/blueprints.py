@@ -127,7 +127,8 @@ class Blueprints:
             record.bounded = widenings(spec.network)
         else:
             record.bounded = parent.bounded
-        record = msgspec.structs.replace(record, rootfs=rootfs, **inherited)
+        contexts = tuple(context.in_a_fork() for context in parent.contexts)
+        record = msgspec.structs.replace(record, rootfs=rootfs, contexts=contexts, **inherited)
         self._placement.put(record, node)
         return record
 

@@ -83,6 +83,10 @@ class ContextRecord(msgspec.Struct, frozen=True):
     has_state: bool = False
     loss: str | None = None  # What became of its last kernel, until a caller has been told.
 
+    def in_a_fork(self) -> "ContextRecord":
+        loss = "stayed in the sandbox that this is a fork of" if self.has_state else self.loss
+        return msgspec.structs.replace(self, process=None, has_state=False, loss=loss)
+
 
 class SandboxRecord(Record, kw_only=True):
     table = "sandboxes"

@@ -24,7 +24,7 @@ _IGNORED_INTERRUPT = 75
 _MAX_READ = (
     96 << 20
 )  # The bridge writes a third of this for a cell, and one that was given up may come first.
-_MAX_MESSAGES = 1_000_000
+_MAX_LINES = 2_000_000  # Likewise.
 _PATIENCE_SECONDS = 30  # Past a timeout, which the bridge keeps.
 
 
@@ -59,8 +59,10 @@ class Exchange:
         lines = cast("AsyncGenerator[tuple[bytes, int]]", self.link.lines(offset))
         async with contextlib.aclosing(lines):
             while line := await self._next(lines, deadline):
-                if line[1] - offset > _MAX_READ or (count := count + 1) > _MAX_MESSAGES:
+                if line[1] - offset > _MAX_READ or (count := count + 1) > _MAX_LINES:
                     raise TooLargeError("The kernel wrote more than a cell may.", "Restart its context.")
+                if not count % 256:
+                    await asyncio.sleep(0)  # A kernel that always has more must not have the loop to itself.
                 if not line[0].startswith(prefix):
                     continue
                 if not (message := _parsed(line[0][len(prefix) :])):

@@ -21,7 +21,7 @@ from crannog.control.setups import Setups
 from crannog.control.snapshots import Snapshots
 from crannog.images.host_tools import pip_wheel
 from crannog.model import wire
-from crannog.model.errors import TooLargeError, UnsupportedError, cut_off
+from crannog.model.errors import CrannogError, TooLargeError, UnsupportedError, cut_off
 from crannog.model.network import NetworkPolicy
 from crannog.model.profiles import ProfileSpec
 from crannog.model.rootfs import RootFileSystem
@@ -118,7 +118,10 @@ class Kits:
     async def _archive_for(self, record: SandboxRecord, abi: str) -> bytes | None:
         """From its image, or else from that after its profile's setup, which may be what brings Python."""
         node = self._fleet.of(record)
-        image = await node.resolve(Principal(record.workspace, record.owner), record.image)
+        try:
+            image = await node.resolve(Principal(record.workspace, record.owner), record.image)
+        except CrannogError:  # A snapshot can outlive its image.
+            return None
         built = await self._built_on(image, record, abi)
         if not built and (profile := self._profiles.get(record.workspace, record.profile)):
             set_up = await self._setups.applied(record.workspace, profile, record.image, image, node)

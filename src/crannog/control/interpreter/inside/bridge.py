@@ -28,6 +28,7 @@ IGNORED_INTERRUPT = 75
 
 _MAX_OUTPUT = 32 << 20
 _MAX_RESULT = 15 << 20
+_FRAMING = 48  # Of a message, in bytes.
 _MAX_ERROR = 1 << 16
 _GRACE_SECONDS = 3
 _TICK_SECONDS = 0.02
@@ -88,6 +89,7 @@ class Cell:
         return True
 
     def _write(self, line: str) -> None:
+        self._room -= _FRAMING
         sys.stdout.buffer.write(f"{self.id} {line}\n".encode())
 
 
