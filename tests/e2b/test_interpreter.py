@@ -24,9 +24,8 @@ PNG = b"\x89PNG\r\n"
 def data_home(shared_home):
     """The built-in profile, with fewer libraries."""
     client = shared_home.client
-    _, *rest = Profile.get(PROFILE, client=client).spec.setup
-    install = "pip install -q --no-compile pandas matplotlib && python -c 'import pandas'"
-    Profile.edit(PROFILE, setup=[install, *rest], client=client)
+    setup = ["pip install -q --no-compile pandas matplotlib", "python -c 'import pandas, matplotlib.pyplot'"]
+    Profile.edit(PROFILE, setup=setup, client=client)
     shared_home.create(profile=PROFILE).delete()  # On a loaded machine, E2B's client would not wait for this.
     yield shared_home
     for sandbox in shared_home.sandboxes():

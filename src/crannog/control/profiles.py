@@ -32,8 +32,10 @@ BUILT_IN = {
     "code-interpreter-v1": ProfileSpec(
         "This host's Python with the usual data libraries, for E2B's code interpreter",
         setup=(
-            "pip install -q --no-cache-dir pandas matplotlib scipy scikit-learn seaborn openpyxl requests",
-            "python -c 'import matplotlib.pyplot'",  # It lists the fonts at its first use.
+            "pip install -q --no-cache-dir --no-compile "
+            "pandas matplotlib scipy scikit-learn seaborn openpyxl requests",
+            # This compiles only what is much used, and has matplotlib list the fonts.
+            "python -c 'import seaborn, sklearn.ensemble, openpyxl, requests, pandas.plotting._matplotlib'",
         ),
         workdir="/home/user",
         preload=("pandas", "matplotlib.pyplot"),

@@ -78,13 +78,12 @@ class InlinePlots:
 
 def _as_data(value: Any) -> dict[str, object]:
     pandas = sys.modules.get("pandas")
-    with contextlib.suppress(TypeError, ValueError, RecursionError):  # It has no such form.
+    with contextlib.suppress(TypeError, ValueError, OverflowError, RecursionError):  # It has no such form.
         if isinstance(value, (list, dict)) and len(value) <= _MAX_CELLS_AS_DATA:
             return {"application/json": json.loads(json.dumps(value, default=_from_numpy, allow_nan=False))}
         if pandas and isinstance(value, pandas.DataFrame) and value.size <= _MAX_CELLS_AS_DATA:
-            table = json.loads(value.to_json(orient="split", date_format="iso", double_precision=15))
-            columns = enumerate(table["columns"])
-            frame = {str(name): [row[index] for row in table["data"]] for index, name in columns}
+            how = {"orient": "values", "date_format": "iso", "double_precision": 15, "default_handler": str}
+            frame = {str(name): json.loads(column.to_json(**how)) for name, column in value.items()}
             return {"application/vnd.crannog.columns+json": frame}
     return {}
 
