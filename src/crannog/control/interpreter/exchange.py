@@ -119,6 +119,8 @@ def fate_of(process: ProcessInfo | None) -> str:
         return "ended when the sandbox was hibernated"
     if process.reason == "out_of_memory":
         return "ran out of memory"
+    if process.reason == "killed":
+        return "was ended by a restart or deletion of its context"
     if process.exit_code == _IGNORED_INTERRUPT:
         return "was ended because a cell ignored an interrupt"
     return ending_of(process) or "exited"
