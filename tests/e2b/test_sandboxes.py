@@ -13,6 +13,7 @@ from e2b import Sandbox, SandboxQuery, SandboxState
 
 from crannog.api.e2b.table import ROUTES
 from tests.e2b.conftest import options_of, variables_of
+from tests.server.support import running_server
 from tests.support import CRANNOG, PATIENCE, eventually
 
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
@@ -346,3 +347,13 @@ def test_on_a_server_keys_and_tokens_act_as_their_member_and_die_with_their_righ
             attempt()
     assert visit(sandbox).status == 403
     admin.call("DELETE", path)
+
+
+def test_with_tls_a_ports_host_is_private_by_default():
+    with running_server("--behind-proxy", "--preview-domain", "apps.test") as server:
+        sandbox = serving(Sandbox.create(**options_of(variables_of(server.admin))))
+        assert sandbox.get_host(8000) == f"8000-{sandbox.sandbox_id}.apps.test"
+        assert visit(sandbox).status == 403
+        assert visit(sandbox, e2b_traffic_access_token=sandbox.traffic_access_token).status == 200
+        own_port = {"host": sandbox.get_host(49983), "x_access_token": sandbox._envd_access_token}
+        assert request(f"{server.url}/files?path=server.py", **own_port).data.decode() == ECHO_HEADERS
