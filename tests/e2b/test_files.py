@@ -77,7 +77,10 @@ def test_a_tree_is_listed_to_a_depth_without_following_links(sandbox):
     sandbox.commands.run("cd tree; ln -s a link; ln -s nothing broken; touch $'\\xff'")
     entries = {entry.path.removeprefix("/home/user/tree/"): entry for entry in sandbox.files.list("tree", 2)}
     assert list(entries) == ["a", "a/b", "broken", "link", "?"]
-    assert (entries["link"].type, entries["link"].symlink_target) == (e2b.FileType.DIR, "/home/user/tree/a")
+    assert (entries["link"].type, entries["link"].symlink_target) == (
+        e2b.FileType.SYMLINK,
+        "/home/user/tree/a",
+    )
     assert (entries["broken"].type, entries["broken"].symlink_target) == (e2b.FileType.SYMLINK, "nothing")
     assert (entries["a"].permissions, entries["a"].mode) == ("drwxr-xr-x", 0o755)
 
@@ -126,6 +129,11 @@ def test_a_bad_upload_leaves_the_old_file(sandbox, http, content, headers, cause
     assert cause in reply.json()["message"]
     assert sandbox.files.read("kept/file") == "old"
     eventually(lambda: len(sandbox.files.list("kept")) == 1)
+
+
+def test_a_large_upload_that_is_refused_gets_the_cause(sandbox):
+    with pytest.raises(e2b.InvalidArgumentException, match="/tmp is a directory"):
+        sandbox.files.write("/tmp", bytes(16 << 20))
 
 
 def test_a_bomb_and_a_stalled_reader_cost_the_daemon_little(shared_home, sandbox, http):
