@@ -76,7 +76,8 @@ class TeamServer(Daemon):
 
     def close_e2b(self) -> None:
         raise UnsupportedError(
-            "A server always serves E2B's API.", "`crannog --cloud key rm` revokes a key with its E2B key."
+            "A server always serves E2B's API.",
+            "`crannog --cloud key revoke` revokes a key with its E2B key.",
         )
 
     async def _tend_ports(self) -> None:
