@@ -223,7 +223,8 @@ def test_metrics_are_measured(e2b_sandbox):
 @pytest.mark.parametrize(
     ("options", "policy"),
     [
-        ({}, ["allow-all", [], []]),
+        ({"allow_internet_access": True}, [None, [], []]),
+        ({"network": {"allow_out": ["0.0.0.0/0"]}}, ["allow-all", [], []]),
         ({"allow_internet_access": False}, ["deny-all", [], []]),
         (
             {"network": {"deny_out": ["0.0.0.0/0"], "allow_out": ["*.site.test", "192.0.2.1"]}},
@@ -231,7 +232,7 @@ def test_metrics_are_measured(e2b_sandbox):
         ),
         (
             {"network": {"deny_out": ["192.0.2.0/24"], "allow_out": ["192.0.2.0/25"]}},
-            ["allow-all", ["192.0.2.0/25"], ["192.0.2.128/25"]],
+            [None, ["192.0.2.0/25"], ["192.0.2.128/25"]],
         ),
     ],
 )

@@ -68,11 +68,6 @@ class Policies:
         self._profiles.save(principal, scope.profile, msgspec.structs.replace(earlier, network=policy))
         return None
 
-    def may_open_all(self, principal: Principal, profile: str) -> bool:
-        """Whether it may give a sandbox the whole internet, and overrule no preset that someone chose."""
-        layers = self._layers(principal, PolicyScope(profile=profile))
-        return principal.has("policy.manage") and not any(each.preset for each in layers.values())
-
     async def check(
         self, principal: Principal, scope: PolicyScope, target: str, method: str | None
     ) -> Verdict:

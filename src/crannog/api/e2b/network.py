@@ -49,7 +49,7 @@ class NetworkRequest(Network, frozen=True, rename="camel", forbid_unknown_fields
 async def update_network(call: E2bCall) -> None:
     entry = call.control.e2b.find(call.principal, call.sandbox, "read")
     wanted, internet = call.body.checked(), call.body.internet
-    policy = policy_for(call, entry.record.profile, wanted, internet)
+    policy = policy_for(wanted, internet)
     await call.caller.ask(
         network.change_policy, None, sandbox=entry.id, replace=True, **msgspec.structs.asdict(policy)
     )
@@ -58,7 +58,8 @@ async def update_network(call: E2bCall) -> None:
     call.control.e2b.amend(entry, network=changed, internet=internet)
 
 
-def policy_for(call: E2bCall, profile: str, wanted: Network | None, internet: bool | None) -> NetworkPolicy:
+def policy_for(wanted: Network | None, internet: bool | None) -> NetworkPolicy:
+    """Clients ask for the internet unless told not to, so that alone widens nothing."""
     allow, deny = (wanted.allow_out or (), wanted.deny_out or ()) if wanted else ((), ())
     allowed, denied = {text: _range(text) for text in allow}, [_denied_range(text) for text in deny]
     # E2B's wildcard stands for any number of labels.
@@ -67,13 +68,13 @@ def policy_for(call: E2bCall, profile: str, wanted: Network | None, internet: bo
         for text, span in allowed.items()
         if span != _EVERYTHING
     )
-    if (internet is False or _EVERYTHING in denied) and _EVERYTHING not in allowed.values():
+    is_open = _EVERYTHING in allowed.values()
+    if (internet is False or _EVERYTHING in denied) and not is_open:
         return NetworkPolicy("deny-all", rules)
     for span in filter(None, allowed.values()):
         denied = [rest for each in denied for rest in _without(each, span)]
         if len(denied) > MAX_RULES:
             raise TooLargeError(f"denyOut less allowOut comes to more than {MAX_RULES} ranges.")
-    is_open = call.control.policies.may_open_all(call.principal, profile)
     return NetworkPolicy("allow-all" if is_open else None, rules, tuple(map(str, denied)))
 
 
