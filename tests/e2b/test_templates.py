@@ -14,6 +14,7 @@ from crannog import Pool, PoolConfig, Profile, Sandbox
 from tests.e2b.conftest import options_of, variables_of
 from tests.rigs import oci
 from tests.rigs.registry import PASSWORD, USER, basic_auth, docker_registry
+from tests.server.support import Caller
 from tests.support import eventually, temporary_home
 
 
@@ -165,7 +166,37 @@ def test_a_wrong_login_does_not_displace_a_right_one(registry, image):
         Template.build(Template().from_image(reference, USER, PASSWORD), "private")
         with pytest.raises(BuildException, match="Cannot pull"):
             Template.build(Template().from_image(reference, USER, "wrong"), "private")
+        wrong = [Template().from_image(reference, USER, f"wrong{n}") for n in range(4)]
+        with ThreadPoolExecutor() as threads:
+            builds = [threads.submit(Template.build, each, f"wrong{n}") for n, each in enumerate(wrong)]
+        assert all(isinstance(each.exception(), BuildException) for each in builds)
         Template.build(Template().from_image(reference), "private", skip_cache=True)
+
+
+def test_variables_cannot_expand_without_bound(image):
+    template = Template().from_image(image).set_envs({"A": "a" * 100_000})
+    with pytest.raises(BuildException, match="expand past"):
+        Template.build(template.set_envs({f"B{n}": "$A" for n in range(20)}), "swollen")
+
+
+def test_a_name_taken_during_a_build_is_left_alone(shared_home, image):
+    info = Template.build_in_background(
+        Template().from_image(image).run_cmd("echo begun; sleep 2"), "late:v1"
+    )
+    eventually(lambda: "begun" in Template.get_build_status(info).logs)
+    theirs = Profile.create("late.v1", client=shared_home.client).spec
+    assert "would replace" in eventually(lambda: Template.get_build_status(info).reason).message
+    assert Profile.get("late.v1", client=shared_home.client).spec == theirs
+
+
+def test_a_waiting_build_does_not_start_once_its_key_is_revoked(server):
+    made = server.admin.call("POST", "/v1/keys", {"scopes": ["profile.manage", "sandbox.use"]})
+    ours, theirs = (options_of(variables_of(each)) for each in (server.admin, Caller(server, made["key"])))
+    Template.build_in_background(Template().from_template("base").run_cmd("sleep 2; false"), "queue", **ours)
+    info = Template.build_in_background(Template().from_template("base"), "queue", **theirs)
+    server.admin.call("DELETE", f"/v1/keys/{made['id']}")
+    reason = eventually(lambda: Template.get_build_status(info, **ours).reason)
+    assert reason.step == "base" and "revoked" in reason.message
 
 
 def test_a_link_uploads_one_hash(e2b_env):
@@ -199,6 +230,8 @@ def test_on_a_server_building_needs_its_scope_and_uploads_count(server, tmp_path
         Template.build(
             template, "theirs", **options_of(variables_of(server.admin.with_scopes("sandbox.use")))
         )
+    entries = server.admin.call("GET", "/v1/audit")
+    assert ("build_template", "forbidden") in [(each["action"], each["outcome"]) for each in entries]
     Template.build(template, "ours", **options_of(variables_of(server.admin)))
     with server.admin.create(profile="ours") as sandbox:
         assert sandbox.files.read_bytes("/home/user/file") == (tmp_path / "file").read_bytes()

@@ -1,7 +1,11 @@
+import gzip
+import io
+from unittest import mock
+
 import pytest
 
 from crannog import InvalidRequestError, NotFoundError, Profile, SandboxFailedError
-from crannog.control.uploads import UNUSED_SECONDS
+from crannog.control.uploads import UNUSED_SECONDS, _inflated
 from crannog.model.profiles import ProfileSpec, Step
 from crannog.providers.guest_client import in_pieces
 from tests.control.test_time import ME, new_world
@@ -53,10 +57,31 @@ def test_an_upload_goes_once_no_profile_names_it():
         def left_after_a_day():
             world.now += UNUSED_SECONDS + 1
             world.run(uploads.sweep())
-            return [each.read_bytes() for each in world.home.path.glob("blobs/uploads/*")]
+            return [each.read_bytes() for each in world.home.path.glob("blobs/uploads/*/*")]
 
         used, _ = (world.run(uploads.store(ME, in_pieces(data))) for data in (b"used", b"unused"))
         profiles.save(ME, "app", ProfileSpec(setup=(Step(copy=used.name),)))
         assert left_after_a_day() == [b"used"]
         profiles.delete(ME, "app", [])
         assert left_after_a_day() == []
+
+
+def test_a_restored_server_deletes_no_upload_of_the_original_from_their_bucket():
+    with new_world() as world, mock.patch.object(world.control.uploads, "_blobs", mock.AsyncMock()) as bucket:
+        uploads = world.control.uploads
+        with mock.patch.object(uploads, "_folder", lambda: "uploads/original/"):
+            world.run(uploads.store(ME, in_pieces(b"theirs")))
+        own = uploads.require(ME.workspace, world.run(uploads.store(ME, in_pieces(b"own"))).name)
+        world.now += UNUSED_SECONDS + 1
+        world.run(uploads.sweep())
+        bucket.delete.assert_awaited_once_with(own.key)
+
+
+def test_an_archive_is_inflated_in_short_turns():
+    content = b"abc" * 2_000_000
+    archive = gzip.compress(content) + bytes(8 << 20) + gzip.compress(b"end")
+    file = io.BytesIO(archive)
+    pieces, places = zip(*((piece, file.tell()) for piece in _inflated(file)), strict=True)
+    assert b"".join(pieces) == content + b"end" and len(set(places)) > 8
+    with pytest.raises(EOFError):
+        list(_inflated(io.BytesIO(archive[:-1])))

@@ -1,16 +1,17 @@
 """Archives that setups copy into sandboxes. Only a guest ever reads their entries."""
 
 import asyncio
-import gzip
 import hashlib
 import secrets
 import tempfile
 import zlib
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from pathlib import Path
+from typing import IO
 
 from crannog.control.admission import Admission
+from crannog.control.identity import server_of
 from crannog.control.names import stamp
 from crannog.control.principal import Principal
 from crannog.control.quotas import Quotas
@@ -23,7 +24,7 @@ from crannog.model.errors import (
 )
 from crannog.model.profiles import UPLOADED, UploadInfo
 from crannog.model.units import format_bytes
-from crannog.store.blobs import Blobs
+from crannog.store.blobs import Blobs, DirectoryBlobs
 from crannog.store.catalog import Catalog
 from crannog.store.database import Store
 from crannog.store.templates import UploadRecord
@@ -34,6 +35,7 @@ UNUSED_SECONDS = 86400
 
 _MAX_ALIASES = 100
 _SWEEP_SECONDS = 600
+_INPUT = 256 << 10
 _GZIP = b"\x1f\x8b"
 
 
@@ -55,6 +57,7 @@ class Uploads:
             lambda workspace: self._litter.extend(each.key for each in self._catalog.of(workspace))
         )
         self._catalog = Catalog(store, UploadRecord)
+        self._store = store
         self._blobs = blobs
         self._quotas = quotas
         self._admission = admission
@@ -82,7 +85,7 @@ class Uploads:
                 # Recorded first, so that a sweep finds whatever a crash leaves.
                 record = self._catalog.get(workspace, name) or UploadRecord(
                     **stamp(principal, name, self._clock()),
-                    key=f"uploads/{secrets.token_hex(16)}",
+                    key=self._folder() + secrets.token_hex(16),
                     size=size,
                     wanted_at=0,
                 )
@@ -118,10 +121,10 @@ class Uploads:
             spool.seek(0)
             is_compressed = spool.read(len(_GZIP)) == _GZIP
             spool.seek(0)
-            read = gzip.GzipFile(fileobj=spool, mode="rb").read if is_compressed else spool.read
             try:
-                while piece := read(wire.CHUNK):
-                    yield piece
+                for piece in _inflated(spool) if is_compressed else iter(lambda: spool.read(wire.CHUNK), b""):
+                    if piece:
+                        yield piece
                     await asyncio.sleep(0)
             except (OSError, EOFError, zlib.error) as error:
                 raise FileError(f"The archive cannot be read: {error}.") from None
@@ -136,8 +139,13 @@ class Uploads:
                     self._catalog.remove(record)
                     self._litter.append(record.key)
         while self._litter:
-            await self._blobs.delete(self._litter[0])
+            # A restored store names the original's uploads, and may share its bucket.
+            if isinstance(self._blobs, DirectoryBlobs) or self._litter[0].startswith(self._folder()):
+                await self._blobs.delete(self._litter[0])
             del self._litter[0]
+
+    def _folder(self) -> str:
+        return f"uploads/{server_of(self._store).id}/"
 
     def _by_alias(self, workspace: str, alias: str) -> UploadRecord | None:
         return next((each for each in self._catalog.of(workspace) if alias in each.aliases), None)
@@ -149,6 +157,19 @@ class Uploads:
         for field, value in changes.items():
             setattr(record, field, value)
         self._catalog.put(record)
+
+
+def _inflated(file: IO[bytes]) -> Iterator[bytes]:
+    """Each piece, though it be empty, takes little time. One read of a GzipFile can take minutes."""
+    member = None
+    while data := file.read(_INPUT):
+        while data := data if member else data.lstrip(b"\0"):
+            member = member or zlib.decompressobj(zlib.MAX_WBITS | 16)
+            yield member.decompress(data, wire.CHUNK)
+            data, member = (member.unused_data, None) if member.eof else (member.unconsumed_tail, member)
+        yield b""
+    if member:
+        raise EOFError("it is cut short")
 
 
 def check_size(size: int) -> None:

@@ -40,6 +40,13 @@ def moment(at: float) -> datetime:
     return datetime.fromtimestamp(at, UTC)
 
 
+def require_scope(call: E2bCall, action: str) -> None:
+    """As under /v1, a refusal is entered in the audit log."""
+    if not call.principal.has(profiles.PROFILES):
+        call.control.audit.record(call.principal, action, call.address, outcome="forbidden")
+    call.principal.require(profiles.PROFILES)
+
+
 def saver(call: E2bCall) -> Save:
     """With the rights that the call's key has by then."""
     return lambda name, spec: call.caller.at(name=name).ask(
@@ -108,7 +115,7 @@ async def list_templates(call: E2bCall) -> Raw:
 
 @routes.add("POST", "/templates/tags", body=Assignment, status=201)
 async def assign_tags(call: E2bCall) -> object:
-    call.principal.require(profiles.PROFILES)
+    require_scope(call, "tag_template")
     name, source = split_name(call.body.target)
     tags = _bare(name, call.body.tags)
     assigning = call.control.templates.assign(call.principal, name, source or DEFAULT_TAG, tags, saver(call))

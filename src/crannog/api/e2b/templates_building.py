@@ -8,11 +8,12 @@ import msgspec
 from starlette.requests import Request
 
 from crannog.api import profiles
-from crannog.api.e2b.identity import Identity
+from crannog.api.e2b.identity import Identity, by_key
 from crannog.api.e2b.route import E2bCall, E2bRoutes
-from crannog.api.e2b.templates import Tags, moment, saver
+from crannog.api.e2b.templates import Tags, moment, require_scope, saver
 from crannog.control.control import Control
 from crannog.control.e2b.tokens import key_id_of
+from crannog.control.principal import Principal
 from crannog.control.templates.names import DEFAULT_TAG, check_tag, split_name
 from crannog.control.templates.translation import Template
 from crannog.control.uploads import check_size
@@ -55,7 +56,7 @@ class LogQuery(msgspec.Struct, rename="camel"):
 @routes.add("POST", "/v2/templates", body=BuildRequest, status=202)
 @routes.add("POST", "/v3/templates", body=BuildRequest, status=202)
 async def request_build(call: E2bCall) -> object:
-    call.principal.require(profiles.PROFILES)
+    require_scope(call, "build_template")
     asked, usual = call.body, Size()
     name, tag = split_name(asked.name or asked.alias or "")
     tags = list(dict.fromkeys(map(check_tag, filter(None, [tag, *(asked.tags or ())])))) or [DEFAULT_TAG]
@@ -71,7 +72,7 @@ async def request_build(call: E2bCall) -> object:
 
 @routes.add("GET", "/templates/{template}/files/{hash}", status=201)
 async def get_upload_link(call: E2bCall) -> object:
-    call.principal.require(profiles.PROFILES)
+    require_scope(call, "store_upload")
     control, files_hash = call.control, call.request.path_params["hash"]
     if not _HASH.fullmatch(files_hash):
         raise InvalidRequestError("The hash of files is 64 hexadecimal digits.")
@@ -106,15 +107,19 @@ async def upload_files(call: E2bCall) -> object:
 
 
 def _build_of(call: E2bCall) -> BuildRecord:
-    call.principal.require(profiles.PROFILES)
+    require_scope(call, "build_template")
     parameters = call.request.path_params
     return call.control.templates.find_build(call.principal, parameters["template"], parameters["build"])
 
 
 @routes.add("POST", f"/v2{_BUILD}", body=Template, status=202)
 async def start_build(call: E2bCall) -> None:
+    def asker() -> Principal:
+        (principal := by_key(control, call.request).principal).require(profiles.PROFILES)
+        return principal
+
     build, control = _build_of(call), call.control
-    control.template_builds.start(call.principal, build, call.body, saver(call))
+    control.template_builds.start(asker, build, call.body, saver(call))
     if call.principal.key:  # One that fails saves no profile, and yet has run commands.
         detail = f"build={build.name}" + " login=true" * bool(call.body.from_image_registry)
         control.audit.record(

@@ -27,11 +27,14 @@ from crannog.control.templates.names import profile_name
 from crannog.control.templates.origins import Origins
 from crannog.control.templates.translation import Template, Translation
 from crannog.control.uploads import Uploads
-from crannog.model.errors import ConflictError, CrannogError
+from crannog.model.errors import ConflictError, CrannogError, QuotaError
 from crannog.model.rootfs import RootFileSystem
 from crannog.store.templates import BuildRecord, LogLine
 
+Asker = Callable[[], Principal]  # It raises once the key may no longer build.
+
 _AT_ONCE = 8  # In one workspace.
+_MAX_UNFINISHED = 100
 _LOG_SECONDS = 600
 _NO_USER = re.compile(r"could not start \(The sandbox has no user (.*)\)")
 
@@ -67,18 +70,21 @@ class TemplateBuilds:
         self._logs: dict[str, BuildLog] = {}
         self._turns: weakref.WeakValueDictionary[object, asyncio.Semaphore] = weakref.WeakValueDictionary()
 
-    def start(self, principal: Principal, build: BuildRecord, template: Template, save: Save) -> None:
+    def start(self, asker: Asker, build: BuildRecord, template: Template, save: Save) -> None:
         if build.status != "waiting":
             raise ConflictError(f"The build {build.name} has been started already.")
         if self._lifecycle.closing:
             raise ConflictError("The server is stopping.")
-        self._origins.check(principal, template)
+        if (
+            sum(each.status == "building" for each in self._templates.builds.of(build.workspace))
+            >= _MAX_UNFINISHED
+        ):
+            raise QuotaError(f"A workspace can have {_MAX_UNFINISHED} builds running or waiting.")
+        self._origins.check(asker(), template)
         build.status = "building"
         self._templates.builds.put(build)
         self._logs[build.id] = log = BuildLog(self._clock)
-        self._tasks.add(
-            task := self._lifecycle.in_background(self._run(principal, build, template, log, save))
-        )
+        self._tasks.add(task := self._lifecycle.in_background(self._run(asker, build, template, log, save)))
         task.add_done_callback(self._tasks.discard)
 
     def lines_of(self, build: BuildRecord) -> list[LogLine]:
@@ -91,7 +97,7 @@ class TemplateBuilds:
             await asyncio.wait(tasks)
 
     async def _run(
-        self, principal: Principal, build: BuildRecord, template: Template, log: BuildLog, save: Save
+        self, asker: Asker, build: BuildRecord, template: Template, log: BuildLog, save: Save
     ) -> None:
         # Builds of one name take turns, so the last to start wins, and the same build again is found done.
         of_name = self._turns.setdefault((build.workspace, build.template), asyncio.Semaphore())
@@ -100,7 +106,7 @@ class TemplateBuilds:
             log.say("Waiting for other builds")
         try:
             async with of_name, of_workspace:
-                await self._build(principal, build, template, log, save)
+                await self._build(asker(), build, template, log, save)
             log.say("Build finished")
         except CrannogError as error:
             build.failure = _explained(error, template, log.step)
@@ -119,6 +125,7 @@ class TemplateBuilds:
         self, principal: Principal, build: BuildRecord, template: Template, log: BuildLog, save: Save
     ) -> None:
         workspace, tag = build.workspace, build.tags[0]
+        self._origins.check(principal, template)
         self._templates.check_free(workspace, build.template, build.tags)
         earlier = self._templates.earlier(workspace, build.template, tag)
         parent, inherited, node, image = await self._origins.resolve(principal, template, earlier, log)
@@ -171,6 +178,7 @@ class TemplateBuilds:
                     with self._snapshots.pinning(*files.layers):
                         yield files
                     return
+            self._quotas.admit(workspace, recipe.builder.limits)  # Others may have begun meanwhile.
             async with builds.made(recipe, start) as files:
                 yield files
 

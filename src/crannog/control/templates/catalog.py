@@ -176,6 +176,7 @@ class Templates:
         self, build: BuildRecord, tags: list[str], built: ProfileSpec, result: Result | None, save: Save
     ) -> None:
         workspace, builds = build.workspace, self._setups.builds
+        self.check_free(workspace, build.template, tags)  # A name may have been taken meanwhile.
         for tag in tags:
             name, spec = (
                 profile_name(build.template, tag),

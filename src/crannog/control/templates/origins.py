@@ -1,7 +1,9 @@
 """What a build starts from: an image, perhaps behind a login, or another template."""
 
+import asyncio
 import contextlib
-from collections.abc import Iterator
+import weakref
+from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 import msgspec
@@ -38,6 +40,7 @@ class Origins:
         self._profiles = profiles
         self._images = images
         self._fleet = fleet
+        self._turns: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
 
     def check(self, principal: Principal, template: Template) -> None:
         if bool(template.from_image) == bool(template.from_template):
@@ -55,7 +58,7 @@ class Origins:
         self._images.check(principal, reference)
         node, login = self._node(principal, earlier), _login_of(template)
         try:
-            with self._trying(principal, login) if login else contextlib.nullcontext():
+            async with self._trying(principal, login) if login else contextlib.nullcontext():
                 image = await node.resolve(principal, reference, refresh=template.force or bool(login))
         except CrannogError as error:
             if reference != _BASE_IMAGE:
@@ -77,18 +80,22 @@ class Origins:
             workspace_itself(principal.workspace), profile.spec.provider if profile else None
         )
 
-    @contextlib.contextmanager
-    def _trying(self, principal: Principal, login: Login) -> Iterator[None]:
-        """It is kept, since the image may be pulled again; but a wrong one must not displace a right one."""
+    @contextlib.asynccontextmanager
+    async def _trying(self, principal: Principal, login: Login) -> AsyncIterator[None]:
+        """A first one is kept for later pulls. None displaces another, since a pull may pass without it."""
         logins = self._images.logins
-        before = logins.find(principal, login.registry)
-        logins.put(principal, login)
-        try:
-            yield
-        except BaseException:
-            if logins.find(principal, login.registry) == login:
-                logins.put(principal, before) if before else logins.delete(principal, login.registry)
-            raise
+        async with self._turns.setdefault((principal.workspace, login.registry), asyncio.Lock()):
+            before, has_worked = logins.find(principal, login.registry), False
+            logins.put(principal, login)
+            try:
+                yield
+                has_worked = True
+            finally:
+                if logins.find(principal, login.registry) == login:
+                    if before:
+                        logins.put(principal, before)
+                    elif not has_worked:
+                        logins.delete(principal, login.registry)
 
 
 def _login_of(template: Template) -> Login | None:

@@ -16,7 +16,7 @@ from crannog.model.sandbox import PathText, Word
 _USER = "user"
 _READY_SECONDS = 600
 _SETUP_SECONDS = 3600
-_MAX_EXPANDED = 128 << 10
+_MAX_EXPANDED = 1 << 20
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?::([-+])((?:[^{}]|\{\w+\})*))?\})", re.ASCII)
 _GLOB = re.compile(r"[*?[{]")
 # What the clients' wait_for_port has sent. Few images have `ss`.
@@ -70,6 +70,7 @@ class Translation:
         self._env: dict[str, str] = {}
         for step in parent.steps:
             self._env |= {} if step.run or step.copy else step.env
+        self._room = _MAX_EXPANDED
         self._user = parent.user or _USER
         # Until a template names one, it is the home of whoever runs a command.
         self._workdir = None if parent.workdir == _home_of(self._user) else parent.workdir
@@ -156,15 +157,16 @@ class Translation:
 
     def _expanded(self, text: str) -> str:
         def value_of(match: re.Match[str]) -> str:
-            value = (self._outer_env | self._env).get(match[1] or match[2], "")
+            name = match[1] or match[2]
+            value = self._env.get(name, self._outer_env.get(name, ""))
             return self._expanded(match[4]) if match[3] == ("+" if value else "-") else value
 
-        expanded, size, end = [], 0, 0
+        expanded, end = [], 0
         for match in _VARIABLE.finditer(text):
             expanded += [text[end : match.start()], value_of(match)]
-            end, size = match.end(), size + len(expanded[-1])
-            if size > _MAX_EXPANDED:  # Each step could double the one before.
-                raise InvalidRequestError(f"A value grows past {_MAX_EXPANDED >> 10} KiB.")
+            end, self._room = match.end(), self._room - len(expanded[-1])
+            if self._room < 0:  # Each step could double the one before.
+                raise InvalidRequestError(f"The template's variables expand past {_MAX_EXPANDED >> 20} MiB.")
         return "".join(expanded) + text[end:]
 
 
