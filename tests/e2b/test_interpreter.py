@@ -77,6 +77,12 @@ def test_contexts(box):
         box.run_code("1", context=Context(context.id, "python", "/"))
 
 
+def test_code_on_base_finds_the_files_that_were_written(data_home):
+    with Sandbox.create("base") as sandbox:
+        sandbox.files.write("number", "7")
+        assert sandbox.run_code("int(open('number').read())").text == "7"
+
+
 def test_no_call_works_without_a_token(box, e2b_env):
     headers = {"E2b-Sandbox-Id": box.sandbox_id, "E2b-Sandbox-Port": "49999"}
     for method, path in (("POST", "execute"), ("GET", "contexts"), ("DELETE", "contexts/python")):

@@ -12,6 +12,7 @@ from crannog.guest.accounts import Account
 from crannog.guest.children import Children
 from crannog.guest.confinement import Confinement
 from crannog.guest.login_path import keep_path
+from crannog.guest.worker import resolve
 from crannog.model import wire
 from crannog.model.errors import CommandError, PathNotFoundError
 
@@ -34,7 +35,7 @@ class Launched:
 
 def launch(request: wire.Json, base_env: dict[str, str], children: Children, tag: int) -> Launched:
     account = children.account(request.get("user"))
-    cwd = os.path.join(children.workdir, request["cwd"]) if request.get("cwd") else children.workdir
+    cwd = resolve(request["cwd"], account.home, children.workdir) if request.get("cwd") else children.workdir
     if request.get("cwd") and not os.path.isdir(cwd):
         raise PathNotFoundError(f"The working directory {cwd} does not exist.")
     command, terminal = request["command"], request.get("terminal")

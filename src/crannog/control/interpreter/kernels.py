@@ -27,6 +27,7 @@ from crannog.model.errors import (
     UnsupportedError,
 )
 from crannog.model.interpreter import CodeSpec
+from crannog.model.sandbox import WORKSPACE_DIRECTORY
 from crannog.store.records import ContextRecord
 
 MAX_CONTEXTS = 64
@@ -65,6 +66,8 @@ class Kernels:
             raise CapacityError(f"The sandbox has {MAX_CONTEXTS} contexts already.", "Delete one.")
         assert record.rootfs
         directory = posixpath.normpath(posixpath.join(record.rootfs.workdir, cwd or ""))
+        if record.e2b and not cwd and (directory, record.rootfs.user) == (WORKSPACE_DIRECTORY, None):
+            directory = "~"  # Where its commands start, and its files go.
         self._registry.update(
             entry, contexts=(*record.contexts, ContextRecord(context_id, language, directory))
         )
