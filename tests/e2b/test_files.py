@@ -172,8 +172,9 @@ def test_a_file_with_no_true_size_is_read_whole(sandbox):
 
 def test_files_are_composed(sandbox, http):
     sandbox.files.write_files([{"path": f"part{n}", "data": str(n)} for n in (1, 2)])
-    reply = http.post("/files/compose", json={"source_paths": ["part2", "part1"], "destination": "whole"})
-    assert sandbox.files.read(reply.json()["path"]) == "21"
+    parts = ["part2", "part1", "./part2"]
+    reply = http.post("/files/compose", json={"source_paths": parts, "destination": "whole"})
+    assert sandbox.files.read(reply.json()["path"]) == "212"
     assert not sandbox.files.exists("part1")
 
 

@@ -120,8 +120,9 @@ def compose(channel: Channel, path: str, request: wire.Json) -> wire.Json:
         if os.path.realpath(source) == os.path.realpath(path):
             raise InvalidRequestError(f"{source} is both a source and the destination.")
     files.replace(path, pieces(), None, {})
-    for source in set(sources):
-        os.unlink(source)
+    for source in sources:
+        with contextlib.suppress(FileNotFoundError):  # It may be named twice, in two ways.
+            os.unlink(source)
     return describe(channel, path, request)
 
 
