@@ -262,6 +262,7 @@ def test_an_update_replaces_the_network_rules():
 def test_a_ports_host_is_secret_unless_told_otherwise(e2b_sandbox):
     seen = visit(serving(e2b_sandbox))
     assert (seen.status, b"host: localhost:8000" in seen.data) == (200, True)
+    assert seen.headers["referrer-policy"] == "same-origin"
     assert visit(e2b_sandbox, e2b_sandbox.get_host(8001)).status == 502
     with Sandbox.create(
         network={"allow_public_traffic": False, "mask_request_host": "app:${PORT}"}
@@ -308,8 +309,14 @@ def test_the_address_key_and_tokens_outlast_the_daemon_and_its_sleep_is_unseen(o
     assert variables_of(home) == variables
 
     home.cli("e2b", "off")
-    url = variables_of(home)["E2B_API_URL"]
+    later = variables_of(home)
+    url = later["E2B_API_URL"]
     assert request(f"{url}/v2/sandboxes", x_api_key=variables["E2B_API_KEY"]).status == 401
+
+    home.cli("daemon", "stop")
+    with socket.create_server(("127.0.0.1", int(url.rpartition(":")[2]))):  # Clients would send it the key.
+        home.start().sandboxes()
+    assert variables_of(home)["E2B_API_KEY"] != later["E2B_API_KEY"]
 
 
 def test_on_a_server_keys_and_tokens_act_as_their_member_and_die_with_their_rights(server):
@@ -358,3 +365,45 @@ def test_with_tls_a_ports_host_is_private_by_default():
         assert visit(sandbox, e2b_traffic_access_token=sandbox.traffic_access_token).status == 200
         own_port = {"host": sandbox.get_host(49983), "x_access_token": sandbox._envd_access_token}
         assert request(f"{server.url}/files?path=server.py", **own_port).data.decode() == ECHO_HEADERS
+
+
+def test_refusals_and_a_way_into_anothers_sandbox_are_audited_once(server):
+    admin = server.new_workspace()
+    ann, bob = admin.invite("ann"), admin.invite("bob")
+    bobs = options_of(variables_of(bob))
+    with Sandbox.create(**options_of(variables_of(ann))) as sandbox:
+        with pytest.raises(e2b.SandboxException, match="belongs to ann"):
+            Sandbox.connect(sandbox.sandbox_id, **bobs)
+        ann.cli("share", sandbox.sandbox_id, "bob")
+        shared = Sandbox.connect(sandbox.sandbox_id, **bobs)
+        ann.cli("share", sandbox.sandbox_id, "--remove", "bob")
+        for attempt in (shared.kill, lambda: shared.files.read("note")):
+            with pytest.raises(Exception, match="belongs to ann"):
+                attempt()
+    entries = [each for each in admin.call("GET", "/v1/audit") if each["target"] == sandbox.sandbox_id]
+    assert sorted((each["action"], each["outcome"]) for each in entries if each["member"] == "bob") == [
+        ("connect_to_sandbox", "forbidden"),
+        ("connect_to_sandbox", "ok"),
+        ("delete_sandbox", "forbidden"),
+        ("download_file", "forbidden"),
+    ]
+
+
+def test_without_the_internet_the_workspaces_allow_rules_open_nothing(server):
+    def lookup(sandbox):
+        return run(sandbox, "getent hosts site.test >/dev/null && echo allowed || echo refused")
+
+    admin = server.new_workspace()
+    admin.cli("policy", "allow", "site.test")
+    with Sandbox.create(**options_of(variables_of(admin)), allow_internet_access=False) as sandbox:
+        assert lookup(sandbox) == "refused"
+        assert "site.test" in admin.cli("policy", "ls").stdout
+        sandbox.update_network({})
+        assert lookup(sandbox) == "allowed"
+
+
+def test_an_update_does_not_pretend_to_close_public_ports(e2b_env):
+    with Sandbox.create(network={"allow_public_traffic": True}) as sandbox:
+        url = f"{e2b_env['E2B_API_URL']}/sandboxes/{sandbox.sandbox_id}/network"
+        reply = request(url, "PUT", {"allowPublicTraffic": False}, x_api_key=e2b_env["E2B_API_KEY"])
+        assert (reply.status, b"changing allowPublicTraffic" in reply.data) == (400, True)

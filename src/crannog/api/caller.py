@@ -122,6 +122,7 @@ class Caller:
                 yield reply
         except CrannogError as error:
             if audited:
+                self._outer.scope["failure_is_audited"] = True
                 with contextlib.suppress(CrannogError):
                     audited.fail(error.code)
             raise

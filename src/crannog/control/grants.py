@@ -91,6 +91,8 @@ class Grants:
         if lapsed := record.bounded and self._beyond(layers, own).intersection(record.bounded):
             allow = tuple(text for text in own.allow if text not in lapsed)
             own = NetworkPolicy(None if _PRESET in lapsed else own.preset, allow, own.deny)
+        if record.e2b and record.spec.network.preset == "deny-all":  # To E2B, only its own list is left.
+            layers = {origin: NetworkPolicy(each.preset, (), each.deny) for origin, each in layers.items()}
         layers[f"sandbox {record.name}"] = own
         # One that a runner named is marked with it, and opens nothing anywhere else.
         marked = (each.partition("@") for each in (record.rootfs.sources if record.rootfs else ()))

@@ -43,7 +43,10 @@ class Policies:
             for profile in self._profiles.of(principal.workspace).values():
                 layers[f"profile {profile.name}"] = profile.spec.network
             for entry in self._registry.of(principal):
-                layers |= {} if entry.is_over else self._grants.layers(entry.record)
+                for scope_name, policy in (
+                    {} if entry.is_over else self._grants.layers(entry.record)
+                ).items():
+                    layers.setdefault(scope_name, policy)
         return PolicyInfo(preset, origin, tuple(self._rules(layers, origin)))
 
     def change(self, principal: Principal, scope: PolicyScope, change: PolicyChange) -> None:

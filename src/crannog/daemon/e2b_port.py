@@ -1,7 +1,6 @@
 """The local daemon's port for E2B's clients. It serves nothing else, and the next daemon opens it again."""
 
 import asyncio
-import contextlib
 import logging
 import secrets
 import socket
@@ -40,11 +39,14 @@ class E2bPort:
             logger.error("%s: %s", self._file, error)
 
     async def reopen(self) -> None:
-        """If another program has the port, it is tried again next time."""
+        """A program that has taken the port may have been sent the key, which is therefore revoked."""
         async with self._opening:
             if self._saved and not self._server:
-                with contextlib.suppress(ConflictError):
+                try:
                     await self._serve(bind(self._saved.port), self._saved)
+                except ConflictError as error:
+                    logger.warning("%s E2B's key is revoked; `crannog e2b env` gives another.", error.message)
+                    self.close()
 
     async def open(self, port: int | None) -> str:
         """A new port gets a new key, since whoever has the old port is sent the old key."""

@@ -42,6 +42,7 @@ class Exchange:
         self._request, self._responder = Request(scope, self._receive), Responder(scope, send)
         self._receive_next, self._has_more_body = receive, True
         self._principal = _NOBODY
+        self._sandbox: str | None = None
 
     async def carry_out(self) -> None:
         route, began = self._route, time.perf_counter()
@@ -50,6 +51,7 @@ class Exchange:
         except ClientDisconnect:
             pass
         except CrannogError as error:
+            self._audit_refusal(error)
             await self._refuse(error)
         except Exception:
             logger.exception("E2B's %s %s failed", route.method, route.path)
@@ -94,8 +96,21 @@ class Exchange:
     def _identify(self) -> Identity:
         self._server.control.confirm_lead()
         identity = self._route.identify(self._server.control, self._request)
-        self._principal = identity.principal
+        self._principal, self._sandbox = identity
+        if identity.sandbox:  # A token is worth no more than its member's present rights.
+            self._server.control.e2b.find(identity.principal, identity.sandbox)
         return identity
+
+    def _audit_refusal(self, error: CrannogError) -> None:
+        """Of those that came before any route of /v1, which enters its own."""
+        request, principal = self._request, self._principal
+        if error.code == "forbidden" and principal.key and "failure_is_audited" not in request.scope:
+            target = self._sandbox or next(iter(request.path_params.values()), "")
+            action, address = self._route.handler.__name__, request.client.host if request.client else ""
+            with contextlib.suppress(CrannogError):
+                self._server.control.audit.record(
+                    principal, action, address, target=target, outcome=error.code
+                )
 
     def _check_again(self) -> None:
         e2b, sandbox = self._server.control.e2b, self._identify().sandbox

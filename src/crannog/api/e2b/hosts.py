@@ -22,6 +22,7 @@ from crannog.store.records import Preview, SandboxRecord
 
 _LABEL = re.compile(r"([1-9][0-9]{0,4})-(sb-[0-9a-f]{12})(?:\.([0-9a-f]{60}))?")
 _NO_LINKS = secrets.token_hex(32)  # Nothing is signed with it, so no link's token opens these hosts.
+_NO_REFERRER = ((b"referrer-policy", b"same-origin"),)  # Or each link would give away a host's token.
 _HINT = f"Send the header {TRAFFIC_HEADER}, or create the sandbox with allow_public_traffic set to true."
 
 
@@ -67,7 +68,8 @@ class _Hosts(Front):
         principal = None if e2b.is_public else self._visitor(entry.record, match[3], visit)
         preview = Preview(port, label, self._domain.origin(label), _NO_LINKS, bool(e2b.is_public))
         mask = e2b.network and e2b.network.mask_request_host
-        return Admitted(entry, preview, principal, mask.replace("${PORT}", match[1]) if mask else None)
+        host = mask.replace("${PORT}", match[1]) if mask else None
+        return Admitted(entry, preview, principal, host, _NO_REFERRER if match[3] else ())
 
     def _visitor(self, record: SandboxRecord, in_host: str | None, visit: Visit) -> Principal:
         tokens = self._control.e2b_tokens

@@ -16,7 +16,7 @@ TRAFFIC_HEADER = "e2b-traffic-access-token"
 
 class Identity(NamedTuple):
     principal: Principal
-    sandbox: str | None = None  # For a call to a sandbox's port: the one that it opens.
+    sandbox: str | None = None  # For a call to a sandbox's port: the one that its token is for.
 
 
 Identify = Callable[[Control, Request], Identity]
@@ -45,6 +45,4 @@ def holder_of(
 ) -> Identity:
     if not control.e2b.get(sandbox_id):  # Before the token, which a client of a lost sandbox may not have.
         raise SandboxDownError(sandbox_id)
-    principal = control.e2b_tokens.behind_token(token, purpose(sandbox_id))
-    control.e2b.find(principal, sandbox_id)
-    return Identity(principal, sandbox_id)
+    return Identity(control.e2b_tokens.behind_token(token, purpose(sandbox_id)), sandbox_id)

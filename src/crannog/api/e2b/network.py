@@ -49,11 +49,18 @@ class NetworkRequest(Network, frozen=True, rename="camel", forbid_unknown_fields
 async def update_network(call: E2bCall) -> None:
     entry = call.control.e2b.find(call.principal, call.sandbox, "read")
     wanted, internet = call.body.checked(), call.body.internet
+    kept = e2b_of(entry.record).network or Network()
+    refuse_any(
+        {
+            "changing allowPublicTraffic": wanted.allow_public_traffic
+            not in (None, kept.allow_public_traffic),
+            "changing maskRequestHost": wanted.mask_request_host not in (None, kept.mask_request_host),
+        }
+    )
     policy = policy_for(wanted, internet)
     await call.caller.ask(
         network.change_policy, None, sandbox=entry.id, replace=True, **msgspec.structs.asdict(policy)
     )
-    kept = e2b_of(entry.record).network or Network()
     changed = msgspec.structs.replace(kept, allow_out=wanted.allow_out, deny_out=wanted.deny_out)
     call.control.e2b.amend(entry, network=changed, internet=internet)
 

@@ -81,6 +81,8 @@ async def connect_to_sandbox(call: E2bCall) -> Raw:
     """Whoever may only open it leaves its deadline alone."""
     sandboxes, wanted = call.control.e2b, call.body
     entry = sandboxes.find(call.principal, call.sandbox)
+    if entry.record.owner != call.principal.member:
+        call.audit("connect_to_sandbox", entry.record)
     if was_paused := sandboxes.is_paused(entry.record):
         await _resume(call, entry)
     if call.principal.may("manage", entry.record):

@@ -52,6 +52,7 @@ class Admitted(NamedTuple):
     preview: Preview
     principal: Principal | None  # None where it is public.
     host: str | None = None  # What the sandbox's server is told, in place of localhost.
+    defaults: tuple[tuple[bytes, bytes], ...] = ()  # Headers that go before those of its replies.
 
 
 def host_of(headers: heads.Headers) -> str:
@@ -119,7 +120,7 @@ class Front:
         is_ambiguous = peer.can_switch and has_body(scope["headers"])
         if is_ambiguous or len(visit.headers.getlist("host")) > 1 or visit.target[:1] != b"/":
             raise InvalidRequestError("The request's host, path or framing is ambiguous.")
-        entry, preview, principal, _ = admitted = self._admit(label, visit)
+        entry, preview, principal, *_ = admitted = self._admit(label, visit)
         if principal and "service-worker" in visit.headers:  # It would see a link's token before the server.
             raise ForbiddenError(
                 "A private preview cannot have a service worker.", "Forward the port instead."
@@ -141,12 +142,12 @@ class Front:
     async def _pass_on(
         self, admitted: Admitted, visit: Visit, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        entry, preview, _, host = admitted
+        entry, preview, _, host, defaults = admitted
         target, cookie = heads.without_credentials(visit.target), visit.cookie(preview)
         headers = heads.for_sandbox(scope["headers"], preview, host, wants_switch=scope["peer"].can_switch)
 
         def rewrite(status: int, given: heads.Headers) -> heads.Headers:
-            return heads.for_visitor(status, given, preview) + cookie
+            return [*defaults, *heads.for_visitor(status, given, preview), *cookie]
 
         async def attempt(spare: socket.socket | None) -> bool:
             async with self._control.ports.tunnels.open(entry, preview.port, spare) as tunnel:
