@@ -286,6 +286,7 @@ def test_a_ports_host_is_secret_unless_told_otherwise(e2b_sandbox):
         (lambda: Sandbox.create(volume_mounts={"/data": "data"}), "does not support volumes"),
         (lambda: Sandbox.create(network={"egress_proxy": {"address": "a.test:1"}}), "network.egressProxy"),
         (lambda: Sandbox.create(network={"deny_out": ["site.test"]}), "denyOut takes addresses"),
+        (lambda: Sandbox.create(network={"allow_out": ["192.0.2.1"] * 501}), "more than 500 rules"),
         (lambda: Sandbox.create(metadata={"a": "b" * 70_000}), "metadata has more than"),
         (lambda: Sandbox.create("nothing"), "There is no profile 'nothing'"),
     ],
@@ -407,3 +408,15 @@ def test_an_update_does_not_pretend_to_close_public_ports(e2b_env):
         url = f"{e2b_env['E2B_API_URL']}/sandboxes/{sandbox.sandbox_id}/network"
         reply = request(url, "PUT", {"allowPublicTraffic": False}, x_api_key=e2b_env["E2B_API_KEY"])
         assert (reply.status, b"changing allowPublicTraffic" in reply.data) == (400, True)
+
+
+def test_a_workspace_keeps_to_its_quota_and_its_own_sandboxes(server):
+    admin = server.new_workspace()
+    ours, theirs = options_of(variables_of(admin)), options_of(variables_of(server.admin))
+    server.admin.cli("workspace", "quota", admin.call("GET", "/v1/me")["workspace"], "--sandboxes", "1")
+    with Sandbox.create(**ours) as sandbox:
+        path = f"{server.url}/sandboxes/{sandbox.sandbox_id}"
+        for step in ("connect", "fork", "pause", "snapshots"):
+            assert request(f"{path}/{step}", "POST", x_api_key=theirs["api_key"]).status == 404
+        for url, body in ((f"{path}/fork", {}), (f"{server.url}/sandboxes", {"templateID": "base"})):
+            assert "quota" in request(url, "POST", body, x_api_key=ours["api_key"]).json()["message"]

@@ -68,6 +68,8 @@ async def update_network(call: E2bCall) -> None:
 def policy_for(wanted: Network | None, internet: bool | None) -> NetworkPolicy:
     """Clients ask for the internet unless told not to, so that alone widens nothing."""
     allow, deny = (wanted.allow_out or (), wanted.deny_out or ()) if wanted else ((), ())
+    if len(allow) + len(deny) > MAX_RULES:  # Before each range is compared with every other.
+        raise TooLargeError(f"allowOut and denyOut have more than {MAX_RULES} rules.")
     allowed, denied = {text: _range(text) for text in allow}, [_denied_range(text) for text in deny]
     # E2B's wildcard stands for any number of labels.
     rules = tuple(
