@@ -49,11 +49,18 @@ class NetworkRequest(Network, frozen=True, rename="camel", forbid_unknown_fields
 async def update_network(call: E2bCall) -> None:
     entry = call.control.e2b.find(call.principal, call.sandbox, "read")
     wanted, internet = call.body.checked(), call.body.internet
+    kept = e2b_of(entry.record).network or Network()
+    refuse_any(
+        {
+            "changing allowPublicTraffic": wanted.allow_public_traffic
+            not in (None, kept.allow_public_traffic),
+            "changing maskRequestHost": wanted.mask_request_host not in (None, kept.mask_request_host),
+        }
+    )
     policy = policy_for(wanted, internet)
     await call.caller.ask(
         network.change_policy, None, sandbox=entry.id, replace=True, **msgspec.structs.asdict(policy)
     )
-    kept = e2b_of(entry.record).network or Network()
     changed = msgspec.structs.replace(kept, allow_out=wanted.allow_out, deny_out=wanted.deny_out)
     call.control.e2b.amend(entry, network=changed, internet=internet)
 
@@ -61,6 +68,8 @@ async def update_network(call: E2bCall) -> None:
 def policy_for(wanted: Network | None, internet: bool | None) -> NetworkPolicy:
     """Clients ask for the internet unless told not to, so that alone widens nothing."""
     allow, deny = (wanted.allow_out or (), wanted.deny_out or ()) if wanted else ((), ())
+    if len(allow) + len(deny) > MAX_RULES:  # Before each range is compared with every other.
+        raise TooLargeError(f"allowOut and denyOut have more than {MAX_RULES} rules.")
     allowed, denied = {text: _range(text) for text in allow}, [_denied_range(text) for text in deny]
     # E2B's wildcard stands for any number of labels.
     rules = tuple(
