@@ -34,9 +34,10 @@ socket.socket(socket.AF_UNIX).bind('socket')
 for _ in range(100): os.mkdir('d' * 100), os.chdir('d' * 100)
 open('deep', 'w').write('beyond any path')"
 """
+# Homes share the image by hard links, so only the workspace's are counted.
 LISTING = r"""
 find /workspace /etc /var /served -xdev -printf '%p %y %m %U:%G %T@ %l' \
-    \( -type d -o -printf ' %n %s' \) -printf '\n' | sort | cat -v
+    \( -type d -o -printf ' %s' -path '/workspace/*' -printf ' %n' , -true \) -printf '\n' | sort | cat -v
 ls /; cat file; tail -c 4 sparse; find . -name deep -execdir cat {} +
 python3 -c "import os; print(os.getxattr('hard', 'user.note'))"
 """

@@ -83,6 +83,8 @@ def _shape(kind: Any) -> type:
 def _decode(node: Node, kind: Any, where: str) -> Any:
     choices = choices_of(kind)
     value = _shape(choices[0])() if node.value is None else node.value
+    if isinstance(value, dict) and str in choices and any(" " in key for key in value):
+        choices = [each for each in choices if not is_struct(each)]  # It is a command with a colon.
     if not (fitting := [each for each in choices if isinstance(value, _shape(each))]):
         wanted = " or ".join(dict.fromkeys(_SHAPES[_shape(each)] for each in choices))
         hint = "Put text in quotes if it holds a colon and a space." if isinstance(value, dict) else ""

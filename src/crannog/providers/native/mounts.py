@@ -171,16 +171,16 @@ def _mount_devices(root: Root, plan: Json) -> None:
     # Half, so that a full /dev/shm still leaves room for the command that empties it.
     owner = f"uid={plan['root_id']},gid={plan['root_id']}"
     root.mount("tmpfs", "/dev/shm", MS_NOSUID | MS_NODEV, f"mode=1777,size={plan['memory'] // 2},{owner}")
-    _give_boot_id()
+    _give_boot_id(root)
 
 
-def _give_boot_id() -> None:
+def _give_boot_id(root: Root) -> None:
     """Programs tell by it whether the processes that they knew are gone, so each start has its own."""
     digits, draft = os.urandom(16).hex(), f"{STAGE}/dev/shm/boot_id"
     file = os.open(draft, os.O_WRONLY | os.O_CREAT, 0o444)
     os.write(file, f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}\n".encode())
     os.close(file)
-    _bind_device(draft, "/proc/sys/kernel/random/boot_id")
+    root.attach(root.clone("/dev/shm/boot_id", MS_RDONLY), "/proc/sys/kernel/random/boot_id")
     os.unlink(draft)
 
 
