@@ -86,12 +86,15 @@ def test_a_kill_after_each_step_of_each_transition_loses_nothing(own_home):
                     daemon = start()
 
                 boxes = assert_nothing_is_half_made(home)
-                if name == "delete":
+                # A late step of the last round's clean-up can burn the fuse before the request begins.
+                statuses = [box.last_seen.status for box in boxes]
+                is_untouched = bool(died) and not sleep and statuses == ["running"]
+                if name == "delete" and not is_untouched:
                     assert boxes == []
                 else:
                     assert out(sandbox, "cat file") == "kept"
                     eventually(lambda sandbox=sandbox: commands_in(sandbox).count("sleep 998") == 1)
-                    assert ("sleep 999" in commands_in(sandbox)) == keeps_processes
+                    assert ("sleep 999" in commands_in(sandbox)) == (keeps_processes or is_untouched)
                 for snapshot in Snapshot.list(client=home.client):
                     boxes.append(home.create(snapshot=snapshot))
                     assert out(boxes[-1], "cat file") == "kept"
