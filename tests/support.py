@@ -15,7 +15,7 @@ from pathlib import Path
 from crannog import Client, Sandbox
 from crannog.providers.native.cgroups import remove_group
 from crannog.sdk.local_daemon import wait_until_gone
-from tests.rigs import built_image
+from tests.rigs import built_image, recalled_tools
 
 CRANNOG = [sys.executable, "-m", "crannog"]
 PATIENCE = 90  # Generous, for an emulated machine. No test passes or fails by being quick.
@@ -46,6 +46,7 @@ class Home:
         self.path = path
         self.client = Client(home=path)
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("CRANNOG_")}
+        inherited["PATH"] = f"{recalled_tools.directory()}:{inherited['PATH']}"
         self.env = (
             inherited | {"CRANNOG_HOME": str(path), "HOST_ONLY_SECRET": "s3cret-of-the-host"} | settings
         )
