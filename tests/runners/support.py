@@ -56,7 +56,7 @@ class Machine:
 @contextlib.contextmanager
 def idle_machine(admin, name="office", url=None, prefix=(), **settings):
     """Afterwards a local daemon purges its directory, and it is checked that nothing is left."""
-    with temporary_home(**settings) as state:
+    with temporary_home(**{"CRANNOG_PROVIDERS": "native"} | settings) as state:
         machine = Machine(admin, name, state, url or admin.server.url, list(prefix))
         try:
             yield machine

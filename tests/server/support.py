@@ -117,7 +117,7 @@ def running_server(*options, **settings):
 @contextlib.contextmanager
 def unstarted_server(*options, **settings):
     """Afterwards a local daemon purges its directory, and it is checked that nothing is left."""
-    with temporary_home(**settings) as state:
+    with temporary_home(**{"CRANNOG_PROVIDERS": "native"} | settings) as state:
         server = Server(state, [str(option) for option in options])
         try:
             yield server

@@ -106,7 +106,7 @@ class Blueprints:
                     f"The snapshot {snapshot.name} is from a runner that `auto` cannot take for this.",
                     "Name a provider. Any other than that runner gets a copy of its files.",
                 )
-            if node is self._fleet.local:
+            if node.id == self._fleet.local.id:
                 self._library.check_distribution(snapshot.rootfs.distribution)
             files = snapshot.files_on(node.id)
             is_there = files and node.kind != RUNNER  # A runner is asked first.

@@ -74,7 +74,7 @@ class Guests:
         generation, node = entry.record.generation, self._fleet.of(entry.record)
         # The guest skips what it has had from a writer.
         replay = (
-            Replay(upload) if upload and arguments.get("writer") and node is not self._fleet.local else None
+            Replay(upload) if upload and arguments.get("writer") and node.id != self._fleet.local.id else None
         )
         while True:
             epoch = node.epoch
@@ -94,7 +94,7 @@ class Guests:
         """Batches of frames, up to and with END. An ERROR frame is raised."""
         entry = await self._ready(principal, reference, operation, arguments)
         generation, node = entry.record.generation, self._fleet.of(entry.record)
-        place = Bookmark(operation, arguments) if node is not self._fleet.local else None
+        place = Bookmark(operation, arguments) if node.id != self._fleet.local.id else None
         while True:
             epoch = node.epoch
             try:

@@ -34,7 +34,7 @@ class Images:
         clock: Callable[[], float],
     ) -> None:
         self._library = library
-        self._providers = settings.providers
+        self._providers = settings.machine_providers
         # Each names layers that something else relies on.
         self.users: list[Callable[[], set[str]]] = []
         # Each is told when a name in a workspace has come to stand for another image, or for none.
@@ -96,7 +96,7 @@ class Images:
         if _is_local(request.reference):
             raise InvalidRequestError(f"{request.reference} is not in a registry, so it cannot be pulled.")
         reference = parse_reference(request.reference)
-        if "native" not in self._providers:
+        if not self._providers:
             raise UnsupportedError(
                 "On Kubernetes, the cluster pulls an image when a sandbox first needs it.",
                 "The setting kubernetes_pull_secrets gives it logins.",

@@ -119,7 +119,7 @@ class Parts:
         # Where sandboxes run.
         self.images = images = Images(store, vault, library, admission, settings, clock)
         local = LocalNode(provider, images, library, admission, sources, settings, node_of(home))
-        self._fleet = fleet = Fleet(local, registry, settings.providers)
+        self._fleet = fleet = Fleet(local, registry, settings)
         blobs, server = open_storage(store, settings)
         self._blobs = blobs
 

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from crannog.model.errors import InvalidRequestError
+from crannog.model.providers import AUTO, DECLARATIONS, ISOLATIONS, ON_A_MACHINE, Isolation
 from crannog.model.references import parse_registry
 from crannog.model.serving import Serving
 from crannog.model.sizes import NAMED_SIZES
@@ -36,17 +37,23 @@ class Settings(msgspec.Struct, frozen=True):
     insecure_registries: tuple[str, ...]
     image_limit: int
     node_mirror: str
-    providers: tuple[str, ...]
+    providers: tuple[str, ...]  # Empty unless the operator has listed them.
     kubernetes_image: str
     kubernetes_default_image: str
     kubernetes_namespace: str
     kubernetes_runtime_class: str
+    kubernetes_isolation: Isolation
     kubernetes_pull_secrets: tuple[str, ...]
     kubernetes_ranges: tuple[str, ...]
     kubernetes_start_timeout: float
     audit_for: float
     abandon_after: float
     serving: Serving | None = None  # None for the local daemon.
+
+    @property
+    def machine_providers(self) -> tuple[str, ...]:
+        """Those that may run sandboxes on this machine."""
+        return tuple(name for name in self.providers or ON_A_MACHINE if name in ON_A_MACHINE)
 
 
 def _parse_prices(text: str) -> dict[str, float]:
@@ -74,9 +81,19 @@ def _parse_names(text: str) -> tuple[str, ...]:
 
 def _parse_providers(text: str) -> tuple[str, ...]:
     names = _parse_names(text)
-    if not names or not set(names) <= {"native", "kubernetes"}:
-        raise InvalidRequestError(f"{text!r} is not a list of providers.", "Use native, kubernetes or both.")
-    return names
+    if names == (AUTO,):
+        return ()
+    if not names or not set(names) <= DECLARATIONS.keys():
+        raise InvalidRequestError(
+            f"{text!r} is not a list of providers.", f"Use {AUTO}, or some of {', '.join(DECLARATIONS)}."
+        )
+    return tuple(dict.fromkeys(names))
+
+
+def _parse_isolation(text: str) -> str:
+    if text not in ISOLATIONS:
+        raise InvalidRequestError(f"{text!r} is not an isolation.", f"Use {', '.join(ISOLATIONS)}.")
+    return text
 
 
 def _parse_ranges(text: str) -> tuple[str, ...]:
@@ -119,14 +136,15 @@ DEFINITIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     ),
     "prices": ("", _parse_prices, "For an hour of a size, or of a `cpu` and a `gb` of memory"),
     "providers": (
-        "native",
+        AUTO,
         _parse_providers,
-        "Where sandboxes run, besides runners; the first is the default",
+        "Where sandboxes run, besides runners, the default first; auto is all that the host has",
     ),
     "kubernetes_image": ("", str, "Crannog's own image, for the helpers in each pod"),
     "kubernetes_default_image": ("python", str, "What the image `host` stands for in a pod"),
     "kubernetes_namespace": ("crannog-sandboxes", str, "Where pods are made"),
     "kubernetes_runtime_class": ("", str, "The RuntimeClass of pods"),
+    "kubernetes_isolation": (ISOLATIONS[0], _parse_isolation, "What that RuntimeClass gives"),
     "kubernetes_pull_secrets": ("", _parse_names, "The Secrets with which pods' images are pulled"),
     "kubernetes_ranges": ("", _parse_ranges, "The cluster's own addresses, which no pod may reach"),
     "kubernetes_start_timeout": ("10m", parse_duration, "For a pod to start, with the pull of its image"),

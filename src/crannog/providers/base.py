@@ -8,6 +8,7 @@ from typing import IO, Protocol
 import msgspec
 
 from crannog.model.diagnosis import Check
+from crannog.model.providers import NATIVE, WEAKEST, Isolation
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import Mount
 from crannog.model.sizes import Limits
@@ -22,6 +23,43 @@ class Launch(msgspec.Struct, frozen=True):
     mounts: tuple[Mount, ...]
     env: dict[str, str]
     is_wake: bool = False  # It has run before, and so has files.
+    provider: str = NATIVE  # One of ON_A_MACHINE. Later verbs name only the sandbox.
+
+
+class Offer(msgspec.Struct, frozen=True):
+    """One provider on this host. It can be used unless a check has failed."""
+
+    isolation: Isolation = WEAKEST
+    checks: tuple[Check, ...] = ()
+
+    @property
+    def lack(self) -> Check | None:
+        return next((check for check in self.checks if check.status == "failed"), None)
+
+
+class Memories(Protocol):
+    """For providers that declare `memory`. What is saved fits only the files as they were at that instant."""
+
+    async def save(self, sandbox_id: str) -> int:
+        """Stops a running sandbox as `stop` does, but keeps its processes on disk. Returns their bytes.
+
+        They are in its state directory, durably, and whole or not at all. After a failure it may still run.
+        """
+
+    def size(self, sandbox_id: str) -> int | None:
+        """Of what `save` left, if that is whole."""
+
+    async def restore(self, launch: Launch, layer: str | None) -> None:
+        """As `start`, with the sandbox's own saved processes or else those that `share` put in `layer`.
+
+        It consumes neither. A failure leaves nothing running, and the files fit for `start`.
+        """
+
+    async def share(self, sandbox_id: str, layer: str) -> None:
+        """Makes a layer, never mounted, of what `save` left and all else that a clone needs besides files."""
+
+    def forget(self, sandbox_id: str) -> None:
+        """Removes what `save` left, if anything, for any provider. The sandbox may be running."""
 
 
 class Layers(Protocol):
@@ -62,7 +100,15 @@ class Trees(Protocol):
 
 
 class Provider(Protocol):
+    """A machine. It runs the sandboxes of every provider in ON_A_MACHINE."""
+
     name: str
+
+    def offer(self, provider: str) -> Offer:
+        """Asked at every create, so it only looks for files, and starts nothing."""
+
+    @property
+    def memories(self) -> Memories: ...
 
     @property
     def layers(self) -> Layers: ...

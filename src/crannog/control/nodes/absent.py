@@ -18,7 +18,7 @@ class AbsentNode(Node):
     """A runner that was removed, a provider that was turned off, or another server's machine."""
 
     kind = "absent"
-    capabilities = frozenset(CAPABILITIES) - {"all_secrets"}
+    capabilities = frozenset(CAPABILITIES) - {"all_secrets", "memory"}
 
     def __init__(self, node_id: str) -> None:
         super().__init__()

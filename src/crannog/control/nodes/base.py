@@ -9,9 +9,10 @@ from typing import IO, Protocol
 
 from crannog.control.principal import Principal
 from crannog.gateway.messages import Grant
+from crannog.model.diagnosis import Check
 from crannog.model.errors import CrannogError, ProviderOfflineError, UnsupportedError
 from crannog.model.network import NetworkEvent
-from crannog.model.providers import CAPABILITIES, ProviderStatus
+from crannog.model.providers import CAPABILITIES, WEAKEST, Isolation, ProviderStatus
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.usage import LiveUsage
 from crannog.providers.base import Launch, Layers
@@ -35,7 +36,10 @@ class News(Protocol):
 
 
 class Node(abc.ABC):
-    """The verbs that it shares with `Provider` mean the same."""
+    """The verbs that it shares with `Provider` mean the same.
+
+    A machine is one of these for each of its providers, all with one id.
+    """
 
     id: str
     name: str  # Of the provider, as users type it.
@@ -55,7 +59,18 @@ class Node(abc.ABC):
         self.online = asyncio.Event()
 
     @property
+    def isolation(self) -> Isolation:
+        return WEAKEST
+
+    @property
+    def lack(self) -> Check | None:
+        """What its host would need to start a sandbox."""
+        return None
+
+    @property
     def status(self) -> ProviderStatus:
+        if self.lack:
+            return "unavailable"
         return "offline" if not self.online.is_set() else "draining" if self.is_draining else "online"
 
     @property
@@ -86,6 +101,10 @@ class Node(abc.ABC):
             meaning = CAPABILITIES[capability].lower()
             raise UnsupportedError(f"The provider {self.name} lacks the capability {capability}: {meaning}.")
 
+    def require_available(self) -> None:
+        if lack := self.lack:
+            raise UnsupportedError(f"The provider {self.name} is not available: {lack.detail}.", lack.fix)
+
     def serves(self, workspace: str, member: str) -> bool:
         """An empty `member` is the workspace itself, for a pool."""
         return True
@@ -96,6 +115,7 @@ class Node(abc.ABC):
 
     def check(self, record: SandboxRecord) -> None:
         """Refuses, by name, what it cannot honour of a new sandbox."""
+        self.require_available()
         if record.spec.mounts:
             self.require("mounts")
 

@@ -11,26 +11,36 @@ from crannog.control.nodes.local import LocalNode
 from crannog.control.principal import Principal
 from crannog.control.registry import Registry
 from crannog.model.errors import InvalidRequestError, ProviderOfflineError
-from crannog.model.providers import AUTO, CLOUD
-from crannog.store.records import Record
+from crannog.model.providers import AUTO, CLOUD, ON_A_MACHINE, strength
+from crannog.model.settings import Settings
+from crannog.store.records import Record, SandboxRecord
 
 _LOOK_SECONDS = 1
 
 
 class Fleet:
-    def __init__(self, local: LocalNode, registry: Registry, own: tuple[str, ...]) -> None:
-        """`own` names the server's providers, the default first. Its machine need not be one of them."""
+    def __init__(self, local: LocalNode, registry: Registry, settings: Settings) -> None:
         self.local = local
         self._registry = registry
-        self._own = own
+        self._own_names = settings.providers or ON_A_MACHINE  # The machine need not run any.
+        self._prefers_strongest = bool(settings.serving) and not settings.providers
+        self._machine = {name: local.running(name) for name in ON_A_MACHINE} | {local.name: local}
         self._nodes: dict[str, Node] = {local.id: local}
 
     def __iter__(self) -> Iterator[Node]:
+        """Each machine once."""
         return iter(list(self._nodes.values()))
 
     @property
     def default(self) -> Node:
-        return next(node for node in self._nodes.values() if node.kind == self._own[0])
+        return self.preferred()[0]
+
+    def preferred(self) -> list[Node]:
+        """The server's own providers, as `auto` tries them."""
+        own = self._own()
+        if self._prefers_strongest:
+            own.sort(key=lambda node: 1 if node.lack else -strength(node.isolation))
+        return own
 
     def add(self, node: Node) -> None:
         self._nodes[node.id] = node
@@ -42,11 +52,13 @@ class Fleet:
         return self._nodes.get(node_id) or AbsentNode(node_id)
 
     def of(self, record: Record) -> Node:
+        if record.node == self.local.id and isinstance(record, SandboxRecord):
+            return self._machine.get(record.provider) or AbsentNode(record.provider)
         return self.get(record.node)
 
     def hosting(self, sandbox_id: str) -> Node:
         entry = self._registry.get(sandbox_id)
-        return self.get(entry.record.node if entry else "")
+        return self.of(entry.record) if entry else AbsentNode("")
 
     def connect(self, sandbox_id: str) -> socket.socket:
         return self.hosting(sandbox_id).connect(sandbox_id)
@@ -59,9 +71,7 @@ class Fleet:
         return None
 
     def known_to(self, workspace: str) -> list[Node]:
-        return [
-            node for node in self._nodes.values() if node.workspace == workspace or node.kind in self._own
-        ]
+        return [*self._own(), *(node for node in self._nodes.values() if node.workspace == workspace)]
 
     def named(self, principal: Principal, name: str | None) -> Node:
         """Without a name of its own, the default. Whether the caller may use it is not asked here."""
@@ -75,7 +85,10 @@ class Fleet:
 
     def new_layer(self, node: Node) -> str:
         """Its name says where it is, so that whoever lets go of it last need know nothing more."""
-        return f"layers/{new_id('snap')}" + ("" if node is self.local else f"@{node.id}")
+        return f"layers/{new_id('snap')}" + ("" if node.id == self.local.id else f"@{node.id}")
 
     def discard(self, layer: str) -> None:
         self.get(layer.partition("@")[2] or self.local.id).discard(layer)
+
+    def _own(self) -> list[Node]:
+        return [self._machine.get(name) or self._nodes[name] for name in self._own_names]

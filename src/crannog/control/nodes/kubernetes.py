@@ -35,6 +35,7 @@ from crannog.model.errors import (
     UnsupportedError,
 )
 from crannog.model.network import NetworkEvent
+from crannog.model.providers import DECLARATIONS, Isolation
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.settings import Settings
 from crannog.model.sizes import Size
@@ -57,7 +58,7 @@ logger = logging.getLogger(__name__)
 class KubernetesNode(Node):
     id = name = kind = "kubernetes"
     stores_layers = True
-    capabilities = frozenset({"snapshots", "packages", "public_ports", "all_secrets"})
+    capabilities = DECLARATIONS[name].capabilities
 
     def __init__(
         self, registry: Registry, sources: PackageSources, blobs: Blobs, vault: Vault, settings: Settings
@@ -72,6 +73,7 @@ class KubernetesNode(Node):
         self._identity = authority.identity(vault.seed("the link to pods"))
         manifests = Manifests(settings, installation, authority.certificate_in(self._identity).decode())
         self._registry = registry
+        self._isolation = settings.kubernetes_isolation
         self._cluster = Cluster(settings.kubernetes_namespace, installation)
         self._starter = Starter(self._cluster, manifests, self._identity, settings)
         fence = Fence(settings)
@@ -89,6 +91,10 @@ class KubernetesNode(Node):
         self._trouble: CrannogError | None = None
         self._chores: list[asyncio.Task[None]] = []
         self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def isolation(self) -> Isolation:
+        return self._isolation
 
     def offline_error(self) -> CrannogError:
         cause = self._trouble or CrannogError("")

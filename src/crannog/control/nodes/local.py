@@ -1,10 +1,13 @@
-"""This machine as a node: the native provider, its images and its gateway."""
+"""This machine as a node: its providers, its images and its gateway."""
 
 import asyncio
+import copy
 import logging
 import os
 import socket
-from typing import IO
+from typing import IO, Self
+
+import msgspec
 
 from crannog.control.admission import Admission
 from crannog.control.images import Images
@@ -17,9 +20,10 @@ from crannog.gateway.messages import Grant
 from crannog.gateway.sources import PackageSources
 from crannog.images.library import ImageLibrary
 from crannog.images.runtime import write_runtime
+from crannog.model.diagnosis import Check
 from crannog.model.errors import CrannogError
 from crannog.model.network import NetworkEvent
-from crannog.model.providers import CAPABILITIES
+from crannog.model.providers import DECLARATIONS, NATIVE, Isolation
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.settings import Settings
 from crannog.model.usage import LiveUsage
@@ -30,7 +34,8 @@ logger = logging.getLogger(__name__)
 
 
 class LocalNode(Node):
-    capabilities = frozenset(CAPABILITIES)
+    name = kind = NATIVE
+    capabilities = DECLARATIONS[NATIVE].capabilities
 
     def __init__(
         self,
@@ -43,7 +48,7 @@ class LocalNode(Node):
         node_id: str = NODE,
     ) -> None:
         super().__init__()
-        self.id, self.name, self.kind = node_id, provider.name, provider.name
+        self.id = node_id
         self.layers, self.many_ids, self.cpus = provider.layers, library.many_ids, os.cpu_count() or 1
         self._provider = provider
         self._images = images
@@ -58,6 +63,21 @@ class LocalNode(Node):
         self.gateway.on_restart.append(self._attach_all_again)
         self._grants: dict[str, Grant] = {}
         self._reattaching: asyncio.Future[list[None]] | None = None
+
+    def running(self, provider: str) -> Self:
+        """The same machine, with the same gateway and grants, starting sandboxes by that provider."""
+        same = copy.copy(self)
+        same.name = same.kind = provider
+        same.capabilities = DECLARATIONS[provider].capabilities
+        return same
+
+    @property
+    def isolation(self) -> Isolation:
+        return self._provider.offer(self.name).isolation
+
+    @property
+    def lack(self) -> Check | None:
+        return self._provider.offer(self.name).lack
 
     async def open(self, news: News) -> None:
         write_runtime(self._home, self._trusted, self.sources.pip_conf, self.sources.npmrc)
@@ -81,7 +101,8 @@ class LocalNode(Node):
         return await self._images.resolve(principal, image, refresh=refresh)
 
     async def start(self, launch: Launch) -> None:
-        await self._provider.start(launch)
+        self.require_available()
+        await self._provider.start(msgspec.structs.replace(launch, provider=self.name))
 
     async def freeze(self, sandbox_id: str) -> None:
         await self._provider.freeze(sandbox_id)

@@ -48,7 +48,7 @@ class Placement:
         if candidates:
             loads = self._loads()
             candidates.sort(key=lambda node: loads[node.id] / node.cpus)
-        if near and near not in known:  # Its files stay in their network.
+        if near and all(node.id != near.id for node in known):  # Its files stay in their network.
             candidates = []
         elif near:
             if near.opens_private and not is_session:
@@ -58,7 +58,7 @@ class Placement:
                 )
             if near.kind == RUNNER:
                 return self.put(record, near)
-            candidates = [near]
+            candidates = [node for node in self._fleet.preferred() if node.id == near.id]
         for node in candidates:
             # Hostile code must not find itself in a private network because nobody said where to run it.
             if is_session or not node.opens_private:

@@ -19,7 +19,7 @@ from crannog.model.helper import helper_argv, helper_environment
 from crannog.model.sandbox import Mount
 from crannog.model.settings import Settings
 from crannog.model.usage import LiveUsage
-from crannog.providers.base import Launch
+from crannog.providers.base import Launch, Memories, Offer
 from crannog.providers.guest_client import GuestCall
 from crannog.providers.native import cgroups, freezer, meter, quota
 from crannog.providers.native.checks import check_host, require_supported_kernel
@@ -46,6 +46,7 @@ class _Running:
 
 class NativeProvider:
     name = "native"
+    memories: Memories
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -70,6 +71,11 @@ class NativeProvider:
         self._launching = asyncio.Lock()
         self._on_exit: Callable[[str], None] = lambda _: None
 
+    def offer(self, provider: str) -> Offer:
+        if provider == self.name:
+            return Offer()
+        return Offer(checks=(Check(provider, "failed", "this build of Crannog does not have it"),))
+
     def adopt(self) -> None:
         for sandbox_id in self._noted():
             self._track(sandbox_id, self._note(sandbox_id))
@@ -82,7 +88,7 @@ class NativeProvider:
         for sandbox_id in found:
             if not self._track(sandbox_id, self._note(sandbox_id)):
                 self._clear(sandbox_id)
-        if self.name in self._settings.providers:
+        if self._settings.machine_providers:
             with contextlib.suppress(CrannogError):  # A host that cannot isolate is told so by each create.
                 await self._helpers()
         self._trash.empty_soon()
@@ -197,7 +203,7 @@ class NativeProvider:
         return stream
 
     async def diagnose(self) -> list[Check]:
-        if self.name not in self._settings.providers:
+        if not self._settings.machine_providers:
             return []
         try:
             fork_server = await self._helpers()

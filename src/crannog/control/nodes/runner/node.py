@@ -72,7 +72,7 @@ class RunnerNode(Node):
         self.record = record
         self.labels, self.cpus, self.many_ids = record.labels, record.cpus, record.many_ids
         self.is_draining, self.private = record.draining, record.private
-        lacking = {"mounts", "all_secrets", *["public_ports"] * bool(record.private)}
+        lacking = {"mounts", "memory", "all_secrets", *["public_ports"] * bool(record.private)}
         self.capabilities = frozenset(CAPABILITIES) - lacking
 
     @property
