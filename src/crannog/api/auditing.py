@@ -18,7 +18,7 @@ _QUOTED = """
     command user path to port public name member role runs_server teams scopes add remove preset allow deny
     sandbox profile image snapshot secrets environment hosts readable reference registry seconds count signal
     sandboxes memory disk creates_per_second since on_timeout server tool agent model provider revision turn
-    serves labels unlabel draining force runners file
+    serves labels unlabel draining force runners file least least_isolation
 """
 _QUOTED_FIELDS = frozenset(_QUOTED.split())
 

@@ -99,7 +99,7 @@ class _Exchange:
             self._audited.begin(sandbox, call.query, body)
         # The page would take the notice from the client that it is meant for.
         if isinstance(sandbox, SandboxRecord) and route.need == "open" and not credential_of(request):
-            self.responder.was_restarted = call.take_restart_notice
+            self.responder.restart_notice = call.take_restart_notice
         with self._lasting():
             reply = await route.handler(call)
             if self._audited:

@@ -5,7 +5,7 @@ import asyncio
 from crannog.api.paging import by_age
 from crannog.api.route import MANAGE, OPEN, READ, USE, Call, Query, Routes
 from crannog.api.sandboxes import SANDBOX
-from crannog.model.sandbox import Holder, Inactive, SandboxFilter, SandboxInfo, Term, Word
+from crannog.model.sandbox import Hibernation, Holder, Inactive, SandboxFilter, SandboxInfo, Term, Word
 from crannog.model.usage import UsageReport
 
 routes = Routes()
@@ -25,10 +25,10 @@ async def pause_sandbox(call: Call) -> SandboxInfo:
     return await call.control.sleep.pause(call.principal, call.sandbox)
 
 
-@routes.add("POST", f"{SANDBOX}/hibernate", MANAGE, returns=SandboxInfo)
+@routes.add("POST", f"{SANDBOX}/hibernate", MANAGE, body=Hibernation, returns=SandboxInfo)
 async def hibernate_sandbox(call: Call) -> SandboxInfo:
-    """End a sandbox's processes and free its memory. Every file is kept."""
-    return await call.control.sleep.hibernate(call.principal, call.sandbox)
+    """Free a sandbox's memory. Every file is kept, and its processes too where the provider can save them."""
+    return await call.control.sleep.hibernate(call.principal, call.sandbox, call.body.memory)
 
 
 @routes.add("POST", f"{SANDBOX}/wake", OPEN, returns=SandboxInfo)

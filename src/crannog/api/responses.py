@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import cast
+from urllib.parse import quote
 
 from starlette.types import Message, Scope, Send
 
@@ -22,7 +23,7 @@ _LINES = "application/x-ndjson"
 class Responder:
     def __init__(self, scope: Scope, send: Send) -> None:
         self.status = 0
-        self.was_restarted: Callable[[], bool] = lambda: False
+        self.restart_notice: Callable[[], str | None] = lambda: None
         self._send = send
         self._streaming: str | None = None
         self._kind = "websocket.http" if scope["type"] == "websocket" else "http"
@@ -86,8 +87,9 @@ class Responder:
 
     def _notices(self, status: int) -> list[tuple[bytes, bytes]]:
         with contextlib.suppress(CrannogError):  # The call itself may have removed the sandbox.
-            if status < 400 and self.was_restarted():
-                return [(b"crannog-restarted", b"true")]
+            if status < 400 and (loss := self.restart_notice()) is not None:
+                why = [(b"crannog-processes-lost", quote(loss, " ,:'").strip().encode())] if loss else []
+                return [(b"crannog-restarted", b"true"), *why]
         return []
 
 

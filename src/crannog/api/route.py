@@ -117,7 +117,7 @@ class Call:
             facts = {"target": sandbox.name, "sandbox": sandbox.id, "detail": detail}
             self.control.audit.record(self.principal, action, self.address, **facts)
 
-    def take_restart_notice(self) -> bool:
+    def take_restart_notice(self) -> str | None:
         return self.control.guests.take_restart_notice(self.principal, self.sandbox)
 
     async def ask_guest(

@@ -3,7 +3,7 @@
 from crannog.api.paging import by_age, by_name
 from crannog.api.route import MANAGE, OPEN, READ, USE, Call, Routes
 from crannog.model.errors import InvalidRequestError
-from crannog.model.providers import ProviderInfo
+from crannog.model.providers import LeastIsolation, ProviderInfo
 from crannog.model.sandbox import SandboxFilter, SandboxInfo, SandboxSpec
 
 routes = Routes()
@@ -34,6 +34,20 @@ async def list_sandboxes(call: Call) -> list[SandboxInfo]:
 async def list_providers(call: Call) -> list[ProviderInfo]:
     """List where sandboxes can run: the server's own providers, and the workspace's runners."""
     return call.control.placement.select(call.principal)
+
+
+@routes.add("GET", "/v1/isolation", (*READ, "policy.manage"), returns=LeastIsolation)
+async def get_least_isolation(call: Call) -> LeastIsolation:
+    """Get the least isolation that the workspace requires."""
+    return LeastIsolation(call.control.profiles.requirements.of(call.principal.workspace).least)
+
+
+@routes.add("PUT", "/v1/isolation", ("policy.manage",), body=LeastIsolation, status=204)
+async def set_least_isolation(call: Call) -> None:
+    """Require a least isolation of the workspace. Weaker sandboxes are stopped, and keep their files."""
+    async with call.control.changing(call.principal):
+        call.control.profiles.requirements.set(call.principal, call.body.least)
+        call.control.make_durable()
 
 
 @routes.add("GET", SANDBOX, READ, returns=SandboxInfo)

@@ -26,14 +26,14 @@ class ImportQuery(Query):
 
 @routes.add("POST", f"{SANDBOX}/snapshots", OPEN, body=SnapshotRequest, returns=SnapshotInfo, status=201)
 async def take_snapshot(call: Call) -> SnapshotInfo:
-    """Save a sandbox's files as they are at one instant."""
-    return await call.control.snapshots.take(call.principal, call.sandbox, call.body.name)
+    """Save a sandbox's files, and with `memory` its processes, as they are at one instant."""
+    return await call.control.snapshots.take(call.principal, call.sandbox, call.body.name, call.body.memory)
 
 
 @routes.add("POST", f"{SANDBOX}/forks", OPEN, body=ForkRequest, returns=list[SandboxInfo], status=201)
 async def fork_sandbox(call: Call) -> list[SandboxInfo]:
-    """Create sandboxes with this one's files and settings."""
-    return await call.control.sandboxes.fork(call.principal, call.sandbox, call.body.count)
+    """Create sandboxes with this one's files and settings, and its processes where the provider can."""
+    return await call.control.sandboxes.fork(call.principal, call.sandbox, call.body.count, call.body.memory)
 
 
 @routes.add("GET", f"{SANDBOX}/diff", OPEN, query=DiffQuery, returns=list[Change])

@@ -31,7 +31,7 @@ def explaining_delay(reason: str) -> Iterator[None]:
 
 def at_work(sandbox: Sandbox, arguments: tuple[str, ...]) -> Process | None:
     """The newest that runs in a terminal, and was given those arguments if there are any."""
-    if sandbox.last_seen.kept == "disk":
+    if sandbox.last_seen.has_only_files:
         return None
     for process in reversed(sandbox.processes()):
         seen, command = process.last_seen, tuple(process.command)

@@ -64,7 +64,8 @@ source_options = combined(
     click.option(
         "--image", help="A registry reference, an archive or a directory. Default: the host's /usr."
     ),
-    click.option("--snapshot", help="Start with this snapshot's files."),
+    click.option("--snapshot", help="Start with this snapshot's files, and its processes if it has any."),
+    click.option("--files-only", is_flag=True, default=None, help="Leave out the snapshot's processes."),
     click.option("--profile", "--preset", help="A named definition."),
     size_options,
     click.option(

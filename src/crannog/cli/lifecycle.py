@@ -10,7 +10,7 @@ import click
 from crannog import Sandbox, SandboxNotFoundError
 from crannog.cli.display import json_option, show_json
 from crannog.cli.messages import printable, say
-from crannog.cli.options import complete_sandbox, on_timeout_option, sandbox_argument
+from crannog.cli.options import complete_sandbox, memory_option, on_timeout_option, sandbox_argument
 from crannog.cli.sandboxes import confirm, filter_options, for_each, force_option
 from crannog.model import codec
 from crannog.model.sandbox import Inactive, OnTimeout
@@ -35,12 +35,13 @@ def pause(names: tuple[str, ...]) -> int:
 
 @click.command()
 @names_argument
-def stop(names: tuple[str, ...]) -> int:
+@memory_option
+def stop(names: tuple[str, ...], memory: bool | None) -> int:
     """Hibernate sandboxes: no memory, files kept.
 
-    Any use wakes one, and restarts what was started with --restart.
+    Any use wakes one. On gvisor its processes go on; elsewhere, what was started with --restart starts again.
     """
-    return for_each(names, lambda name: Sandbox.get(name).hibernate())
+    return for_each(names, lambda name: Sandbox.get(name).hibernate(memory=memory))
 
 
 @click.command()

@@ -6,9 +6,9 @@ import gc
 import os
 import sys
 
-from crannog.cli.messages import say, say_in_passing, show_error
+from crannog.cli.messages import printable, say, say_in_passing, show_error
 from crannog.model.errors import CrannogError, from_os_error
-from crannog.sdk.client import Client, restart_notice
+from crannog.sdk.client import Client, loss_notice, restart_notice
 
 OWN_FAILURE = 125
 
@@ -28,6 +28,7 @@ _PASS_EXIT_CODES = (
 
 def _run(words: list[str], is_cloud: bool, own_failure: int | None) -> int:
     Client.on_restart = staticmethod(lambda sandbox: say(restart_notice(sandbox)))
+    Client.on_loss = staticmethod(lambda sandbox, reason: say(printable(loss_notice(sandbox, reason))))
     Client.on_outage = staticmethod(say_in_passing)
     match words:
         # Scripts run this form in loops, and importing the parser would take as long as all the rest.

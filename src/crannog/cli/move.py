@@ -9,13 +9,13 @@ from typing import Any
 
 import click
 
-from crannog import Client, Sandbox, Size, Snapshot
+from crannog import Client, Sandbox, Size, Snapshot, Workspace
 from crannog.cli.messages import say
 from crannog.cli.options import sandbox_argument
 from crannog.model import codec
-from crannog.model.errors import ConflictError, FileError, NotFoundError, UnsupportedError
+from crannog.model.errors import ConflictError, FileError, ForbiddenError, NotFoundError, UnsupportedError
 from crannog.model.home import local_home
-from crannog.model.providers import CLOUD
+from crannog.model.providers import CLOUD, strength
 from crannog.model.sandbox import WORKSPACE_DIRECTORY, SandboxInfo, SandboxSpec
 from crannog.model.sizes import NAMED_SIZES
 from crannog.sdk.sync.api import api_of
@@ -50,12 +50,13 @@ class _Journey:
     def __init__(
         self, source: Sandbox, here: Client, there: Client, name: str | None, provider: str | None
     ) -> None:
-        self.source, self._here, self._there, self._provider = source, here, there, provider
+        self.source, self._here, self._there = source, here, there
         self._info = info = source.last_seen
         if info.session:
             raise ConflictError(
                 f"{info.name} belongs to a session.", f"`crannog session end {info.session} --keep` frees it."
             )
+        self._provider = _provider_for(info, there, provider)
         self._name = name or (None if info.name == info.id else info.name)
         self._path = f"/v1/sandboxes/{source.id}"
         self._spec = codec.convert(api_of(here).call("GET", f"{self._path}/spec"), SandboxSpec)
@@ -63,7 +64,7 @@ class _Journey:
     def carry(self) -> tuple[Sandbox, bool]:
         """The new sandbox, and whether it has every file."""
         if not (target := self._made_before()):
-            self.source.hibernate()
+            self.source.hibernate(memory=False)
             self._info = self.source.last_seen
         self._drop_parcels()
         try:
@@ -154,14 +155,14 @@ class _Journey:
                     except FileError:  # Something there was made with sudo.
                         self.source.files.as_user("root").download(f"{origin}/", copy)
                     target.files.upload(copy, place)
-            self.source.hibernate()
-            target.hibernate()
+            self.source.hibernate(memory=False)
+            target.hibernate(memory=False)
         return target
 
     def _create(self, **start: Any) -> Sandbox:
         return Sandbox.create(
             name=self._name,
-            provider=self._provider or CLOUD,
+            provider=self._provider,
             size=_size_of(self._info),
             env=self._spec.env,
             used_by=self._info.used_by,
@@ -170,6 +171,30 @@ class _Journey:
             client=self._there,
             **start,
         )
+
+
+def _provider_for(info: SandboxInfo, there: Client, named: str | None) -> str:
+    """Settled before the sandbox is stopped. It is weaker than the present one only if it was named."""
+    workspace = Workspace(there)
+    offers = workspace.providers()
+    if named:
+        for offer in (each for each in offers if each.name == named and not each.usable):
+            if offer.missing:
+                raise UnsupportedError(f"The provider {named} is not available there: {offer.missing}")
+            if strength(offer.isolation) < strength(least := workspace.least_isolation()):
+                raise ForbiddenError(
+                    f"The other side requires the isolation {least}, and {named} gives {offer.isolation}."
+                )
+        return named
+    fit = [each for each in offers if each.kind != "runner" and each.usable]
+    fit = [each for each in fit if strength(each.isolation) >= strength(info.isolation)]
+    if not fit:
+        least = max(info.isolation, workspace.least_isolation(), key=strength)
+        raise ForbiddenError(
+            f"{info.name} needs the isolation {least}, which the other side's own providers do not give.",
+            "Choose one with --sandbox-provider.",
+        )
+    return CLOUD if any(each.is_default for each in fit) else fit[0].name
 
 
 def _size_of(info: SandboxInfo) -> str | Size:

@@ -62,6 +62,9 @@ def split_rules(words: tuple[str, ...]) -> tuple[str, ...]:
 secret_option = click.option(
     "--secret", "secrets", multiple=True, metavar="NAME", help="Give it this secret."
 )
+memory_option = click.option(
+    "--memory/--no-memory", default=None, help="Insist on its processes, or do without. Default: if possible."
+)
 sandbox_argument = click.argument("sandbox", shell_complete=complete_sandbox)
 env_option = click.option(
     "-e",

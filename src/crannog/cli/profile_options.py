@@ -15,6 +15,7 @@ from crannog.cli.pools import pool_options, pool_with
 from crannog.model import codec
 from crannog.model.network import NetworkPolicy
 from crannog.model.profiles import UPLOADED
+from crannog.model.providers import ISOLATIONS
 from crannog.model.sizes import DEFAULT_SIZE, limits_of, named_size
 from crannog.model.units import parse_duration
 from crannog.sdk.yaml_file import read_yaml
@@ -24,6 +25,7 @@ _REPLACED = (
     "description",
     "image",
     "provider",
+    "least_isolation",
     "environment",
     "repository",
     "branch",
@@ -54,6 +56,7 @@ profile_options = combined(
     click.option("--description", help="A line for listings."),
     click.option("--image", help="Default: host."),
     click.option("--provider", help="Where its sandboxes run."),
+    click.option("--least-isolation", type=click.Choice(ISOLATIONS), help="Stop and refuse anything weaker."),
     size_options,
     grant_options,
     click.option("--repository", "--repo", metavar="URL", help="Clone this into /workspace."),

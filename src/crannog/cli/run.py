@@ -138,7 +138,7 @@ def _at_work(sandbox: Sandbox, line: Line, detach: bool) -> Process | None:
         from crannog.cli.agent_start import at_work
 
         return at_work(sandbox, line.arguments)
-    if not line.agent or detach or line.arguments or sandbox.last_seen.kept == "disk":
+    if not line.agent or detach or line.arguments or sandbox.last_seen.has_only_files:
         return None
     running = (each for each in reversed(sandbox.processes()) if each.last_seen.exit_code is None)
     return next((each for each in running if each.command == SHELL), None)

@@ -16,6 +16,7 @@ from crannog.cli.options import combined
 from crannog.model import codec
 from crannog.model.errors import InvalidRequestError, UnsupportedError
 from crannog.model.home import local_home
+from crannog.model.providers import ON_A_MACHINE
 from crannog.model.runners import CREDENTIAL_FILE, REFUSED_EXIT_CODE, TOKEN_VARIABLE, RunnerOptions
 from crannog.sdk.server import Address, read_authority
 
@@ -58,6 +59,7 @@ _options = combined(
         ),
         help="The runner's directory. Default: ~/.local/share/crannog-runner.",
     ),
+    click.option("--provider", type=click.Choice(ON_A_MACHINE), help="Default: the strongest on this host."),
     click.option("--ca", type=click.Path(dir_okay=False), help="Trust this authority for the server."),
     click.option(
         "--allow-private", multiple=True, metavar="CIDR[:PORT]", help="Let rules reach this private range."
@@ -88,6 +90,7 @@ def install(unit: str | None, **options: Any) -> int:
     words += ["--url", Address(options["url"]).url, "--state", options["state"]]
     words += ["--ca", os.path.abspath(options["ca"])] if options["ca"] else []
     words += [f"--allow-private={each}" for each in options["allow_private"]]
+    words += ["--provider", options["provider"]] if options["provider"] else []
     text = unit_text(words + ["--trust-mirrors"] * options["trust_mirrors"], is_root=is_root)
     if TOKEN_VARIABLE in os.environ and (code := subprocess.run(process, check=False).returncode):
         return code

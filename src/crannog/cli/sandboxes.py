@@ -67,7 +67,7 @@ def _row(info: SandboxInfo, is_remote: bool) -> list[str]:
     size = info.size
     return [
         info.name,
-        f"{info.status} ({info.kept})" if info.kept else info.status,
+        info.state,
         f"{size.cpus:g} CPU, {format_bytes(size.memory)}" if size.name == "custom" else size.name,
         info.snapshot or info.image,
         info.branch or "-",

@@ -8,7 +8,7 @@ import click
 
 from crannog import Sandbox, Snapshot
 from crannog.cli.display import json_option, show_json, show_table
-from crannog.cli.options import complete_sandbox, sandbox_argument
+from crannog.cli.options import complete_sandbox, memory_option, sandbox_argument
 from crannog.model.units import format_bytes, format_duration
 
 
@@ -34,9 +34,10 @@ def snapshot() -> None:
 @sandbox_argument
 @click.argument("given", metavar="[NAME]", required=False)
 @click.option("--name", help="The same as NAME.")
-def take(sandbox: str, given: str | None, name: str | None) -> None:
+@click.option("--memory", is_flag=True, help="With its running processes.")
+def take(sandbox: str, given: str | None, name: str | None, memory: bool) -> None:
     """Take one, and print its id."""
-    click.echo(Sandbox.get(sandbox).snapshot(given or name).id)
+    click.echo(Sandbox.get(sandbox).snapshot(given or name, memory=memory).id)
 
 
 @snapshot.command("ls")
@@ -52,11 +53,12 @@ def show(as_json: bool) -> None:
             info.sandbox or "-",
             info.image,
             format_bytes(info.size),
+            "-" if info.memory is None else format_bytes(info.memory),
             format_duration(time.time() - info.created_at.timestamp()),
         ]
         for info in found
     ]
-    return show_table(["NAME", "SANDBOX", "IMAGE", "SIZE", "AGE"], rows)
+    return show_table(["NAME", "SANDBOX", "IMAGE", "SIZE", "MEMORY", "AGE"], rows)
 
 
 @snapshot.command("rm")
@@ -88,12 +90,14 @@ def load(file: str, name: str | None) -> None:
 @sandbox_argument
 @click.argument("given", metavar="[COUNT]", type=int, required=False)
 @click.option("-n", "--count", default=1, help="The same as COUNT.")
-def fork(sandbox: str, given: int | None, count: int) -> None:
+@memory_option
+def fork(sandbox: str, given: int | None, count: int, memory: bool | None) -> None:
     """Create sandboxes with this one's files, and print their ids.
 
-    Each gets its own copy of a writable host directory. Processes are not carried over.
+    Each gets its own copy of a writable host directory. On gvisor they have its processes too.
     """
-    click.echo("\n".join(each.id for each in Sandbox.get(sandbox).fork(count if given is None else given)))
+    forks = Sandbox.get(sandbox).fork(count if given is None else given, memory=memory)
+    click.echo("\n".join(each.id for each in forks))
 
 
 @click.command()

@@ -39,7 +39,12 @@ _VERBS = {
         "pool": "pools",
         "env": "env",
     },
-    "Choose where they run": {"providers": "providers", "runner": "runners", "move": "move"},
+    "Choose where they run": {
+        "providers": "providers",
+        "isolation": "providers",
+        "runner": "runners",
+        "move": "move",
+    },
     "Work with a server": {"login": "login", "logout": "login", "share": "share", "events": "events"},
     "Run a server": {"serve": "serve", "backup": "backup", "audit": "events"}
     | {"workspace": "workspaces"}

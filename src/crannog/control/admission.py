@@ -1,8 +1,10 @@
 """Holds back new work while the host is short of memory or disk."""
 
 import asyncio
+import contextlib
 import os
 import time
+from collections.abc import Iterator
 
 from crannog.model.errors import CapacityError, DiskFullError
 from crannog.model.settings import Settings
@@ -17,6 +19,7 @@ class Admission:
         self._provider = provider
         self._settings = settings
         self._home = str(settings.home)
+        self._promised = 0
 
     def available_memory(self) -> int:
         return self._provider.available_memory()
@@ -41,6 +44,21 @@ class Admission:
             if time.monotonic() >= deadline:
                 raise CapacityError(reason, "Remove some sandboxes, or wait longer.").retried_after(10)
             await asyncio.sleep(min(_POLL_SECONDS, deadline - time.monotonic()))
+
+    def spare_disk(self) -> int:
+        return self.available_disk() - self._settings.disk_reserve - self._promised
+
+    @contextlib.contextmanager
+    def writing(self, size: int) -> Iterator[None]:
+        """For a block that writes so much at once, where the watchdog does not look."""
+        if size > (spare := self.spare_disk()):
+            amounts = f"{format_bytes(size)} is needed, and {format_bytes(max(spare, 0))} can be spared"
+            raise DiskFullError(f"The host is short of disk: {amounts}.", "Remove sandboxes or snapshots.")
+        self._promised += size
+        try:
+            yield
+        finally:
+            self._promised -= size
 
     def has_disk(self) -> bool:
         return self.available_disk() >= self._settings.disk_reserve // 4

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
+from crannog.control import clones
 from crannog.control.agents.catalog import Agents
 from crannog.control.grants import Grants, widenings
 from crannog.control.images import Images
@@ -24,7 +25,7 @@ from crannog.model.providers import AUTO
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import ENVFILE_LABEL, Mount, SandboxSpec
 from crannog.model.sizes import DEFAULT_SIZE, limits_of
-from crannog.store.records import Role, SandboxRecord
+from crannog.store.records import Role, SandboxRecord, SnapshotRecord
 
 T = TypeVar("T")
 
@@ -97,6 +98,10 @@ class Blueprints:
             self._images.check(principal, record.image)
         near = self._fleet.of(snapshot) if snapshot else None
         wanted = spec.provider or profile.spec.provider
+        if spec.files_only and not snapshot:
+            raise InvalidRequestError("files_only is for a sandbox that starts from a snapshot.")
+        if snapshot and not spec.files_only:
+            wanted = self._with_processes(record, snapshot) or wanted
         node = self._placement.place(record, wanted, near, is_session=is_session)
         if outfit and ENVFILE_LABEL not in spec.used_by:  # A file stores its secrets once the sandbox exists.
             self._grants.require_key(record, outfit)
@@ -113,10 +118,28 @@ class Blueprints:
             record.rootfs, record.copy_of = files or snapshot.rootfs, None if is_there else snapshot.id
         return record
 
+    def _with_processes(self, record: SandboxRecord, snapshot: SnapshotRecord) -> str | None:
+        """Gives it those that the snapshot holds, if any, and returns the provider that they need."""
+        record.processes_lost, node = snapshot.processes_lost, self._fleet.of(snapshot)
+        if not (memory := snapshot.memory):
+            return None
+        if all(
+            (each.id, each.name) != (node.id, memory.provider)
+            for each in self._fleet.known_to(record.workspace)
+        ):
+            record.processes_lost = f"They are on a provider that is gone, {memory.provider}."
+            return None
+        clones.check_start(record, snapshot, memory)
+        clones.take_over(record, memory)
+        # A runner may open private ranges, so it is never named on the caller's behalf.
+        return memory.provider if node.kind != RUNNER or record.spec.provider == node.name else AUTO
+
     def fork_of(self, principal: Principal, parent: SandboxRecord, rootfs: RootFileSystem) -> SandboxRecord:
         """It is as its parent is now, whatever has become of their profile."""
         mounts = tuple(mount for mount in parent.spec.mounts if mount.read_only)
-        spec = msgspec.structs.replace(parent.spec, name=None, key=None, snapshot=None, mounts=mounts)
+        spec = msgspec.structs.replace(
+            parent.spec, name=None, key=None, snapshot=None, files_only=False, mounts=mounts
+        )
         record = self.draft(
             principal, spec, self._profiles.find(principal, parent.profile), node := self._fleet.of(parent)
         )

@@ -7,12 +7,15 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 
+import msgspec
+
 from crannog.control.parts import Parts
 from crannog.control.principal import Principal
+from crannog.control.registry import Entry
 from crannog.gateway.sources import PackageSources
 from crannog.model.diagnosis import Check
 from crannog.model.errors import CrannogError
-from crannog.model.providers import CLOUD
+from crannog.model.providers import CLOUD, ON_A_MACHINE
 from crannog.model.sandbox import SandboxSpec
 from crannog.model.settings import Settings
 from crannog.model.units import format_bytes
@@ -134,11 +137,21 @@ class Control(Parts):
             yield
         finally:
             workspace = principal.workspace
-            revised = self._egress.revise(
-                entry for entry in self._registry if entry.record.workspace == workspace
-            )
+            entries = [entry for entry in self._registry if entry.record.workspace == workspace]
+            revised = self._egress.revise(entries)
+            ended = [
+                self.in_background(self._end(each)) for each in filter(self._lifecycle.is_too_weak, entries)
+            ]
             self.pools.reconsider(workspace)
             await revised
+            await asyncio.shield(asyncio.gather(*ended))
+
+    async def _end(self, entry: Entry) -> None:
+        """A user's sandbox keeps its files."""
+        with _logging_failure():
+            await (self._lifecycle.stop_anywhere if entry.record.role == "user" else self._lifecycle.destroy)(
+                entry
+            )
 
     async def delete_profile(self, principal: Principal, name: str) -> None:
         async with self.changing(principal):
@@ -188,6 +201,8 @@ class Control(Parts):
 
     async def diagnose(self, principal: Principal) -> list[Check]:
         checks = await self._provider.diagnose()
+        for name in self._settings.machine_providers:
+            checks += self._checks_of(name)
         memory, disk = self.room().values()
         if shortage := self._admission.shortage():
             checks.append(Check("room", "failed", shortage, "Remove sandboxes, or free some."))
@@ -204,24 +219,45 @@ class Control(Parts):
                 Check("package sources", "warning", "none learnt, so installs will be blocked", fix)
             )
         if principal.has("sandbox.use") and all(check.status != "failed" for check in checks):
-            checks.append(await self._try_a_sandbox(principal))
+            checks.append(await self._try_a_sandbox(principal, CLOUD, "sandbox"))
+            required = self.profiles.required(
+                principal.workspace, self.profiles.get(principal.workspace, "default")
+            )
+            for info in self.placement.select(principal):
+                is_other = info.name != self._fleet.own(required.least).name
+                if (
+                    is_other
+                    and info.kind in ON_A_MACHINE
+                    and info.usable
+                    and required.is_met_by(info.isolation)
+                ):
+                    checks.append(await self._try_a_sandbox(principal, info.name, f"sandbox on {info.name}"))
         return checks
 
-    async def _try_a_sandbox(self, principal: Principal) -> Check:
+    def _checks_of(self, provider: str) -> list[Check]:
+        """A host need not have a provider that nobody has listed."""
+        return [
+            msgspec.structs.replace(check, status="warning")
+            if check.status == "failed" and not self._settings.providers
+            else check
+            for check in self._provider.offer(provider).checks
+        ]
+
+    async def _try_a_sandbox(self, principal: Principal, provider: str, name: str) -> Check:
         """The only sure test of overlay, nftables and seccomp is to use them."""
         spec = SandboxSpec(
-            "host", provider=CLOUD, name=f"diagnose-{time.monotonic_ns():x}", profile="default", wait=0
+            "host", provider=provider, name=f"diagnose-{time.monotonic_ns():x}", profile="default", wait=0
         )
         try:
             await self.sandboxes.create(principal, spec, None)
         except CrannogError as error:
-            return Check("sandbox", "failed", error.message, error.hint)
+            return Check(name, "failed", error.message, error.hint)
         finally:
             with contextlib.suppress(CrannogError):
                 entry = self._registry.find(principal, spec.name or "")
                 await self._lifecycle.destroy(entry)
                 self._registry.forget(entry)
-        return Check("sandbox", "ok", "one started, with all its confinement")
+        return Check(name, "ok", "one started, with all its confinement")
 
 
 @contextlib.contextmanager

@@ -33,7 +33,7 @@ class Events:
             return
         self._latest += 1
         self.counts[record.workspace, event] += 1
-        state = record.id, record.name, record.owner, record.status, record.kept
+        state = record.id, record.name, record.owner, record.status, record.kept, record.processes_kept
         self._kept.append((record.workspace, SandboxEvent(self._latest, datetime.now(UTC), event, *state)))
         logger.info("%s", event, extra={"fields": {"workspace": record.workspace, "sandbox": record.id}})
         for listener in self.listeners:

@@ -71,13 +71,11 @@ class Guests:
         upload: AsyncIterator[bytes] | None = None,
     ) -> T:
         entry = await self._ready(principal, reference, operation, arguments)
-        generation, node = entry.record.generation, self._fleet.of(entry.record)
+        life = entry.record.life
         # The guest skips what it has had from a writer.
-        replay = (
-            Replay(upload) if upload and arguments.get("writer") and node.id != self._fleet.local.id else None
-        )
+        replay = Replay(upload) if upload and arguments.get("writer") and self._may_break(entry) else None
         while True:
-            epoch = node.epoch
+            epoch = self._fleet.epoch_of(entry.id)
             try:
                 with self._connect(entry, operation) as call:
                     await call.begin(operation, arguments)
@@ -86,17 +84,17 @@ class Guests:
                     return await call.result(kind)
             except GuestGoneError:
                 may_repeat = operation in _REPEATABLE or bool(replay and replay.is_whole)
-                await self._recover(entry, generation, operation, node.epoch != epoch, may_repeat)
+                await self._recover(entry, life, operation, epoch, may_repeat)
 
     async def stream(
         self, principal: Principal, reference: str, operation: str, arguments: dict[str, Any]
     ) -> "AsyncIterator[list[wire.Frame]]":
         """Batches of frames, up to and with END. An ERROR frame is raised."""
         entry = await self._ready(principal, reference, operation, arguments)
-        generation, node = entry.record.generation, self._fleet.of(entry.record)
-        place = Bookmark(operation, arguments) if node.id != self._fleet.local.id else None
+        life = entry.record.life
+        place = Bookmark(operation, arguments) if self._may_break(entry) else None
         while True:
-            epoch = node.epoch
+            epoch = self._fleet.epoch_of(entry.id)
             try:
                 with self._connect(entry, operation) as call:
                     await call.begin(*place.request() if place else (operation, arguments))
@@ -112,20 +110,20 @@ class Guests:
                             return
             except GuestGoneError:
                 may_repeat = bool(place and place.can_resume)
-                await self._recover(entry, generation, operation, node.epoch != epoch, may_repeat)
+                await self._recover(entry, life, operation, epoch, may_repeat)
 
     async def open(
         self, principal: Principal, reference: str, operation: str, arguments: dict[str, Any]
     ) -> socket.socket:
         """For an operation that turns into a stream of bare bytes. The caller closes it."""
         entry = await self._ready(principal, reference, operation, arguments)
-        generation = entry.record.generation
+        life = entry.record.life
         try:
             with self._connect(entry, operation) as call:
                 await call.begin(operation, arguments)
                 return await call.take_stream()
         except GuestGoneError:
-            raise await self._explain(entry, generation, operation) from None
+            raise await self._explain(entry, life, operation) from None
 
     async def wake(self, principal: Principal, reference: str) -> None:
         await self._ready(principal, reference, "wake", {})
@@ -151,11 +149,11 @@ class Guests:
             with contextlib.suppress(CrannogError):  # The next input tries again.
                 await self._lifecycle.wake(entry)
 
-    def take_restart_notice(self, principal: Principal, reference: str) -> bool:
-        """True once after each wake from disk."""
+    def take_restart_notice(self, principal: Principal, reference: str) -> str | None:
+        """Once after each wake with files alone: why its processes are lost, or empty if none were saved."""
         entry = self._registry.find(principal, reference)
         untold, entry.restart_untold = entry.restart_untold, False
-        return untold
+        return entry.record.processes_lost or "" if untold else None
 
     async def close_abandoned_input(self, principal: Principal, reference: str, process_id: str) -> None:
         """Or a dead client's command would wait for ever. A client that lives gets time to kill it."""
@@ -179,6 +177,7 @@ class Guests:
                 raise _interruption(entry)
             raise SandboxNotFoundError(f"The sandbox {entry.record.name} was deleted.")
         await self._fleet.of(entry.record).until_online()
+        self._lifecycle.require_isolation(entry)
         if operation in _MAY_WRITE and entry.record.node == self._fleet.local.id:
             self._admission.require_disk()
         if operation not in _WATCHING:
@@ -212,23 +211,33 @@ class Guests:
             if operation not in _WATCHING and entry.record.status == "running":
                 self._registry.note_use(entry)
 
+    def _may_break(self, entry: Entry) -> bool:
+        """Whether a stream to its guest can end while the sandbox goes on."""
+        return entry.record.can_save or entry.record.node != self._fleet.local.id
+
     async def _recover(
-        self, entry: Entry, generation: int, operation: str, link_broke: bool, may_repeat: bool
+        self, entry: Entry, life: int, operation: str, epoch: tuple[int, int], may_repeat: bool
     ) -> None:
         """Returns if the operation is to be taken up again, and otherwise raises what became of it."""
-        if link_broke and not entry.is_over:
-            if not may_repeat:
+        now = self._fleet.epoch_of(entry.id)
+        if now != epoch and not entry.is_over:
+            if not may_repeat and now[0] != epoch[0]:
                 raise ProviderOfflineError(
                     f"The link to {entry.record.provider} broke during the operation.", "The sandbox goes on."
                 )
             await self._fleet.until_reachable(entry.id)
-            if entry.record.generation == generation and state_of(entry.record) in (RUNNING, FROZEN):
-                return
-        raise await self._explain(entry, generation, operation)
+            if entry.record.life == life and state_of(entry.record) in (RUNNING, FROZEN):
+                if may_repeat:
+                    return
+                raise CommandInterruptedError(
+                    f"The operation was cut off when the processes of {entry.record.name} were saved.",
+                    "The sandbox goes on.",
+                )
+        raise await self._explain(entry, life, operation)
 
-    async def _explain(self, entry: Entry, generation: int, operation: str) -> CrannogError:
+    async def _explain(self, entry: Entry, life: int, operation: str) -> CrannogError:
         def unchanged() -> bool:
-            return entry.record.status == "running" and entry.record.generation == generation
+            return entry.record.status == "running" and entry.record.life == life
 
         if unchanged():  # A guest's sockets close a moment before its end is known.
             await asyncio.sleep(_EXIT_NOTICE_SECONDS)
@@ -246,6 +255,11 @@ def _fate(entry: Entry) -> str:
 
 
 def _interruption(entry: Entry) -> CommandInterruptedError:
+    if entry.is_saved:
+        return CommandInterruptedError(
+            f"The sandbox {entry.record.name} was hibernated with its processes.",
+            "The command goes on when it wakes.",
+        )
     return CommandInterruptedError(
         f"The command was cut off: the sandbox {entry.record.name} {_fate(entry)}."
     )

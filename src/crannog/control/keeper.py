@@ -153,7 +153,8 @@ class Keeper:
         record = entry.record
         if record.holder and self._holders.has_died(record.holder, record.active_at):
             return "destroy"
-        return deadlines.next_step(record, self._settings, self._clock())[0]
+        step = deadlines.next_step(record, self._settings, self._clock())[0]
+        return "hibernate" if step != "destroy" and self._lifecycle.is_too_weak(entry) else step
 
     async def _see_to(self, entry: Entry, crowded_out: bool) -> None:
         try:

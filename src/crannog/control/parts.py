@@ -147,7 +147,7 @@ class Parts:
         errands = Errands(fleet, grants)
         services = Services(errands)
         self._lifecycle = lifecycle = Lifecycle(
-            registry, fleet, egress, grants, services, quotas, settings.stop_grace
+            registry, fleet, egress, grants, profiles, services, quotas, settings.stop_grace
         )
         lifecycle.on_destroyed += [secrets.forget_sandbox, self.network_log.note_departure]
         self.keeper = keeper = Keeper(registry, lifecycle, fleet, admission, holders, settings, clock)
@@ -171,7 +171,7 @@ class Parts:
             fleet.add(kubernetes_node(fleet, registry, images, snapshots, blobs, vault, settings))
 
         # Making one.
-        self.placement = placement = Placement(fleet, registry, grants)
+        self.placement = placement = Placement(fleet, registry, grants, profiles)
         blueprints = Blueprints(
             profiles,
             agents,
@@ -207,9 +207,9 @@ class Parts:
             quotas,
             clock,
         )
-        self.templates = templates = Templates(store, profiles, setups, snapshots, pools, fleet, clock)
+        self.templates = templates = Templates(store, profiles, setups, snapshots, pools, clock)
         self.template_builds = TemplateBuilds(
-            templates, profiles, setups, services, images, uploads, snapshots, quotas, lifecycle, fleet, clock
+            templates, profiles, setups, services, images, uploads, snapshots, quotas, lifecycle, clock
         )
         renewal = Renewal(registry, lifecycle, fleet, profiles, blueprints, provisioning, snapshots)
         self.sandboxes = Sandboxes(
@@ -284,5 +284,6 @@ class Parts:
         mcp_servers.copies.append(roster.pinned_servers)
         snapshots.is_session_open = roster.is_open
         self.pruning.is_spared = self.upkeep.holds_unsaved_work
+        self.workspaces.on_member_removed.append(snapshots.drop_memories)
         self.workspaces.on_team_deleted.append(self.runners.forget_team)
         self.workspaces.on_member_removed.append(self.upkeep.dismiss)

@@ -12,7 +12,6 @@ from crannog.control.blueprints import Blueprints
 from crannog.control.grants import Grants
 from crannog.control.images import Images
 from crannog.control.lifecycle import Lifecycle
-from crannog.control.nodes.base import Node
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.nodes.placement import Placement
 from crannog.control.pool import Edition, Pool
@@ -24,7 +23,7 @@ from crannog.control.quotas import Quotas
 from crannog.control.registry import Entry
 from crannog.control.services import Services
 from crannog.control.setups import Setups
-from crannog.model.errors import CapacityError, CrannogError, InvalidRequestError, SandboxFailedError
+from crannog.model.errors import CapacityError, CrannogError, SandboxFailedError
 from crannog.model.profiles import PoolInfo
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import SandboxSpec
@@ -126,7 +125,9 @@ class Pools:
         pool.clearing += 1
         try:
             self._drain(pool)
-            await self._node(pool.workspace, profile).resolve(principal, profile.spec.image, refresh=True)
+            await self._profiles.node_for(pool.workspace, profile).resolve(
+                principal, profile.spec.image, refresh=True
+            )
             await self._setups.forget(principal.workspace, name)
         finally:
             pool.clearing -= 1
@@ -164,31 +165,27 @@ class Pools:
             return False
         profile = self._profile(wanted.workspace, wanted.profile)
         try:
-            if wanted.node != self._node(wanted.workspace, profile).id:
+            if self._fleet.of(wanted) is not self._profiles.node_for(wanted.workspace, profile):
                 return False
-        except InvalidRequestError:  # The profile's runner was removed, and this sandbox goes elsewhere.
+        except CrannogError:  # The profile's provider is gone or too weak, and this sandbox goes elsewhere.
             return False
         if not (wanted.spec.image or wanted.spec.size):
             return True
         usual = self._draft(wanted.workspace, profile)
         return (wanted.image, wanted.limits) == (usual.image, usual.limits)
 
-    def _node(self, workspace: str, profile: Profile) -> Node:
-        """The one that the profile names, or else the server's default: never a runner that `auto` picks."""
-        return self._fleet.named(workspace_itself(workspace), profile.spec.provider)
-
     def _draft(self, workspace: str, profile: Profile) -> SandboxRecord:
         return self._blueprints.draft(
             workspace_itself(workspace),
             SandboxSpec(wait=0),
             profile,
-            self._node(workspace, profile),
+            self._profiles.node_for(workspace, profile),
             "member",
         )
 
     async def _base(self, pool: Pool) -> RootFileSystem:
         profile = self._profile(pool.workspace, pool.profile)
-        await (node := self._node(pool.workspace, profile)).until_online(0)
+        await (node := self._profiles.node_for(pool.workspace, profile)).until_online(0)
         return await node.resolve(workspace_itself(pool.workspace), profile.spec.image)
 
     def _edition(self, record: SandboxRecord, base: RootFileSystem) -> Edition:
@@ -196,7 +193,10 @@ class Pools:
         return Edition(recipe, base.layers, self._grants.variables(record))
 
     def _is_current(self, member: Entry, edition: Edition, base: RootFileSystem) -> bool:
-        return member.record.status == "running" and edition == self._edition(member.record, base)
+        record = member.record
+        node = self._profiles.node_for(record.workspace, self._profile(record.workspace, record.profile))
+        is_in_place = node is self._fleet.of(record) and node.isolation == record.isolation
+        return record.status == "running" and is_in_place and edition == self._edition(record, base)
 
     async def _take(self, pool: Pool) -> Entry | None:
         while pool.ready:

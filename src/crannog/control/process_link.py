@@ -18,7 +18,9 @@ _KEPT_ERRORS = 4096
 class ProcessLink:
     """It neither wakes the sandbox nor counts as a use. A stop raises CommandInterruptedError."""
 
-    def __init__(self, fleet: Fleet, sandbox_id: str, process_id: str) -> None:
+    def __init__(self, fleet: Fleet, sandbox_id: str, process_id: str, *, is_patient: bool = False) -> None:
+        """A patient one waits for a process that is hibernated, as any does for one that is frozen."""
+        self._is_patient = is_patient
         self.sandbox_id, self.process_id = sandbox_id, process_id
         self.ending: ProcessInfo | None = None
         self.errors = b""  # The end of what `lines` has seen on standard error.
@@ -84,12 +86,11 @@ class ProcessLink:
 
     @contextlib.asynccontextmanager
     async def _connected(self) -> AsyncIterator[GuestCall]:
-        """If it is the node that was cut off, and not the sandbox, the block is left to be tried again."""
-        await self._fleet.until_reachable(self.sandbox_id)
-        node = self._fleet.hosting(self.sandbox_id)
-        epoch = node.epoch
+        """If only the stream was cut off, and not the sandbox, the block is left to be tried again."""
+        await self._fleet.until_reachable(self.sandbox_id, through_sleep=self._is_patient)
+        epoch = self._fleet.epoch_of(self.sandbox_id)
         try:
-            stream = node.connect(self.sandbox_id)
+            stream = self._fleet.connect(self.sandbox_id)
         except (ConnectionError, FileNotFoundError):
             raise cut_off() from None
         except BlockingIOError:
@@ -98,5 +99,5 @@ class ProcessLink:
             with GuestCall(stream) as call:
                 yield call
         except GuestGoneError:
-            if node.epoch == epoch:
+            if self._fleet.epoch_of(self.sandbox_id) == epoch:
                 raise cut_off() from None

@@ -9,9 +9,11 @@ import msgspec
 
 from crannog.control.environments import Environments
 from crannog.control.images import Images
+from crannog.control.isolation import Requirement, Requirements
 from crannog.control.names import check_name, stamp
+from crannog.control.nodes.base import Node
 from crannog.control.nodes.fleet import Fleet
-from crannog.control.principal import Principal
+from crannog.control.principal import Principal, workspace_itself
 from crannog.control.uploads import Uploads
 from crannog.gateway.rules import check_policy
 from crannog.model import codec
@@ -19,10 +21,12 @@ from crannog.model.commands import CommandSpec, check_command, check_environment
 from crannog.model.errors import ConflictError, InvalidRequestError, NotFoundError
 from crannog.model.network import NetworkPolicy
 from crannog.model.profiles import PoolConfig, ProfileInfo, ProfileSpec, Step
+from crannog.model.providers import strength
 from crannog.model.sizes import DEFAULT_SIZE, limits_of
 from crannog.store.catalog import Catalog
 from crannog.store.database import Store
 from crannog.store.definitions import ProfileRecord
+from crannog.store.records import SandboxRecord
 
 BUILT_IN = {
     "default": ProfileSpec("This host's own programs, with nothing to download"),
@@ -52,8 +56,10 @@ class Profile:
         self, name: str, spec: ProfileSpec, version: int = 0, updated_at: float | None = None
     ) -> None:
         self.name, self.spec, self.version, self.updated_at = name, spec, version, updated_at
-        # The network is left out because a change of it reaches running sandboxes.
-        making = msgspec.structs.replace(spec, description=None, network=NetworkPolicy(), pool=PoolConfig())
+        # The network and the isolation are left out because a change of them reaches running sandboxes.
+        making = msgspec.structs.replace(
+            spec, description=None, least_isolation=None, network=NetworkPolicy(), pool=PoolConfig()
+        )
         self.recipe = hashlib.sha256(codec.encode(making)).hexdigest()[:16]
 
 
@@ -69,6 +75,7 @@ class Profiles:
         clock: Callable[[], float],
     ) -> None:
         self._catalog = Catalog(store, ProfileRecord)
+        self.requirements = Requirements(store, clock)
         self._images = images
         self._environments = environments
         self._fleet = fleet
@@ -99,6 +106,22 @@ class Profiles:
             f"Use {', '.join(self.of(principal.workspace))}.",
         )
 
+    def required_of(self, record: SandboxRecord) -> Requirement:
+        return self.required(record.workspace, self.get(record.workspace, record.profile))
+
+    def node_for(self, workspace: str, profile: Profile | None) -> Node:
+        """The one that it names, or else the server's own: never a runner that `auto` picks."""
+        required = self.required(workspace, profile)
+        name = profile.spec.provider if profile else None
+        node = self._fleet.named(workspace_itself(workspace), name, required.least)
+        required.insist(node.name, node.isolation)
+        return node
+
+    def required(self, workspace: str, profile: Profile | None) -> Requirement:
+        if not profile:
+            return self.requirements.of(workspace)
+        return self.requirements.of(workspace, profile.name, profile.spec.least_isolation)
+
     def describe(self, profile: Profile) -> ProfileInfo:
         name, at = profile.name, profile.updated_at
         updated_at = None if at is None else datetime.fromtimestamp(at, UTC)
@@ -119,6 +142,8 @@ class Profiles:
         if earlier and earlier.spec == spec:
             return earlier
         if spec.network != (earlier.spec.network if earlier else NetworkPolicy()):
+            principal.require("policy.manage")
+        if earlier and strength(spec.least_isolation) < strength(earlier.spec.least_isolation):
             principal.require("policy.manage")
         self.check(principal, spec)
         if not earlier or earlier.spec.image != spec.image:
@@ -142,6 +167,8 @@ class Profiles:
                 f"The profile {name} is in use by {', '.join(users[:10]) or 'the setting default_profile'}.",
                 f"`crannog rm --profile {name}` deletes its sandboxes." if users else "",
             )
+        if strength(record.spec.least_isolation):
+            principal.require("policy.manage")
         self._catalog.remove(record)
         del self._defined[principal.workspace, name]
 
@@ -149,7 +176,9 @@ class Profiles:
         return {(record.workspace, name) for record in self._catalog for name in record.spec.uploads}
 
     def check(self, principal: Principal, spec: ProfileSpec) -> None:
-        self._fleet.named(principal, spec.provider)
+        node = self._fleet.named(principal, spec.provider)
+        if spec.least_isolation and spec.provider == node.name:
+            Requirement(spec.least_isolation, "profile").insist(node.name, node.isolation)
         limits_of(spec.size or DEFAULT_SIZE)
         check_environment(spec.env)
         check_policy(spec.network)

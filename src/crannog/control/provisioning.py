@@ -61,13 +61,15 @@ class Provisioning:
                 await self._fetch(entry)
             await self._services.start(entry)
 
-        entry.creation = self._lifecycle.in_background(
-            self._lifecycle.create(
-                entry,
-                lambda: self.files_for(record, profile, base),
-                finish if fetches or record.services else None,
-            )
-        )
+        async def create() -> None:
+            with self._snapshots.pinning(*filter(None, [record.memory_from])):
+                await self._lifecycle.create(
+                    entry,
+                    lambda: self.files_for(record, profile, base),
+                    finish if fetches or record.services else None,
+                )
+
+        entry.creation = self._lifecycle.in_background(create())
         return entry
 
     def claim(self, member: Entry, record: SandboxRecord) -> Entry:

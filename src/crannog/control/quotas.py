@@ -38,7 +38,8 @@ class Quotas:
             for each in present
             if each is not besides and (state_of(each.record) != HIBERNATED or each.lock.locked())
         ]
-        disk = sum(each.record.limits.disk for each in present) + self.bytes_in_snapshots(workspace)
+        disk = sum(each.record.limits.disk + (each.record.saved_memory or 0) for each in present)
+        disk += self.bytes_in_snapshots(workspace)
         disk += self.bytes_in_sessions(workspace) + self.bytes_in_uploads(workspace)
         return Quota(len(live), sum(limits.memory for limits in live), disk)
 

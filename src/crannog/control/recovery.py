@@ -3,12 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from typing import Any
 
 from crannog.control.egress import Egress
 from crannog.control.lifecycle import INTERRUPTED, Lifecycle
 from crannog.control.nodes.base import Node
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.registry import Entry, Registry
+from crannog.control.saved_processes import CUT_SHORT, ENDED_UNASKED
 from crannog.control.transitions import FROZEN, HIBERNATED, RUNNING, state_of
 from crannog.guest.linux import boot_id
 from crannog.model.errors import CrannogError
@@ -68,7 +70,9 @@ class Recovery:
 
         async def hibernate() -> None:
             try:
-                await self._lifecycle.stop_anywhere(entry, lambda: entry.record.generation == generation)
+                await self._lifecycle.stop_anywhere(
+                    entry, lambda: entry.record.generation == generation, None
+                )
             except CrannogError as error:
                 logger.error("%s: %s", sandbox_id, error)
             finally:
@@ -81,6 +85,22 @@ class Recovery:
         if entry := self._on(node, sandbox_id):
             logger.warning("%s is lost: %s", sandbox_id, reason)
             self._lifecycle.in_background(self._lifecycle.lose(entry, reason))
+
+    async def _record_end(self, entry: Entry, hibernated_at: float | None) -> None:
+        size = await self._lifecycle.saved.found(entry)
+        loss = CUT_SHORT if entry.record.is_restoring else ENDED_UNASKED
+        is_lost = entry.record.can_save and size is None
+        if is_lost:
+            await self._lifecycle.saved.forget(entry)
+        changes: dict[str, Any] = {
+            "saved_memory": size,
+            "is_restoring": False,
+            "processes_lost": loss if is_lost else None,
+        }
+        if hibernated_at is None:
+            self._registry.update(entry, **changes)
+        else:
+            self._registry.transition(entry, "hibernate", hibernated_at, **changes)
 
     def _on(self, node: Node, sandbox_id: str) -> Entry | None:
         entry = self._registry.get(sandbox_id)
@@ -108,13 +128,18 @@ class Recovery:
                     await node.delete(entry.id)
                 elif state == HIBERNATED:
                     await node.stop(entry.id)
+                    if entry.record.is_restoring:
+                        await self._record_end(entry, None)
                 elif is_alive or entry.record.generation != generation:
+                    if entry.record.is_restoring:
+                        await self._lifecycle.saved.forget(entry)
+                        self._registry.update(entry, is_restoring=False)
                     self._egress.attach(entry)
                     await (node.freeze if state == FROZEN else node.thaw)(entry.id)
                     if state == RUNNING:
                         await self._lifecycle.revive(entry)
                 else:
-                    self._registry.transition(entry, "hibernate", at=max(ended_at, entry.record.changed_at))
+                    await self._record_end(entry, max(ended_at, entry.record.changed_at))
                     await self._egress.detach(entry)
         except (CrannogError, OSError) as error:  # One sandbox must not keep the daemon from the others.
             logger.error("%s could not be recovered: %s", entry.id, error)

@@ -1,6 +1,7 @@
 """Every sandbox of this node, in memory, with each change written through to the store."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +14,8 @@ from crannog.model.errors import SandboxNotFoundError
 from crannog.model.sandbox import SandboxSpec
 from crannog.store.database import Store
 from crannog.store.records import Record, SandboxRecord, UsageRecord
+
+_OF_THE_MEMBER = ("id", "rootfs", "generation", "contexts", "isolation", "can_save")
 
 
 class Entry:
@@ -29,6 +32,33 @@ class Entry:
         self.restart_untold = False  # It woke from disk, and no client has been told.
         self.started_at = 0.0
         self.reading: asyncio.Timeout | None = None  # While it is held still for a snapshot or a diff.
+        self.saves = 0  # Each breaks every stream to its guest, though its processes may go on.
+        self._is_being_saved = False
+        self._changed = asyncio.Event()
+
+    @contextlib.contextmanager
+    def being_saved(self) -> Iterator[None]:
+        """Until the record says what became of its processes."""
+        self._is_being_saved = True
+        try:
+            yield
+        finally:
+            self._is_being_saved = False
+            self.announce()
+
+    async def until_settled(self, *, through_sleep: bool = False) -> None:
+        """Until no save is under way; with `through_sleep`, until saved processes are back or gone."""
+        while self._is_being_saved or (through_sleep and self.is_saved):
+            await self._changed.wait()
+
+    def announce(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    @property
+    def is_saved(self) -> bool:
+        """Hibernated with its processes."""
+        return self.record.kept == "disk" and self.record.saved_memory is not None
 
     def cut_reading_short(self) -> None:
         if self.reading and not self.reading.expired():
@@ -90,7 +120,7 @@ class Registry:
 
     def reassign(self, member: Entry, wanted: SandboxRecord, *, is_ready: bool) -> None:
         """A pool's member takes on all of `wanted` but its id, so its age and usage start now."""
-        kept = {field: getattr(member.record, field) for field in ("id", "rootfs", "generation", "contexts")}
+        kept = {field: getattr(member.record, field) for field in _OF_THE_MEMBER}
         record = msgspec.structs.replace(
             wanted, name=member.id if wanted.name == wanted.id else wanted.name, **kept
         )
@@ -109,6 +139,7 @@ class Registry:
         record = msgspec.structs.replace(entry.record, **changes)
         self._store.save(record)
         entry.record = record
+        entry.announce()
 
     def rename(self, entry: Entry, name: str, **changes: Any) -> None:
         record = msgspec.structs.replace(entry.record, name=name, **changes)

@@ -29,6 +29,7 @@ from crannog.store.records import UNWATCHED, SnapshotRecord
 from crannog.store.server_record import ServerRecord
 
 _ASIDE = ".restoring"
+_FILES_ONLY = "The server was restored from a backup, which holds only files."
 
 
 def require_empty(state: Path) -> None:
@@ -100,13 +101,17 @@ def _settle_records(store: Store, captured: dict[str, RootFileSystem], manifest:
             # Its holder is not coming back, and must not be taken for one that has let go of it.
             holder = entry.record.holder and UNWATCHED
             registry.update(entry, rootfs=captured[entry.id], carry_from=None, holder=holder)
+            if entry.record.can_save and transitions.has_processes(entry.record):
+                registry.update(entry, saved_memory=None, is_restoring=False, processes_lost=_FILES_ONLY)
             if transitions.allows(entry.record, "hibernate"):
                 registry.transition(entry, "hibernate", at)
         elif has_own_files(entry.record, node):
             registry.transition(entry, "destroy", at)
     for snapshot in store.load(SnapshotRecord):
-        if snapshot.unsynced_in and snapshot.node == node:
+        if snapshot.node == node and (snapshot.unsynced_in or snapshot.memory):
             snapshot.unsynced_in = None
+            if snapshot.memory:
+                snapshot.memory, snapshot.processes_lost = None, _FILES_ONLY
             store.save(snapshot)
     for server in store.load(ServerRecord):
         store.remove(server)

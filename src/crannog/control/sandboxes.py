@@ -1,9 +1,11 @@
 """Creating, finding and deleting sandboxes."""
 
 import asyncio
+import contextlib
+import functools
 from datetime import UTC, datetime
 
-from crannog.control import transitions
+from crannog.control import clones, transitions
 from crannog.control.blueprints import Blueprints
 from crannog.control.keeper import Keeper
 from crannog.control.lifecycle import INTERRUPTED, Lifecycle
@@ -16,10 +18,11 @@ from crannog.control.provisioning import Provisioning
 from crannog.control.quotas import Quotas
 from crannog.control.registry import Entry, Registry
 from crannog.control.renewal import Renewal
+from crannog.control.saved_processes import explained
 from crannog.control.secrets import Secrets
 from crannog.control.setup_failure import SetupFailure
 from crannog.control.snapshots import Snapshots
-from crannog.model.errors import ConflictError, SandboxFailedError
+from crannog.model.errors import ConflictError, CrannogError, SandboxFailedError
 from crannog.model.sandbox import SandboxFilter, SandboxInfo, SandboxSpec
 from crannog.store.records import SandboxRecord
 
@@ -56,6 +59,7 @@ class Sandboxes:
     async def create(self, principal: Principal, spec: SandboxSpec, request_id: str | None) -> SandboxInfo:
         """A repeated `request_id`, or the `key` of a sandbox that exists, gives that sandbox."""
         if entry := self._existing(principal, spec, request_id):
+            self._lifecycle.require_isolation(entry)
             await self._renewal.catch_up(entry)
             return await self._created(entry)
         record = self._blueprints.checked(principal, spec)
@@ -77,21 +81,37 @@ class Sandboxes:
             await self._created(entry := self._begin(record, member))
         return entry
 
-    async def fork(self, principal: Principal, reference: str, count: int) -> list[SandboxInfo]:
+    async def fork(
+        self, principal: Principal, reference: str, count: int, memory: bool | None = None
+    ) -> list[SandboxInfo]:
         """All of them, or none."""
         parent = self._registry.find(principal, reference)
         principal.require("sandbox.use")
+        self._lifecycle.require_isolation(parent)
+        node = self._fleet.of(parent.record)
+        is_live, loss = clones.wants_memory(principal, parent.record, node, memory, is_fork=True)
         self._quotas.admit(principal.workspace, parent.record.limits, count)
         self._quotas.pace_creates(principal.workspace, count)
         forks: list[Entry] = []
         try:
-            async with self._snapshots.captured(parent, with_shared=True) as (rootfs, _):
+            async with contextlib.AsyncExitStack() as held:
+                copied = functools.partial(self._snapshots.copied, parent, with_shared=True)
+                try:
+                    rootfs, _, image = await held.enter_async_context(copied(memory=is_live))
+                except CrannogError as error:
+                    if memory or not is_live:
+                        raise
+                    loss = explained("saved", parent, error)
+                    rootfs, _, image = await held.enter_async_context(copied())
                 self._quotas.admit(principal.workspace, parent.record.limits, count)
                 for _ in range(count):
                     record = self._blueprints.fork_of(principal, parent.record, rootfs)
+                    record.processes_lost = loss
+                    if image:
+                        clones.take_over(record, image)
                     forks.append(self._provisioning.begin(record))
                     self._secrets.hand_down(parent, forks[-1])
-            return await asyncio.gather(*map(self._created, forks))
+                return await asyncio.gather(*map(self._created, forks))
         except BaseException:
             await asyncio.gather(*map(self._lifecycle.destroy, forks))
             raise
@@ -199,6 +219,9 @@ def describe(entry: Entry) -> SandboxInfo:
         agent=spec.agent,
         mcp=spec.mcp,
         session=record.session,
+        isolation=record.isolation,
+        processes_kept=record.processes_kept,
+        processes_lost=record.processes_lost,
     )
 
 

@@ -35,12 +35,14 @@ class Sleep:
         await self._lifecycle.apply(entry, lambda: "pause")
         return _usable(entry)
 
-    async def hibernate(self, principal: Principal, reference: str) -> SandboxInfo:
+    async def hibernate(
+        self, principal: Principal, reference: str, memory: bool | None = None
+    ) -> SandboxInfo:
         """Whoever hibernates a sandbox means to keep it, so it is no longer held."""
         entry = self._registry.find(principal, reference, "manage")
         if entry.record.holder:
             self._registry.update(entry, holder=None)
-        await self._lifecycle.hibernate(entry)
+        await self._lifecycle.hibernate(entry, memory)
         return _usable(entry)
 
     async def wake(self, principal: Principal, reference: str) -> SandboxInfo:

@@ -9,6 +9,7 @@ from typing import IO, Any
 
 import msgspec
 
+from crannog.control import clones
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.names import check_name, new_id
 from crannog.control.nodes.base import RUNNER, Node
@@ -23,7 +24,7 @@ from crannog.model.errors import ConflictError, SnapshotNotFoundError
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.snapshots import Change, SnapshotInfo
 from crannog.store.database import Store
-from crannog.store.records import Setup, SnapshotRecord
+from crannog.store.records import MemoryImage, Setup, SnapshotRecord
 
 MAX_CHAIN = 12  # Every lookup of a missing file visits each layer, so a longer chain is merged into one.
 
@@ -71,6 +72,7 @@ class Snapshots:
             if record.unsynced_in not in (None, boot_id()) and record.node == self._fleet.local.id:
                 if record.stored or record.copies:  # Its own layers are never used again.
                     self.amend(record, node=_NOWHERE, unsynced_in=None)
+                    self._drop_memory(record, "The power went before they were on disk.")
                 else:
                     self._store.remove(self._records.pop(record.id))
 
@@ -133,12 +135,22 @@ class Snapshots:
             if record.session == session and record.id != but:
                 self._remove(record)
 
-    async def take(self, principal: Principal, reference: str, name: str | None) -> SnapshotInfo:
+    def drop_memories(self, owner: Principal) -> None:
+        """Of a member who has left. They hold secrets, and nobody else may start from them."""
+        for record in self.of(owner):
+            if record.owner == owner.member:
+                self._drop_memory(record, "Their owner has left the workspace.")
+
+    async def take(
+        self, principal: Principal, reference: str, name: str | None, memory: bool = False
+    ) -> SnapshotInfo:
         entry = self._registry.find(principal, reference)
         self.check_free(principal, name)
-        async with self.captured(entry) as (rootfs, size):
+        clones.wants_memory(principal, entry.record, self._fleet.of(entry.record), memory, is_fork=False)
+        async with self.copied(entry, memory=memory) as (rootfs, size, image):
+            record = entry.record
             return self.add(
-                principal, name, entry.record.node, entry.record.name, entry.record.image, rootfs, size
+                principal, name, record.node, record.name, record.image, rootfs, size, memory=image
             )
 
     async def diff(self, principal: Principal, reference: str, since: str | None) -> list[Change]:
@@ -153,17 +165,25 @@ class Snapshots:
                 return await node.layers.diff(entry.id, rootfs.layers, earlier or rootfs.layers)
 
     @contextlib.asynccontextmanager
-    async def captured(
-        self, entry: Entry, *, with_shared: bool = False
-    ) -> AsyncIterator[tuple[RootFileSystem, int]]:
+    async def captured(self, entry: Entry) -> AsyncIterator[tuple[RootFileSystem, int]]:
+        async with self.copied(entry) as (rootfs, size, _):
+            yield rootfs, size
+
+    @contextlib.asynccontextmanager
+    async def copied(
+        self, entry: Entry, *, with_shared: bool = False, memory: bool = False
+    ) -> AsyncIterator[tuple[RootFileSystem, int, MemoryImage | None]]:
         """The sandbox's files at one instant, and their size. They go afterwards, unless something uses them.
 
-        `with_shared` adds a copy of each writable host directory.
+        `with_shared` adds a copy of each writable host directory, and `memory` one of its processes.
         """
         (node := self._fleet.of(entry.record)).require("snapshots")
         await node.wait_for_room(0)
         with contextlib.ExitStack() as pins:
-            async with self._lifecycle.held_still(entry) as base:
+            async with (self._lifecycle.held_saved if memory else self._lifecycle.held_still)(entry) as base:
+                image = (
+                    await _share(node, entry, pins.enter_context(self.new_layer(node))) if memory else None
+                )
                 pins.enter_context(self.pinning(*base.layers))
                 layers = (pins.enter_context(self.new_layer(node)), *base.layers)
                 size = await node.layers.capture(entry.id, layers[0])
@@ -177,7 +197,7 @@ class Snapshots:
                 merged = pins.enter_context(self.new_layer(node))
                 size, layers = await node.layers.merge(layers, merged), (merged,)
             self._unsynced_nodes.add(node.id)
-            yield _stacked(base, layers, size), size
+            yield _stacked(base, layers, size), size, image
 
     @contextlib.asynccontextmanager
     async def captured_at_rest(self, entry: Entry) -> AsyncIterator[tuple[RootFileSystem, int]]:
@@ -233,9 +253,10 @@ class Snapshots:
         size: int,
         setup: Setup | None = None,
         session: str | None = None,
+        memory: MemoryImage | None = None,
     ) -> SnapshotInfo:
         self.check_free(principal, name)
-        self.check_room(principal, size)
+        self.check_room(principal, size + (memory.size if memory else 0))
         snapshot_id = new_id("snap")
         record = SnapshotRecord(
             id=snapshot_id,
@@ -251,6 +272,7 @@ class Snapshots:
             unsynced_in=boot_id(),
             setup=setup,
             session=session,
+            memory=memory,
             from_runner=self._fleet.get(node).kind == RUNNER,
         )
         self._store.add(record)
@@ -270,7 +292,8 @@ class Snapshots:
         users += [
             files for record in self._records.values() for files in (record.rootfs, *record.copies.values())
         ]
-        return {layer for rootfs in users if rootfs for layer in rootfs.layers} | set(self._pinned)
+        memories = {record.memory.layer for record in self._records.values() if record.memory}
+        return {layer for rootfs in users if rootfs for layer in rootfs.layers} | memories | set(self._pinned)
 
     def _remove(self, record: SnapshotRecord) -> None:
         self._store.remove(record)
@@ -279,13 +302,20 @@ class Snapshots:
             listener(record)
         for files in (record.rootfs, *record.copies.values()):
             self._release(files)
+        if record.memory:
+            self._release(RootFileSystem((record.memory.layer,)))
+
+    def _drop_memory(self, record: SnapshotRecord, reason: str) -> None:
+        if memory := record.memory:
+            self.amend(record, memory=None, processes_lost=reason)
+            self._release(RootFileSystem((memory.layer,)))
 
     def _bytes_held(self, workspace: str) -> int:
         """A layer counts for as long as anything lies on it, even when its snapshot has been deleted."""
         owner = workspace_itself(workspace)
         users = [entry.record.rootfs for entry in self._registry.of(owner) if not entry.is_over]
         users += [record.rootfs for record in self.of(owner)]
-        return sum(
+        return sum(record.memory.size for record in self.of(owner) if record.memory) + sum(
             {layer: size for rootfs in users if rootfs for layer, size in rootfs.sizes.items()}.values()
         )
 
@@ -296,6 +326,14 @@ class Snapshots:
                 self._fleet.discard(layer)
 
 
+async def _share(node: Node, entry: Entry, layer: str) -> MemoryImage:
+    record, size = entry.record, await node.saved_size(entry.id) or 0
+    await node.share_saved(entry.id, layer)
+    return MemoryImage(
+        layer, size, record.provider, record.limits, record.contexts, record.services, record.has_restarts
+    )
+
+
 def _stacked(base: RootFileSystem, layers: tuple[str, ...], size_of_top: int) -> RootFileSystem:
     sizes = {layer: size for layer, size in base.sizes.items() if layer in layers} | {layers[0]: size_of_top}
     return msgspec.structs.replace(base, layers=layers, sizes=sizes)
@@ -304,5 +342,12 @@ def _stacked(base: RootFileSystem, layers: tuple[str, ...], size_of_top: int) ->
 def describe_snapshot(record: SnapshotRecord) -> SnapshotInfo:
     created_at = datetime.fromtimestamp(record.created_at, UTC)
     return SnapshotInfo(
-        record.id, record.name, record.sandbox, record.image, record.size, created_at, bool(record.stored)
+        record.id,
+        record.name,
+        record.sandbox,
+        record.image,
+        record.size,
+        created_at,
+        bool(record.stored),
+        record.memory.size if record.memory else None,
     )

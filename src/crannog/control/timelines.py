@@ -10,6 +10,8 @@ from crannog.store.records import SandboxRecord
 
 KEPT = 50
 
+_MAY_KEEP = ("hibernate", "start")
+
 
 class Timelines:
     def __init__(self, registry: Registry, events: Events) -> None:
@@ -30,4 +32,10 @@ class Timelines:
 
     def _note_transition(self, record: SandboxRecord, event: str) -> None:
         if event != "create" and (entry := self._registry.get(record.id)):
-            self.note(entry, record.changed_at, event)
+            self.note(entry, record.changed_at, event, _of_processes(record) * (event in _MAY_KEEP))
+
+
+def _of_processes(record: SandboxRecord) -> str:
+    if record.processes_kept:
+        return "with its processes"
+    return "without its processes" if record.processes_lost else ""

@@ -30,6 +30,11 @@ def state_of(record: SandboxRecord) -> State:
     return record.status, record.kept
 
 
+def has_processes(record: SandboxRecord) -> bool:
+    """Running, frozen or saved."""
+    return record.status == "running" or record.processes_kept
+
+
 def allows(record: SandboxRecord, event: Event) -> bool:
     return state_of(record) in TRANSITIONS[event][0]
 

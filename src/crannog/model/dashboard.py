@@ -78,6 +78,8 @@ class Row(msgspec.Struct, frozen=True, omit_defaults=True):
     created_at: int
     last_active_at: int
     kept: Kept | None = None
+    processes_kept: bool = False
+    processes_lost: str | None = None
     used_by: dict[str, str] = {}
     branch: str | None = None
     session: str | None = None

@@ -50,7 +50,7 @@ def of_command(result: ExecResult) -> dict[str, str]:
 def of_sandbox(info: SandboxInfo) -> dict[str, str]:
     facts = {
         "Sandbox": info.name,
-        "Status": info.status + (f" ({info.kept} kept)" if info.kept else ""),
+        "Status": info.state,
         "Profile": info.profile,
         "Image": info.image,
         "Provider": info.provider,

@@ -145,3 +145,4 @@ class SandboxEvent(msgspec.Struct, frozen=True):
     owner: str
     status: Status
     kept: Kept | None
+    processes_kept: bool = False

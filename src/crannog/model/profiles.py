@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from crannog.model.network import NetworkPolicy
 from crannog.model.ports import PortNumber
+from crannog.model.providers import Isolation
 from crannog.model.sandbox import Holder, OnTimeout, PathText, Seconds, SecretNames, Word
 from crannog.model.sizes import Size
 
@@ -85,6 +86,7 @@ class ProfileSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     description: Word | None = None
     image: PathText = "host"
     provider: Word | None = None
+    least_isolation: Isolation | None = None
     size: str | Size | None = None
     env: dict[str, str] = {}
     environment: Word | None = None

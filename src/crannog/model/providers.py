@@ -73,6 +73,12 @@ def strength(isolation: Isolation | None) -> int:
     return ISOLATIONS.index(isolation or WEAKEST)
 
 
+class LeastIsolation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What a workspace requires of all its sandboxes."""
+
+    least: Isolation
+
+
 class ProviderInfo(msgspec.Struct, frozen=True):
     """`kind` is `runner`, or else its name. `usable` says whether the caller may ask for it.
 

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import msgspec
 
-from crannog.model.providers import ProviderStatus
+from crannog.model.providers import NATIVE, ProviderStatus
 from crannog.model.sandbox import Labels, Names
 
 WHOLE_WORKSPACE = "workspace"
@@ -45,6 +45,7 @@ class RunnerInfo(msgspec.Struct, frozen=True):
     rotation_due: bool
     created_at: datetime
     token: str | None = None
+    provider: str = NATIVE
 
 
 class RunnerOptions(msgspec.Struct, frozen=True):
@@ -55,3 +56,4 @@ class RunnerOptions(msgspec.Struct, frozen=True):
     allow_private: tuple[str, ...] = ()
     trust_mirrors: bool = False
     enrol_only: bool = False
+    provider: str | None = None

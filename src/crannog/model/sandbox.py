@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from crannog.model.network import NetworkPolicy
 from crannog.model.ports import Port
+from crannog.model.providers import WEAKEST, Isolation
 from crannog.model.sizes import Limits, Size
 
 Status = Literal["creating", "running", "paused", "failed", "destroyed"]
@@ -41,6 +42,7 @@ class SandboxSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
 
     image: PathText | None = None
     snapshot: Word | None = None
+    files_only: bool = False  # Without the processes that the snapshot holds.
     name: Word | None = None
     profile: Word | None = None
     provider: Word | None = None
@@ -71,6 +73,12 @@ class Term(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     on_timeout: OnTimeout | None = None
 
 
+class Hibernation(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """`memory` insists on saving its processes, or ends them. By default they are saved if possible."""
+
+    memory: bool | None = None
+
+
 class Holder(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A client process. When it ends, the sandbox is deleted.
 
@@ -83,6 +91,11 @@ class Holder(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
 
 
 class SandboxInfo(msgspec.Struct, frozen=True):
+    """`processes_kept`: those of a paused one will go on; those of a running one came from before its start.
+
+    `processes_lost` says why they were not kept, where they should have been.
+    """
+
     id: str
     name: str
     status: Status
@@ -113,6 +126,19 @@ class SandboxInfo(msgspec.Struct, frozen=True):
     agent: str | None = None
     mcp: tuple[str, ...] = ()
     session: str | None = None
+    isolation: Isolation = WEAKEST
+    processes_kept: bool = False
+    processes_lost: str | None = None
+
+    @property
+    def has_only_files(self) -> bool:
+        return self.kept == "disk" and not self.processes_kept
+
+    @property
+    def state(self) -> str:
+        """Its status in words, with what a pause has kept."""
+        with_processes = ", with processes" * (self.kept == "disk" and self.processes_kept)
+        return f"{self.status} ({self.kept}{with_processes})" if self.kept else self.status
 
 
 class Inactive(msgspec.Struct, frozen=True):

@@ -22,7 +22,10 @@ SCOPES: dict[str, tuple[Role | None, str]] = {
         "operator",
         "Change the workspace's secrets and environments, and any member's secrets",
     ),
-    "policy.manage": ("operator", "Change network rules, and read every sandbox's network log"),
+    "policy.manage": (
+        "operator",
+        "Change network rules and least isolation, and read every sandbox's network log",
+    ),
     "runner.manage": ("operator", "Add, change and remove runners, and renew or revoke their credentials"),
     "sandbox.ide.access": ("admin", "Open anyone's sandbox or snapshot: files, commands and SSH. Audited"),
     "member.manage": ("admin", "Invite and remove members, and manage their teams and keys"),

@@ -10,16 +10,25 @@ from crannog.model.sandbox import Word
 MAX_FORKS = 1000
 
 
-class SnapshotRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class SnapshotRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """With `memory` it holds the sandbox's processes too."""
+
     name: Word | None = None
+    memory: bool = False
 
 
-class ForkRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class ForkRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """With `memory` they have its processes or the call fails. By default, they do if that is possible."""
+
     count: Annotated[int, msgspec.Meta(ge=1, le=MAX_FORKS)] = 1
+    memory: bool | None = None
 
 
 class SnapshotInfo(msgspec.Struct, frozen=True):
-    """`size` is the bytes of its own layer, without those that it shares. `stored`: it is in a bucket too."""
+    """`size` is the bytes of its own layer, without those that it shares. `stored`: it is in a bucket too.
+
+    `memory` is the bytes of the processes that it holds, if it does.
+    """
 
     id: str
     name: str
@@ -28,6 +37,7 @@ class SnapshotInfo(msgspec.Struct, frozen=True):
     size: int
     created_at: datetime
     stored: bool = False
+    memory: int | None = None
 
 
 class Change(msgspec.Struct, frozen=True):

@@ -27,6 +27,10 @@ def restart_notice(sandbox: str) -> str:
     )
 
 
+def loss_notice(sandbox: str, reason: str) -> str:
+    return f"{sandbox} has its files but not its processes. {reason}"
+
+
 def _log(message: str) -> None:
     import logging
 
@@ -52,8 +56,10 @@ class Client:
     `home` picks a local daemon other than that of CRANNOG_HOME.
     """
 
-    # Told of a sandbox that woke from disk, and of a server that has been out of reach for a while.
+    # Told of a sandbox that woke with only its files, of why one lacks processes that it should have,
+    # and of a server that has been out of reach for a while.
     on_restart: Callable[[str], None] = staticmethod(lambda sandbox: _log(restart_notice(sandbox)))
+    on_loss: Callable[[str, str], None] = staticmethod(lambda *what: _log(loss_notice(*what)))
     on_outage: Callable[[str], None] = staticmethod(_log)
 
     def __init__(

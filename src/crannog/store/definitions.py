@@ -2,6 +2,7 @@
 
 from crannog.model.network import NetworkEvent, NetworkPolicy
 from crannog.model.profiles import PoolConfig, ProfileSpec
+from crannog.model.providers import WEAKEST, Isolation
 from crannog.model.secrets import SecretUse
 from crannog.store.records import Record
 
@@ -10,6 +11,7 @@ class PolicyRecord(Record, kw_only=True):
     table = "policies"
 
     policy: NetworkPolicy
+    least_isolation: Isolation = WEAKEST
 
 
 class NetworkLogRecord(Record, kw_only=True):

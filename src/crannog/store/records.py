@@ -8,6 +8,7 @@ from crannog.model.agents import Outfit
 from crannog.model.dashboard import AccessKind
 from crannog.model.e2b import Network
 from crannog.model.profiles import Service
+from crannog.model.providers import WEAKEST, Isolation
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import Kept, OnTimeout, SandboxSpec, Status
 from crannog.model.sizes import Limits, Size
@@ -131,6 +132,24 @@ class SandboxRecord(Record, kw_only=True):
     accesses: tuple[AccessRecord, ...] = ()
     history: tuple[tuple[float, str, str], ...] = ()  # When, what, and its details.
     e2b: E2bRecord | None = None
+    isolation: Isolation = WEAKEST  # As of its last start, and so is `can_save`.
+    can_save: bool = False
+    saved_memory: int | None = None  # The bytes of a hibernated one's processes.
+    is_restoring: bool = False  # See control/saved_processes.py.
+    memory_from: str | None = None  # The layer with the processes of its first start.
+    restores: int = 0  # How many of its latest starts went on with earlier processes.
+    processes_lost: str | None = None
+
+    @property
+    def life(self) -> int:
+        """It stays the same for as long as its processes do."""
+        return self.generation - self.restores
+
+    @property
+    def processes_kept(self) -> bool:
+        if self.status == "running":
+            return self.restores > 0
+        return self.status == "paused" and (self.kept == "memory" or self.saved_memory is not None)
 
 
 class Setup(msgspec.Struct, frozen=True):
@@ -162,6 +181,18 @@ class E2bSnapshot(msgspec.Struct, frozen=True):
     env: dict[str, str]
 
 
+class MemoryImage(msgspec.Struct, frozen=True):
+    """Saved processes in a layer that never leaves its node, and what their sandbox's record knew of them."""
+
+    layer: str
+    size: int
+    provider: str
+    limits: Limits
+    contexts: tuple[ContextRecord, ...]
+    services: tuple[Service, ...]
+    has_restarts: bool
+
+
 class SnapshotRecord(Record, kw_only=True):
     """`unsynced_in` is the boot in which its layer may still be only in memory."""
 
@@ -179,6 +210,8 @@ class SnapshotRecord(Record, kw_only=True):
     stored: Stored | None = None
     copies: dict[str, RootFileSystem] = {}  # On other nodes.
     e2b: E2bSnapshot | None = None
+    memory: MemoryImage | None = None
+    processes_lost: str | None = None  # Why it no longer has `memory`.
 
     def files_on(self, node: str) -> RootFileSystem | None:
         """Its own node has a copy only if it has lost the original."""

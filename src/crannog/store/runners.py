@@ -1,5 +1,6 @@
 """What is stored of a runner."""
 
+from crannog.model.providers import NATIVE, WEAKEST, Isolation
 from crannog.store.records import Record
 
 
@@ -18,4 +19,6 @@ class RunnerRecord(Record, kw_only=True):
     private: tuple[str, ...] = ()
     cpus: int = 1
     many_ids: bool = True
+    provider: str = NATIVE
+    isolation: Isolation = WEAKEST
     version: str | None = None

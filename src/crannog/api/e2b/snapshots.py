@@ -3,10 +3,10 @@
 import msgspec
 
 from crannog.api import snapshots
-from crannog.api.e2b.errors import refuse_any
 from crannog.api.e2b.paging import Page, page_of, place
 from crannog.api.e2b.route import E2bCall, E2bRoutes
 from crannog.api.route import READ, Raw
+from crannog.control.clones import obstacle
 from crannog.model.errors import ConflictError
 from crannog.model.sandbox import Word
 from crannog.store.records import E2bSnapshot, SnapshotRecord
@@ -29,10 +29,12 @@ async def create_snapshot(call: E2bCall) -> object:
     """A name passes to the newest. The one that had it stays, under its id."""
     control, name = call.control, call.body.name and _untagged(call.body.name)
     record = control.e2b.find(call.principal, call.sandbox, "read").record
-    refuse_any({"a snapshot of memory": call.body.memory})
+    memory = call.body.memory
+    if memory is None:
+        memory = record.can_save and not obstacle(call.principal, record, is_fork=False)
     if name and control.profiles.get(record.workspace, name):
         raise ConflictError(f"There is a template named {name} already.")
-    taken = control.snapshots.get((await call.caller.ask(snapshots.take_snapshot)).id)
+    taken = control.snapshots.get((await call.caller.ask(snapshots.take_snapshot, memory=memory)).id)
     if name and (earlier := find_snapshot(call, name)) and earlier.e2b and earlier.e2b.name == name:
         control.snapshots.amend(earlier, e2b=msgspec.structs.replace(earlier.e2b, name=None))
     spec = record.spec

@@ -20,4 +20,11 @@ def source_of(call: E2bCall, template: str) -> dict[str, Any]:
         return {"profile": profile}
     # Its files are whole without the profile, which may have been deleted since.
     profile = kept.profile if call.control.profiles.get(snapshot.workspace, kept.profile) else "base"
-    return {"snapshot": snapshot.id, "profile": profile, "size": kept.size, "env": kept.env}
+    files_only = snapshot.owner != call.principal.member  # E2B's clients have no way to ask for that.
+    return {
+        "snapshot": snapshot.id,
+        "files_only": files_only,
+        "profile": profile,
+        "size": kept.size,
+        "env": kept.env,
+    }

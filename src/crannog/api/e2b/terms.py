@@ -72,7 +72,10 @@ async def pause_sandbox(call: E2bCall) -> None:
         call.control.e2b.amend(entry, keeps="memory" if keeps_memory else "disk")
     await call.caller.ask(lifecycle.set_term, seconds=_AT_ONCE, on_timeout="stop")
     call.server.open_calls.review()  # Or they would wake it.
-    await call.caller.ask(lifecycle.pause_sandbox if keeps_memory else lifecycle.hibernate_sandbox)
+    if keeps_memory and not entry.record.can_save:
+        await call.caller.ask(lifecycle.pause_sandbox)
+    else:
+        await call.caller.ask(lifecycle.hibernate_sandbox, memory=None if keeps_memory else False)
 
 
 @routes.add("POST", "/sandboxes/{sandbox}/connect", body=ConnectRequest)
@@ -123,7 +126,7 @@ async def _resume(call: E2bCall, entry: Entry) -> None:
         }
     )
     if wanted.memory is False:
-        await call.caller.ask(lifecycle.hibernate_sandbox)
+        await call.caller.ask(lifecycle.hibernate_sandbox, memory=False)
     await call.control.e2b.resume(entry, lambda: call.caller.ask(lifecycle.wake_sandbox))
 
 

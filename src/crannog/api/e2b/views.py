@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from crannog.api.e2b.route import ENVD_VERSION, E2bCall
 from crannog.control.e2b.sandboxes import e2b_of
 from crannog.control.e2b.tokens import for_access, for_hosts, for_traffic, key_id_of
+from crannog.control.transitions import has_processes
 from crannog.store.records import SandboxRecord
 
 _NEVER = 32503680000  # The year 3000, for one whose deadline was lifted outside E2B's API.
@@ -53,7 +54,7 @@ def detailed(call: E2bCall, record: SandboxRecord) -> dict[str, object]:
     if e2b.network:
         details["network"] = e2b.network
     if details["state"] == "paused":
-        details["pauseMode"] = "filesystem" if "disk" in (record.kept, e2b.keeps) else "full"
+        details["pauseMode"] = "full" if e2b.keeps == "memory" and has_processes(record) else "filesystem"
     if call.principal.may("open", record):
         details["domain"] = _domain(call, record)
     return details

@@ -78,7 +78,7 @@ async def call_tool(call: Call, sandbox: str | None, tool: Tool, arguments: Json
             sandbox = (await Caller(call).ask(create_sandbox, None, **spec)).id
             notes.append(_NEW)
         outcome, is_error = await tool.function(Caller(call, sandbox), given), False
-        if call.control.guests.take_restart_notice(call.principal, sandbox):
+        if call.control.guests.take_restart_notice(call.principal, sandbox) is not None:
             notes.append(_RESTARTED)
     except CrannogError as error:
         outcome = str(error)[:_MAX_ERROR]

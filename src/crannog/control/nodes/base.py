@@ -153,6 +153,23 @@ class Node(abc.ABC):
     async def start(self, launch: Launch) -> None:
         """SandboxNotFoundError means that a wake has found its files gone."""
 
+    # The verbs of `Memories`, for a node with the capability `memory`.
+
+    async def save(self, sandbox_id: str, at_most: int) -> int:
+        raise NotImplementedError
+
+    async def restore(self, launch: Launch, layer: str | None) -> None:
+        raise NotImplementedError
+
+    async def share_saved(self, sandbox_id: str, layer: str) -> None:
+        raise NotImplementedError
+
+    async def saved_size(self, sandbox_id: str) -> int | None:
+        return None
+
+    async def forget_saved(self, sandbox_id: str) -> None:  # noqa: B027
+        pass
+
     @abc.abstractmethod
     async def freeze(self, sandbox_id: str) -> None: ...
 

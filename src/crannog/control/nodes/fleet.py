@@ -11,11 +11,18 @@ from crannog.control.nodes.local import LocalNode
 from crannog.control.principal import Principal
 from crannog.control.registry import Registry
 from crannog.model.errors import InvalidRequestError, ProviderOfflineError
-from crannog.model.providers import AUTO, CLOUD, ON_A_MACHINE, strength
+from crannog.model.providers import AUTO, CLOUD, ON_A_MACHINE, WEAKEST, Isolation, strength
 from crannog.model.settings import Settings
 from crannog.store.records import Record, SandboxRecord
 
 _LOOK_SECONDS = 1
+
+
+def in_order_of_preference(nodes: list[Node], settings: Settings) -> list[Node]:
+    """Other people's code gets the strongest isolation that there is, unless the operator gave an order."""
+    if settings.providers or not settings.serving:
+        return nodes
+    return sorted(nodes, key=lambda node: 1 if node.lack else -strength(node.isolation))
 
 
 class Fleet:
@@ -23,7 +30,7 @@ class Fleet:
         self.local = local
         self._registry = registry
         self._own_names = settings.providers or ON_A_MACHINE  # The machine need not run any.
-        self._prefers_strongest = bool(settings.serving) and not settings.providers
+        self._settings = settings
         self._machine = {name: local.running(name) for name in ON_A_MACHINE} | {local.name: local}
         self._nodes: dict[str, Node] = {local.id: local}
 
@@ -33,14 +40,16 @@ class Fleet:
 
     @property
     def default(self) -> Node:
-        return self.preferred()[0]
+        return self.preferred(self._own())[0]
 
-    def preferred(self) -> list[Node]:
-        """The server's own providers, as `auto` tries them."""
-        own = self._own()
-        if self._prefers_strongest:
-            own.sort(key=lambda node: 1 if node.lack else -strength(node.isolation))
-        return own
+    def preferred(self, nodes: list[Node]) -> list[Node]:
+        return in_order_of_preference(nodes, self._settings)
+
+    def own(self, least: Isolation = WEAKEST, node_id: str | None = None) -> Node:
+        """The server's first provider with that isolation, on that node if it has one. Else its default."""
+        nodes = self.preferred(self._own())
+        fit = (node for node in nodes if least == WEAKEST or strength(node.isolation) >= strength(least))
+        return min(fit, key=lambda node: node_id not in (None, node.id), default=nodes[0])
 
     def add(self, node: Node) -> None:
         self._nodes[node.id] = node
@@ -63,9 +72,15 @@ class Fleet:
     def connect(self, sandbox_id: str) -> socket.socket:
         return self.hosting(sandbox_id).connect(sandbox_id)
 
-    async def until_reachable(self, sandbox_id: str) -> None:
+    def epoch_of(self, sandbox_id: str) -> tuple[int, int]:
+        """It changes when every stream to the guest has broken, though the sandbox may go on."""
+        entry = self._registry.get(sandbox_id)
+        return self.hosting(sandbox_id).epoch, entry.saves if entry else 0
+
+    async def until_reachable(self, sandbox_id: str, *, through_sleep: bool = False) -> None:
         """For as long as it takes its node to come back, or until the sandbox is over."""
         while (entry := self._registry.get(sandbox_id)) and not entry.is_over:
+            await entry.until_settled(through_sleep=through_sleep)
             with contextlib.suppress(ProviderOfflineError):
                 return await self.of(entry.record).until_online(_LOOK_SECONDS)
         return None
@@ -73,10 +88,10 @@ class Fleet:
     def known_to(self, workspace: str) -> list[Node]:
         return [*self._own(), *(node for node in self._nodes.values() if node.workspace == workspace)]
 
-    def named(self, principal: Principal, name: str | None) -> Node:
+    def named(self, principal: Principal, name: str | None, least: Isolation = WEAKEST) -> Node:
         """Without a name of its own, the default. Whether the caller may use it is not asked here."""
         if name in (None, AUTO, CLOUD):
-            return self.default
+            return self.own(least)
         known = self.known_to(principal.workspace)
         if found := next((node for node in known if node.name == name), None):
             return found

@@ -61,6 +61,7 @@ class LocalNode(Node):
         private = settings.serving.allow_private if settings.serving else None
         self.gateway = Gateway(sources.endpoints, own_authority, sources.ca_bundle, private)
         self.gateway.on_restart.append(self._attach_all_again)
+        self._saves_at_once = asyncio.Semaphore(int(self.cpus))
         self._grants: dict[str, Grant] = {}
         self._reattaching: asyncio.Future[list[None]] | None = None
 
@@ -103,6 +104,27 @@ class LocalNode(Node):
     async def start(self, launch: Launch) -> None:
         self.require_available()
         await self._provider.start(msgspec.structs.replace(launch, provider=self.name))
+
+    async def save(self, sandbox_id: str, at_most: int) -> int:
+        async with self._saves_at_once:
+            if at_most > self._admission.spare_disk() and (
+                used := (await self.usage([sandbox_id]))[sandbox_id].memory_bytes
+            ):
+                at_most = used
+            with self._admission.writing(at_most):
+                return await self._provider.memories.save(sandbox_id)
+
+    async def restore(self, launch: Launch, layer: str | None) -> None:
+        await self._provider.memories.restore(msgspec.structs.replace(launch, provider=self.name), layer)
+
+    async def share_saved(self, sandbox_id: str, layer: str) -> None:
+        await self._provider.memories.share(sandbox_id, layer)
+
+    async def saved_size(self, sandbox_id: str) -> int | None:
+        return self._provider.memories.size(sandbox_id)
+
+    async def forget_saved(self, sandbox_id: str) -> None:
+        self._provider.memories.forget(sandbox_id)
 
     async def freeze(self, sandbox_id: str) -> None:
         await self._provider.freeze(sandbox_id)

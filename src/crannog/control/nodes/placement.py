@@ -7,6 +7,7 @@ from crannog.control.grants import Grants
 from crannog.control.nodes.base import RUNNER, Node
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
+from crannog.control.profiles import Profiles
 from crannog.control.registry import Registry
 from crannog.model.errors import ConflictError, CrannogError, ForbiddenError, ProviderOfflineError
 from crannog.model.providers import AUTO, ProviderInfo
@@ -14,26 +15,36 @@ from crannog.store.records import SandboxRecord
 
 
 class Placement:
-    def __init__(self, fleet: Fleet, registry: Registry, grants: Grants) -> None:
+    def __init__(self, fleet: Fleet, registry: Registry, grants: Grants, profiles: Profiles) -> None:
         self._fleet = fleet
         self._registry = registry
         self._grants = grants
+        self._profiles = profiles
 
     def select(self, principal: Principal) -> list[ProviderInfo]:
-        loads = self._loads(principal.workspace)
+        loads, required = (
+            self._loads(principal.workspace),
+            self._profiles.requirements.of(principal.workspace),
+        )
+        default = self._fleet.own(required.least)
         return [
             ProviderInfo(
                 node.name,
                 node.kind,
                 node.status,
-                node is self._fleet.default,
-                node.serves(principal.workspace, principal.member),
+                node is default,
+                node.serves(principal.workspace, principal.member)
+                and not lack
+                and required.is_met_by(node.isolation),
                 tuple(sorted(node.capabilities)),
                 dict(node.labels),
                 node.opens_private,
-                loads[node.id],
+                loads[node.id, node.name],
+                node.isolation,
+                f"{lack.detail}. {lack.fix}".strip() if lack else None,
             )
             for node in self._fleet.known_to(principal.workspace)
+            for lack in [node.lack]
         ]
 
     def place(
@@ -41,13 +52,18 @@ class Placement:
     ) -> Node:
         """Writes the node into the record. `near` has the snapshot that it starts from."""
         record.may_go_private = is_session or wanted not in (None, AUTO)
+        least = self._profiles.required_of(record).least
         if wanted not in (None, AUTO):
-            return self.put(record, self._fleet.named(Principal(record.workspace, record.owner), wanted))
+            return self.put(
+                record, self._fleet.named(Principal(record.workspace, record.owner), wanted, least)
+            )
+        own = self._fleet.own(least, near.id if near else None)
         known = self._fleet.known_to(record.workspace)
         candidates = [node for node in known if node.kind == RUNNER and node.status == "online"]
         if candidates:
             loads = self._loads()
-            candidates.sort(key=lambda node: loads[node.id] / node.cpus)
+            candidates.sort(key=lambda node: loads[node.id, node.name] / node.cpus)
+            candidates = self._fleet.preferred([*candidates, own])
         if near and all(node.id != near.id for node in known):  # Its files stay in their network.
             candidates = []
         elif near:
@@ -58,7 +74,7 @@ class Placement:
                 )
             if near.kind == RUNNER:
                 return self.put(record, near)
-            candidates = [node for node in self._fleet.preferred() if node.id == near.id]
+            candidates = [own]
         for node in candidates:
             # Hostile code must not find itself in a private network because nobody said where to run it.
             if is_session or not node.opens_private:
@@ -72,11 +88,11 @@ class Placement:
                 f"No online runner with {shown} can take this sandbox.",
                 "One that opens private ranges must be named. `crannog providers` lists them.",
             )
-        return self.put(record, self._fleet.default)
+        return self.put(record, self._fleet.own(least))
 
     def put(self, record: SandboxRecord, node: Node) -> Node:
         """Raises if the sandbox cannot be there."""
-        record.provider, record.node = node.name, node.id
+        record.provider, record.node, record.isolation = node.name, node.id, node.isolation
         if not node.serves(record.workspace, record.owner):
             raise ForbiddenError(
                 f"The runner {node.name} does not serve {record.owner or 'this workspace'}.",
@@ -89,6 +105,7 @@ class Placement:
         ]:
             raise ConflictError(f"The provider {node.name} lacks the label {missing[0]}.")
         node.check(record)
+        self._profiles.required_of(record).insist(node.name, node.isolation)
         if record.outfit and record.outfit.revision:
             node.require("packages")
         if withheld := self._grants.withheld(record):
@@ -98,8 +115,10 @@ class Placement:
             )
         return node
 
-    def _loads(self, workspace: str | None = None) -> Counter[str]:
+    def _loads(self, workspace: str | None = None) -> Counter[tuple[str, str]]:
         records = (entry.record for entry in self._registry if not entry.is_over)
         return Counter(
-            each.node for each in records if each.kept != "disk" and workspace in (None, each.workspace)
+            (each.node, each.provider)
+            for each in records
+            if each.kept != "disk" and workspace in (None, each.workspace)
         )

@@ -28,7 +28,7 @@ from crannog.model.errors import (
     UnauthenticatedError,
     UnsupportedError,
 )
-from crannog.model.providers import AUTO, CLOUD
+from crannog.model.providers import AUTO, CLOUD, DECLARATIONS
 from crannog.model.references import ARCHIVES, UNNAMED, parse_reference
 from crannog.model.runners import WHOLE_WORKSPACE, RunnerChange, RunnerInfo, RunnerSpec
 from crannog.model.settings import Settings
@@ -41,7 +41,7 @@ MAX_RUNNERS = 200  # In each workspace.
 MAX_LABELS = 64
 TOKEN_SECONDS = 86400
 
-_RESERVED = (AUTO, CLOUD, "local", "native", "gvisor", "microvm", "kubernetes")
+_RESERVED = (AUTO, CLOUD, "local", *DECLARATIONS)
 
 
 class Runners:
@@ -192,7 +192,8 @@ class Runners:
         check_ranges(hello.private)
         node.link.check(hello)
         facts: dict[str, Any] = {
-            field: getattr(hello, field) for field in ("private", "cpus", "many_ids", "version")
+            field: getattr(hello, field)
+            for field in ("private", "cpus", "many_ids", "version", "provider", "isolation")
         }
         if node.record.token_expires_at:
             facts |= {"digest": self._unused(hello.digest), "token_expires_at": None}
@@ -280,6 +281,7 @@ class Runners:
             record.rotation_due,
             datetime.fromtimestamp(record.created_at, UTC),
             token,
+            record.provider,
         )
 
 

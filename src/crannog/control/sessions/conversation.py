@@ -74,7 +74,7 @@ class Conversation:
     def thaw(self) -> None:
         async def thaw() -> None:
             entry = self._housing.sandbox_of(self.record)
-            if entry and state_of(entry.record) == FROZEN:
+            if entry and (state_of(entry.record) == FROZEN or entry.is_saved):
                 with contextlib.suppress(CrannogError):
                     await self.sandbox()
 
@@ -134,7 +134,7 @@ class Conversation:
                 return
             try:
                 if stopping:
-                    await self._lifecycle.hibernate(entry)
+                    await self._lifecycle.hibernate(entry, memory=False)
                 is_at_rest = state_of(entry.record) == HIBERNATED and not entry.lock.locked()
                 if (is_at_rest and is_saved(self.record, entry)) or (yielding and not is_at_rest):
                     return

@@ -15,7 +15,7 @@ KILL = 9
 
 
 class Driver(abc.ABC):
-    """It serves one start of one sandbox, and writes what the agent says into the transcript."""
+    """It serves one life of one sandbox, and writes what the agent says into the transcript."""
 
     def __init__(self, fleet: Fleet, transcript: Transcript, place: Place) -> None:
         self.place = place
@@ -27,7 +27,7 @@ class Driver(abc.ABC):
         self._is_cancelled = False
 
     def serves(self, entry: Entry) -> bool:
-        return self.is_open and self.place[:2] == (entry.id, entry.record.generation)
+        return self.is_open and self.place[:2] == (entry.id, entry.record.life)
 
     def take(self, turn: int) -> Place:
         """Returns where that turn's output begins."""
@@ -51,7 +51,7 @@ class Driver(abc.ABC):
     async def _ask_to_stop(self) -> None: ...
 
     def _link(self) -> ProcessLink:
-        return ProcessLink(self._fleet, self.place.sandbox, self.place.process)
+        return ProcessLink(self._fleet, self.place.sandbox, self.place.process, is_patient=True)
 
     def _end(self, status: Outcome, **details: Any) -> None:
         if self._is_cancelled and status != "completed":

@@ -49,7 +49,7 @@ class Drivers:
 
     async def start(self, session: SessionRecord, transcript: Transcript, entry: Entry) -> Driver:
         await self._restore_points.save(entry)
-        place = Place(entry.id, entry.record.generation, f"agent-{secrets.token_hex(4)}")
+        place = Place(entry.id, entry.record.life, f"agent-{secrets.token_hex(4)}")
         try:
             async with asyncio.timeout(START_SECONDS):
                 if session.outfit.program == SHELL_AGENT:
@@ -63,11 +63,11 @@ class Drivers:
             ) from None
 
     def rejoin(self, session: SessionRecord, transcript: Transcript, entry: Entry | None) -> Driver | None:
-        """None if the sandbox has stopped since the agent was last heard."""
+        """None if the sandbox's processes have ended since the agent was last heard."""
         place = transcript.place
-        if not (entry and place) or state_of(entry.record) == HIBERNATED:
+        if not (entry and place) or (state_of(entry.record) == HIBERNATED and not entry.is_saved):
             return None
-        if place[:2] != (entry.id, entry.record.generation) or self._fleet.of(entry.record).kind == "absent":
+        if place[:2] != (entry.id, entry.record.life) or self._fleet.of(entry.record).kind == "absent":
             return None
         if session.outfit.program == SHELL_AGENT:
             return self._shell(transcript, entry, place)

@@ -19,13 +19,12 @@ from crannog.control.snapshots import Snapshots
 from crannog.control.storage import Storage
 from crannog.control.transitions import HIBERNATED, state_of
 from crannog.model.errors import ConflictError, CrannogError, UnreachableError
-from crannog.model.providers import AUTO, CLOUD
+from crannog.model.providers import AUTO, CLOUD, DECLARATIONS
 from crannog.store.agents import Checkpoint, SessionRecord
 from crannog.store.database import Store
 from crannog.store.records import SandboxRecord
 
 _NOTICE_SECONDS = 3
-_SERVERS_OWN = ("native", "kubernetes")
 _SLOW = "The sandbox is being made. Its image, setup and agent take a while, the first time."
 
 
@@ -83,7 +82,7 @@ class Housing:
         owner = owner_of(session)
         if session.provider:
             if wanted not in (None, AUTO, session.provider) and (
-                wanted != CLOUD or self._fleet.default.name != session.provider
+                wanted != CLOUD or session.provider not in DECLARATIONS
             ):
                 raise ConflictError(
                     f"The session {session.name} is bound to the provider {session.provider}."
@@ -183,7 +182,7 @@ class Housing:
         """`left` is its sandbox on a node that is lost."""
         checkpoint, provider = session.checkpoint, session.provider
         if session.bound_to and (node := self._fleet.get(session.bound_to)).kind == "absent":
-            if provider not in _SERVERS_OWN:
+            if provider not in DECLARATIONS:
                 way_on = (
                     f"A new session can start from the snapshot {checkpoint.snapshot}." if checkpoint else ""
                 )

@@ -26,7 +26,7 @@ class Place(NamedTuple):
     """How far the output of one process, in one start of one sandbox, has been stored."""
 
     sandbox: str
-    generation: int
+    generation: int  # The sandbox's `life`.
     process: str
     offset: int = 0
 

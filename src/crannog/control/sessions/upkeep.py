@@ -77,7 +77,9 @@ class Upkeep:
                 or (entry and state_of(entry.record) != HIBERNATED)
                 or self._roster.has_unfinished_turns(record)
             ):
-                self.set_to_work(self._roster.conversation(record))
+                self.set_to_work(conversation := self._roster.conversation(record))
+                if entry and entry.is_saved and conversation.transcript.current:
+                    conversation.thaw()
 
     def set_to_work(self, conversation: Conversation) -> None:
         conversation.work()
@@ -151,8 +153,9 @@ class Upkeep:
         """Their sandboxes are about to stop. A client that came back to wait would start the daemon again."""
         for conversation in self._roster.active.values():
             transcript = conversation.transcript
+            entry = self._housing.sandbox_of(conversation.record)
             with contextlib.suppress(CrannogError):
-                if transcript.current:
+                if transcript.current and (forget or not (entry and entry.record.can_save)):
                     transcript.end(transcript.current, "interrupted", error="The daemon was stopped.")
             transcript.turn_away(
                 SandboxNotRunningError(

@@ -12,7 +12,6 @@ import msgspec
 from crannog.control.images import Images
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.nodes.base import Node
-from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.control.profiles import Profile, Profiles
 from crannog.control.quotas import Quotas
@@ -53,14 +52,13 @@ class TemplateBuilds:
         snapshots: Snapshots,
         quotas: Quotas,
         lifecycle: Lifecycle,
-        fleet: Fleet,
         clock: Callable[[], float],
     ) -> None:
         self._templates = templates
         self._profiles = profiles
         self._setups = setups
         self._services = services
-        self._origins = Origins(profiles, images, fleet)
+        self._origins = Origins(profiles, images)
         self._uploads = uploads
         self._snapshots = snapshots
         self._quotas = quotas

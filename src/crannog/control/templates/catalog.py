@@ -10,9 +10,8 @@ import msgspec
 
 from crannog.control.names import check_name, stamp
 from crannog.control.nodes.base import Node
-from crannog.control.nodes.fleet import Fleet
 from crannog.control.pools import Pools
-from crannog.control.principal import Principal, workspace_itself
+from crannog.control.principal import Principal
 from crannog.control.profiles import Profile, Profiles
 from crannog.control.setups import Setups
 from crannog.control.snapshots import Snapshots
@@ -65,7 +64,6 @@ class Templates:
         setups: Setups,
         snapshots: Snapshots,
         pools: Pools,
-        fleet: Fleet,
         clock: Callable[[], float],
     ) -> None:
         self.builds = Catalog(store, BuildRecord)
@@ -73,7 +71,6 @@ class Templates:
         self._setups = setups
         self._snapshots = snapshots
         self._pools = pools
-        self._fleet = fleet
         self._clock = clock
         self._swept_at = clock()
 
@@ -157,7 +154,7 @@ class Templates:
             raise NotFoundError(f"The template {template} has no tag {source!r}.")
         workspace, spec = principal.workspace, found.profile.spec
         self.check_free(workspace, template, tags)
-        node = self._fleet.named(workspace_itself(workspace), spec.provider)
+        node = self._profiles.node_for(workspace, found.profile)
         image = await node.resolve(principal, spec.image)
         recipe = self._setups.recipe(workspace, found.profile, spec.image, image, node)
         files = await self._setups.builds.find(recipe, image)

@@ -10,8 +10,7 @@ import msgspec
 
 from crannog.control.images import Images
 from crannog.control.nodes.base import Node
-from crannog.control.nodes.fleet import Fleet
-from crannog.control.principal import Principal, workspace_itself
+from crannog.control.principal import Principal
 from crannog.control.profiles import Profile, Profiles
 from crannog.control.templates.log import BuildLog
 from crannog.control.templates.names import profile_name, split_name
@@ -36,10 +35,9 @@ class Origin(NamedTuple):
 
 
 class Origins:
-    def __init__(self, profiles: Profiles, images: Images, fleet: Fleet) -> None:
+    def __init__(self, profiles: Profiles, images: Images) -> None:
         self._profiles = profiles
         self._images = images
-        self._fleet = fleet
         self._turns: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
 
     def check(self, principal: Principal, template: Template) -> None:
@@ -56,7 +54,7 @@ class Origins:
             return await self._template(principal, template.from_template or "", earlier)
         log.say(f"[base] FROM {reference}")
         self._images.check(principal, reference)
-        node, login = self._node(principal, earlier), _login_of(template)
+        node, login = self._profiles.node_for(principal.workspace, earlier), _login_of(template)
         try:
             async with self._trying(principal, login) if login else contextlib.nullcontext():
                 image = await node.resolve(principal, reference, refresh=template.force or bool(login))
@@ -72,13 +70,8 @@ class Origins:
         spec = msgspec.structs.replace(parent.spec, description=None, pool=PoolConfig())
         if not earlier and spec.network != NetworkPolicy():
             principal.require("policy.manage")  # Now, and not once the build is done.
-        node = self._node(principal, earlier or parent)
+        node = self._profiles.node_for(principal.workspace, earlier or parent)
         return Origin(parent, spec, node, await node.resolve(principal, spec.image))
-
-    def _node(self, principal: Principal, profile: Profile | None) -> Node:
-        return self._fleet.named(
-            workspace_itself(principal.workspace), profile.spec.provider if profile else None
-        )
 
     @contextlib.asynccontextmanager
     async def _trying(self, principal: Principal, login: Login) -> AsyncIterator[None]:

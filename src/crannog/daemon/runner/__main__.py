@@ -67,7 +67,10 @@ def main(state: str, encoded: str) -> None:
         take_lock(state)
         os.chdir(state)
         serving = Serving(allow_private=options.allow_private)
-        uvloop.run(_run(msgspec.structs.replace(read_settings(Path(state)), serving=serving), options, token))
+        settings = msgspec.structs.replace(read_settings(Path(state)), serving=serving)
+        if options.provider:
+            settings = msgspec.structs.replace(settings, providers=(options.provider,))
+        uvloop.run(_run(settings, options, token))
     except (CrannogError, OSError) as error:
         print(
             f"crannog: {error if isinstance(error, CrannogError) else from_os_error(error)}", file=sys.stderr

@@ -108,6 +108,8 @@ class Dialler:
             self._machine.node.many_ids,
             self._options.allow_private,
             self._credentials.make() if is_token else None,
+            self._machine.node.name,
+            self._machine.node.isolation,
         )
         async with asyncio.timeout(_OPEN_SECONDS):
             await pipe.send(codec.encode(hello))

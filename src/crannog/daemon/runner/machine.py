@@ -15,6 +15,7 @@ import msgspec
 from crannog.control.admission import Admission
 from crannog.control.images import Images
 from crannog.control.nodes.base import Node
+from crannog.control.nodes.fleet import in_order_of_preference
 from crannog.control.nodes.local import LocalNode
 from crannog.control.nodes.runner import protocol as calls
 from crannog.control.principal import Principal
@@ -25,6 +26,7 @@ from crannog.gateway.rules import parse_rule
 from crannog.gateway.sources import PackageSources
 from crannog.images.library import ImageLibrary
 from crannog.model.errors import ConflictError, NotFoundError, SandboxNotFoundError, UnsupportedError
+from crannog.model.providers import NATIVE
 from crannog.model.settings import Settings
 from crannog.model.sizes import Size, limits_of
 from crannog.providers.base import Launch
@@ -53,7 +55,9 @@ class Machine:
             self._store, Vault(home / "secrets.key"), library, admission, settings, time.time
         )
         self._images.users.append(self._shelf.in_use)
-        self.node = LocalNode(provider, self._images, library, admission, sources, settings)
+        machine = LocalNode(provider, self._images, library, admission, sources, settings)
+        offered: list[Node] = [machine.running(name) for name in settings.machine_providers or [NATIVE]]
+        self.node = in_order_of_preference(offered, settings)[0]
         self._alive: set[str] = set()
         self._attached: dict[str, asyncio.Task[None]] = {}
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
@@ -61,6 +65,7 @@ class Machine:
 
     async def open(self) -> None:
         await self.node.open(self)
+        self.node.require_available()
         for check in await self._provider.diagnose():
             if check.name in _LIMITS and check.status != "ok":
                 raise UnsupportedError(
@@ -117,6 +122,15 @@ class Machine:
         match request:
             case calls.Start():
                 await self._start(request)
+            case calls.Saved(sandbox_id, "save", at_most):
+                await self._grant({sandbox_id: None}, False)
+                size = await self.node.save(sandbox_id, at_most)
+                self._alive.discard(sandbox_id)
+                return size
+            case calls.Saved(sandbox_id, "size"):
+                return await self.node.saved_size(sandbox_id)
+            case calls.Saved(sandbox_id):
+                await self.node.forget_saved(sandbox_id)
             case calls.Act(sandbox_id, verb):
                 await self._act(sandbox_id, verb)
             case calls.Network(grants, attach):
@@ -151,6 +165,9 @@ class Machine:
             case calls.Capture(sandbox_id, target):
                 with shelf.making(target):
                     return await layers.capture(sandbox_id, target)
+            case calls.Share(sandbox_id, target):
+                with shelf.making(target):
+                    await self.node.share_saved(sandbox_id, target)
             case calls.Merge(merged, target):
                 with shelf.making(target):
                     return await layers.merge(shelf.present(merged), target)
@@ -177,6 +194,8 @@ class Machine:
         return None
 
     async def _start(self, request: calls.Start) -> None:
+        if request.isolation != self.node.isolation:
+            raise ConflictError(f"The runner's isolation is {self.node.isolation} by now.", "Try again.")
         if request.is_wake:
             self._require_files(request.id)
         given, rootfs = request.limits, self._shelf.rootfs(request.files)
@@ -188,7 +207,11 @@ class Machine:
         self._shelf.want(rootfs.layers)
         await self._grant({request.id: None}, False)
         limits = msgspec.structs.replace(limits, name=given.name)
-        await self.node.start(Launch(request.id, limits, rootfs, (), rootfs.env))
+        launch = Launch(request.id, limits, rootfs, (), rootfs.env)
+        if isinstance(request, calls.Restore):
+            await self.node.restore(launch, request.layer)
+        else:
+            await self.node.start(launch)
         self._alive.add(request.id)
         self._shelf.note_sandbox(request.id, rootfs.layers)
 

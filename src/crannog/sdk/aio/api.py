@@ -97,7 +97,7 @@ class AsyncApi:
         try:
             await response.exchange(head, body)
             if response.restarted:
-                self.client.on_restart(path.split("/")[3].partition("?")[0])
+                self._tell_of_restart(path.split("/")[3].partition("?")[0], response.headers)
             if self.client.server and response.status < 500:
                 self.client.server.has_answered = True
             if response.status >= 300:
@@ -115,6 +115,13 @@ class AsyncApi:
             raise errors.UnreachableError(
                 f"{self.client.url or 'The daemon'} does not answer as Crannog does.", "Check the address."
             ) from None
+
+    def _tell_of_restart(self, sandbox: str, headers: dict[bytes, bytes]) -> None:
+        if reason := headers.get(b"crannog-processes-lost"):
+            from urllib.parse import unquote
+
+            return self.client.on_loss(sandbox, unquote(reason))
+        return self.client.on_restart(sandbox)
 
     async def stop_daemon(self, sandboxes: str) -> None:
         """Returns once a local one has ended, or a server has begun to."""

@@ -14,7 +14,7 @@ from crannog.model.interpreter import CodeEvent, CodeSpec, ContextInfo, Executio
 from crannog.model.network import NetworkEvent, Preset
 from crannog.model.ports import Port
 from crannog.model.results import ExecResult, OutputEvent
-from crannog.model.sandbox import OnTimeout, SandboxInfo, Term
+from crannog.model.sandbox import Hibernation, OnTimeout, SandboxInfo, Term
 from crannog.model.sizes import Size
 from crannog.model.snapshots import Change, ForkRequest, SnapshotRequest
 from crannog.model.units import Duration, parse_duration
@@ -84,6 +84,7 @@ class AsyncSandbox:
         name: str | None = None,
         profile: str | None = None,
         snapshot: str | AsyncSnapshot | None = None,
+        files_only: bool = False,
         provider: str | None = None,
         runner_labels: Mapping[str, str] | None = None,
         size: str | Size | None = None,
@@ -112,6 +113,7 @@ class AsyncSandbox:
             name=name,
             profile=profile,
             snapshot=snapshot,
+            files_only=files_only,
             provider=provider,
             runner_labels=runner_labels,
             size=size,
@@ -138,7 +140,10 @@ class AsyncSandbox:
         reply = await api.call(
             "POST", "/v1/sandboxes", codec.encode(spec), headers=only_once(), repeatable=True
         )
-        return cls(api, codec.convert(reply, SandboxInfo))
+        made = cls(api, codec.convert(reply, SandboxInfo))
+        if snapshot:
+            made._tell_of_loss()
+        return made
 
     @classmethod
     async def get(cls, id_or_name: str, *, client: Client | None = None) -> Self:
@@ -187,9 +192,13 @@ class AsyncSandbox:
         """Freezes it: no CPU, and every process kept."""
         await self._change("POST", "pause")
 
-    async def hibernate(self) -> None:
-        """Ends its processes and frees its memory. Every file is kept."""
-        await self._change("POST", "hibernate")
+    async def hibernate(self, *, memory: bool | None = None) -> None:
+        """Frees its memory. Every file is kept, and its processes too where the provider can save them.
+
+        `memory=True` insists on that, and `memory=False` ends them.
+        """
+        await self._change("POST", "hibernate", codec.encode(Hibernation(memory)))
+        self._tell_of_loss()
 
     @classmethod
     async def wake(cls, id_or_name: str, *, client: Client | None = None) -> Self:
@@ -211,15 +220,23 @@ class AsyncSandbox:
     async def close_port(self, port: int) -> None:
         await ports.unpublish(self._api, self.id, port)
 
-    async def snapshot(self, name: str | None = None) -> AsyncSnapshot:
-        """Its files at one instant, without its host directories. It is frozen while they are copied."""
-        reply = await self._api.call("POST", f"{self._path}/snapshots", codec.encode(SnapshotRequest(name)))
+    async def snapshot(self, name: str | None = None, *, memory: bool = False) -> AsyncSnapshot:
+        """Its files at one instant, without its host directories, and with `memory` its processes."""
+        reply = await self._api.call(
+            "POST", f"{self._path}/snapshots", codec.encode(SnapshotRequest(name, memory))
+        )
         return AsyncSnapshot(self._api, reply)
 
-    async def fork(self, n: int = 1) -> builtins.list[Self]:
-        """New sandboxes with its files and settings. Each has its own copy of a writable host directory."""
-        reply = await self._api.call("POST", f"{self._path}/forks", codec.encode(ForkRequest(n)))
-        return [type(self)(self._api, item) for item in codec.convert(reply, builtins.list[SandboxInfo])]
+    async def fork(self, n: int = 1, *, memory: bool | None = None) -> builtins.list[Self]:
+        """New sandboxes with its files and settings. Each has its own copy of a writable host directory.
+
+        They have its processes where the provider can copy them. `memory` insists on it, or forgoes it.
+        """
+        reply = await self._api.call("POST", f"{self._path}/forks", codec.encode(ForkRequest(n, memory)))
+        forks = [type(self)(self._api, item) for item in codec.convert(reply, builtins.list[SandboxInfo])]
+        for fork in forks:
+            fork._tell_of_loss()
+        return forks
 
     async def diff(self, since: str | AsyncSnapshot | None = None) -> builtins.list[Change]:
         """What has changed since its start, or since a snapshot. Host directories are left out."""
@@ -276,7 +293,7 @@ class AsyncSandbox:
     ) -> AsyncProcess:
         """Starts a command with its input open. `pty` gives it a terminal, of (rows, columns) if a pair.
 
-        With `restart`, it is started again, under the same id, when the sandbox wakes from hibernation.
+        With `restart`, it is started again, under the same id, when the sandbox wakes with only its files.
         """
         spec = command_spec(command, cwd, env, user, timeout)
         spec |= {"id": new_process_id(), "stdin": True, "background": True, "restart": restart}
@@ -345,6 +362,10 @@ class AsyncSandbox:
         reply = await self._api.call(method, f"{self._path}/{action}", body, repeatable=repeatable)
         self.last_seen = codec.convert(reply, SandboxInfo)
         return self.last_seen
+
+    def _tell_of_loss(self) -> None:
+        if reason := self.last_seen.processes_lost:
+            self._api.client.on_loss(self.name, reason)
 
     async def _change_shares(self, change: dict[str, tuple[str, ...]]) -> tuple[str, ...]:
         return tuple(

@@ -23,7 +23,7 @@ from crannog.model.people import (
     WorkspaceInfo,
     WorkspaceSpec,
 )
-from crannog.model.providers import ProviderInfo
+from crannog.model.providers import Isolation, LeastIsolation, ProviderInfo
 from crannog.model.scopes import Role
 from crannog.model.units import Duration, parse_duration
 from crannog.sdk.aio.api import api_of
@@ -49,6 +49,13 @@ class AsyncWorkspace:
 
     async def providers(self) -> list[ProviderInfo]:
         return await self._call("GET", "/v1/providers", list[ProviderInfo])
+
+    async def least_isolation(self) -> Isolation:
+        return (await self._call("GET", "/v1/isolation", LeastIsolation)).least
+
+    async def require_isolation(self, least: Isolation) -> None:
+        """Of all its sandboxes. Weaker ones are stopped, and keep their files."""
+        await self._api.call("PUT", "/v1/isolation", codec.encode(LeastIsolation(least)), repeatable=True)
 
     async def members(self) -> list[MemberInfo]:
         return await self._call("GET", "/v1/members", list[MemberInfo])

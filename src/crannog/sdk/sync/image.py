@@ -12,6 +12,7 @@ from typing import Self
 
 from crannog.model import codec, errors, wire
 from crannog.model.images import ImageInfo, PullProgress, PullRequest
+from crannog.model.providers import ON_A_MACHINE
 from crannog.model.sandbox import SandboxSpec
 from crannog.sdk import arguments
 from crannog.sdk.client import Client
@@ -207,7 +208,7 @@ def ensure_image(api: Api, image: str, on_pull: OnPull | None = None, on_send: O
 
 def _has_other_nodes(api: Api) -> bool:
     providers = api.call("GET", "/v1/providers") if api.client.server else []
-    return any(each["kind"] != "native" and each["usable"] for each in providers)
+    return any(each["kind"] not in ON_A_MACHINE and each["usable"] for each in providers)
 
 
 def _read_archive(path: str, progress: OnSend | None) -> Iterator[bytes]:

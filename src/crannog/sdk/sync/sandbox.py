@@ -15,7 +15,7 @@ from crannog.model.interpreter import CodeEvent, CodeSpec, ContextInfo, Executio
 from crannog.model.network import NetworkEvent, Preset
 from crannog.model.ports import Port
 from crannog.model.results import ExecResult, OutputEvent
-from crannog.model.sandbox import OnTimeout, SandboxInfo, Term
+from crannog.model.sandbox import Hibernation, OnTimeout, SandboxInfo, Term
 from crannog.model.sizes import Size
 from crannog.model.snapshots import Change, ForkRequest, SnapshotRequest
 from crannog.model.units import Duration, parse_duration
@@ -85,6 +85,7 @@ class Sandbox:
         name: str | None = None,
         profile: str | None = None,
         snapshot: str | Snapshot | None = None,
+        files_only: bool = False,
         provider: str | None = None,
         runner_labels: Mapping[str, str] | None = None,
         size: str | Size | None = None,
@@ -113,6 +114,7 @@ class Sandbox:
             name=name,
             profile=profile,
             snapshot=snapshot,
+            files_only=files_only,
             provider=provider,
             runner_labels=runner_labels,
             size=size,
@@ -137,7 +139,10 @@ class Sandbox:
         api = api_of(client)
         prepare_image(api, spec)
         reply = api.call("POST", "/v1/sandboxes", codec.encode(spec), headers=only_once(), repeatable=True)
-        return cls(api, codec.convert(reply, SandboxInfo))
+        made = cls(api, codec.convert(reply, SandboxInfo))
+        if snapshot:
+            made._tell_of_loss()
+        return made
 
     @classmethod
     def get(cls, id_or_name: str, *, client: Client | None = None) -> Self:
@@ -184,9 +189,13 @@ class Sandbox:
         """Freezes it: no CPU, and every process kept."""
         self._change("POST", "pause")
 
-    def hibernate(self) -> None:
-        """Ends its processes and frees its memory. Every file is kept."""
-        self._change("POST", "hibernate")
+    def hibernate(self, *, memory: bool | None = None) -> None:
+        """Frees its memory. Every file is kept, and its processes too where the provider can save them.
+
+        `memory=True` insists on that, and `memory=False` ends them.
+        """
+        self._change("POST", "hibernate", codec.encode(Hibernation(memory)))
+        self._tell_of_loss()
 
     @classmethod
     def wake(cls, id_or_name: str, *, client: Client | None = None) -> Self:
@@ -208,15 +217,21 @@ class Sandbox:
     def close_port(self, port: int) -> None:
         ports.unpublish(self._api, self.id, port)
 
-    def snapshot(self, name: str | None = None) -> Snapshot:
-        """Its files at one instant, without its host directories. It is frozen while they are copied."""
-        reply = self._api.call("POST", f"{self._path}/snapshots", codec.encode(SnapshotRequest(name)))
+    def snapshot(self, name: str | None = None, *, memory: bool = False) -> Snapshot:
+        """Its files at one instant, without its host directories, and with `memory` its processes."""
+        reply = self._api.call("POST", f"{self._path}/snapshots", codec.encode(SnapshotRequest(name, memory)))
         return Snapshot(self._api, reply)
 
-    def fork(self, n: int = 1) -> builtins.list[Self]:
-        """New sandboxes with its files and settings. Each has its own copy of a writable host directory."""
-        reply = self._api.call("POST", f"{self._path}/forks", codec.encode(ForkRequest(n)))
-        return [type(self)(self._api, item) for item in codec.convert(reply, builtins.list[SandboxInfo])]
+    def fork(self, n: int = 1, *, memory: bool | None = None) -> builtins.list[Self]:
+        """New sandboxes with its files and settings. Each has its own copy of a writable host directory.
+
+        They have its processes where the provider can copy them. `memory` insists on it, or forgoes it.
+        """
+        reply = self._api.call("POST", f"{self._path}/forks", codec.encode(ForkRequest(n, memory)))
+        forks = [type(self)(self._api, item) for item in codec.convert(reply, builtins.list[SandboxInfo])]
+        for fork in forks:
+            fork._tell_of_loss()
+        return forks
 
     def diff(self, since: str | Snapshot | None = None) -> builtins.list[Change]:
         """What has changed since its start, or since a snapshot. Host directories are left out."""
@@ -273,7 +288,7 @@ class Sandbox:
     ) -> Process:
         """Starts a command with its input open. `pty` gives it a terminal, of (rows, columns) if a pair.
 
-        With `restart`, it is started again, under the same id, when the sandbox wakes from hibernation.
+        With `restart`, it is started again, under the same id, when the sandbox wakes with only its files.
         """
         spec = command_spec(command, cwd, env, user, timeout)
         spec |= {"id": new_process_id(), "stdin": True, "background": True, "restart": restart}
@@ -336,6 +351,10 @@ class Sandbox:
         reply = self._api.call(method, f"{self._path}/{action}", body, repeatable=repeatable)
         self.last_seen = codec.convert(reply, SandboxInfo)
         return self.last_seen
+
+    def _tell_of_loss(self) -> None:
+        if reason := self.last_seen.processes_lost:
+            self._api.client.on_loss(self.name, reason)
 
     def _change_shares(self, change: dict[str, tuple[str, ...]]) -> tuple[str, ...]:
         return tuple(self._api.call("PATCH", f"{self._path}/shares", codec.encode(change), repeatable=True))

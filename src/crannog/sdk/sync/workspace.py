@@ -24,7 +24,7 @@ from crannog.model.people import (
     WorkspaceInfo,
     WorkspaceSpec,
 )
-from crannog.model.providers import ProviderInfo
+from crannog.model.providers import Isolation, LeastIsolation, ProviderInfo
 from crannog.model.scopes import Role
 from crannog.model.units import Duration, parse_duration
 from crannog.sdk.arguments import strings
@@ -50,6 +50,13 @@ class Workspace:
 
     def providers(self) -> list[ProviderInfo]:
         return self._call("GET", "/v1/providers", list[ProviderInfo])
+
+    def least_isolation(self) -> Isolation:
+        return (self._call("GET", "/v1/isolation", LeastIsolation)).least
+
+    def require_isolation(self, least: Isolation) -> None:
+        """Of all its sandboxes. Weaker ones are stopped, and keep their files."""
+        self._api.call("PUT", "/v1/isolation", codec.encode(LeastIsolation(least)), repeatable=True)
 
     def members(self) -> list[MemberInfo]:
         return self._call("GET", "/v1/members", list[MemberInfo])

@@ -12,7 +12,7 @@ from crannog.control.nodes.base import RUNNER, News, Node
 from crannog.control.nodes.runner import protocol
 from crannog.control.nodes.runner.layers import LONG_SECONDS, RunnerLayers
 from crannog.control.nodes.runner.link import ANSWER_SECONDS, Link
-from crannog.control.nodes.runner.protocol import Act, Ask, Network
+from crannog.control.nodes.runner.protocol import Act, Ask, Network, Saved
 from crannog.control.principal import Principal
 from crannog.gateway.events import MAX_EVENTS
 from crannog.gateway.messages import Grant
@@ -20,7 +20,7 @@ from crannog.gateway.rules import parse_rule
 from crannog.model import codec
 from crannog.model.errors import CrannogError
 from crannog.model.network import NetworkEvent
-from crannog.model.providers import CAPABILITIES, ProviderStatus
+from crannog.model.providers import DECLARATIONS, Isolation, ProviderStatus
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.runners import WHOLE_WORKSPACE
 from crannog.model.usage import LiveUsage
@@ -72,8 +72,12 @@ class RunnerNode(Node):
         self.record = record
         self.labels, self.cpus, self.many_ids = record.labels, record.cpus, record.many_ids
         self.is_draining, self.private = record.draining, record.private
-        lacking = {"mounts", "memory", "all_secrets", *["public_ports"] * bool(record.private)}
-        self.capabilities = frozenset(CAPABILITIES) - lacking
+        lacking = {"mounts", "all_secrets", *["public_ports"] * bool(record.private)}
+        self.capabilities = DECLARATIONS[record.provider].capabilities - lacking
+
+    @property
+    def isolation(self) -> Isolation:
+        return self.record.isolation
 
     @property
     def status(self) -> ProviderStatus:
@@ -142,7 +146,25 @@ class RunnerNode(Node):
 
     async def start(self, launch: Launch) -> None:
         files = self.layers.files(launch.rootfs)
-        await self.link.call(protocol.Start(launch.id, launch.limits, files, launch.is_wake))
+        await self.link.call(protocol.Start(launch.id, launch.limits, files, launch.is_wake, self.isolation))
+
+    async def save(self, sandbox_id: str, at_most: int) -> int:
+        return int(await self.link.call(Saved(sandbox_id, "save", at_most), protocol.Size, LONG_SECONDS))
+
+    async def restore(self, launch: Launch, layer: str | None) -> None:
+        files, there = self.layers.files(launch.rootfs), layer and self.layers.there(layer)[0]
+        request = protocol.Restore(launch.id, launch.limits, files, launch.is_wake, self.isolation, there)
+        await self.link.call(request, None, LONG_SECONDS)
+
+    async def share_saved(self, sandbox_id: str, layer: str) -> None:
+        await self.link.call(protocol.Share(sandbox_id, *self.layers.there(layer)), None, LONG_SECONDS)
+
+    async def saved_size(self, sandbox_id: str) -> int | None:
+        size: int | None = await self.link.call(Saved(sandbox_id, "size"), protocol.Size | None)
+        return size
+
+    async def forget_saved(self, sandbox_id: str) -> None:
+        await self.link.call(Saved(sandbox_id, "forget"))
 
     async def freeze(self, sandbox_id: str) -> None:
         await self.link.call(Act(sandbox_id, "freeze"))

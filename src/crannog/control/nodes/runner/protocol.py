@@ -16,6 +16,7 @@ from msgspec import Meta
 
 from crannog.gateway.messages import Grant
 from crannog.model import codec
+from crannog.model.providers import NATIVE, ON_A_MACHINE, WEAKEST, Isolation
 from crannog.model.rootfs import DEFAULT_SHARER, RootFileSystem, Sharer
 from crannog.model.sandbox import PathText, Word
 from crannog.model.sizes import Limits
@@ -54,6 +55,8 @@ class Hello(msgspec.Struct, frozen=True):
     many_ids: bool
     private: Annotated[tuple[Word, ...], Meta(max_length=100)]
     digest: Digest | None = None
+    provider: Annotated[str, Meta(pattern=rf"^({'|'.join(ON_A_MACHINE)})\Z")] = NATIVE
+    isolation: Isolation = WEAKEST
 
 
 class Welcome(msgspec.Struct, frozen=True):
@@ -98,9 +101,25 @@ class AboutSandbox(Request, frozen=True):
 
 
 class Start(AboutSandbox, frozen=True):
+    """`isolation` is what the server takes the runner to give."""
+
     limits: Limits
     files: Files
     is_wake: bool = False
+    isolation: Isolation = WEAKEST
+
+
+class Restore(Start, frozen=True):
+    layer: NewLayer | None = None
+
+
+class Saved(AboutSandbox, frozen=True):
+    verb: Literal["save", "size", "forget"]
+    at_most: Size = 0
+
+
+class Share(AboutSandbox, frozen=True):
+    target: NewLayer
 
 
 class Act(AboutSandbox, frozen=True):
@@ -177,8 +196,8 @@ class Keep(Request, frozen=True):
     layers: list[Layer]
 
 
-AboutLayers = Merge | Export | Unpack | Capture | Carry | Diff | Holds | Discard | Keep
-AnyRequest = Start | Act | Ask | Room | Resolve | Network | Measure | AboutLayers
+AboutLayers = Merge | Export | Unpack | Capture | Share | Carry | Diff | Holds | Discard | Keep
+AnyRequest = Start | Restore | Saved | Act | Ask | Room | Resolve | Network | Measure | AboutLayers
 
 
 def digest_of(secret: str) -> str:
