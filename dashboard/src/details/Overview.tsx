@@ -17,6 +17,7 @@ export interface Size {
 }
 interface Info {
   image: string;
+  isolation: string;
   size: Size;
   agent: string | null;
   expires_at: string | null;
@@ -39,7 +40,13 @@ const EVENTS: Record<string, string> = {
   open: "Opened",
   revoke: "Access revoked",
 };
-const KEPT = { memory: "Its processes are frozen", disk: "Its files are kept and its processes have ended" };
+
+function whatIsKept(row: Row) {
+  if (row.kept === "memory") return "Its processes are frozen";
+  return row.processes_kept
+    ? "Its files and processes are kept on disk"
+    : "Its files are kept and its processes have ended";
+}
 
 function Failure({ row }: { row: Row }) {
   const log = useResource<string>(row.may_open && at`/v1/sandboxes/${row.id}/failure-log`);
@@ -88,7 +95,12 @@ export function Overview({ row }: { row: Row }) {
   return (
     <>
       {row.status === "failed" && <Failure row={row} />}
-      {row.kept && <p class="faint">{KEPT[row.kept]}. The next use wakes it; looking at it here does not.</p>}
+      {row.kept && (
+        <p class="faint">{whatIsKept(row)}. The next use wakes it; looking at it here does not.</p>
+      )}
+      {isAlive && row.processes_lost && (
+        <p class="faint">Its earlier processes were not kept. {row.processes_lost}</p>
+      )}
       {info && isAlive && <Charts id={row.id} size={info.size} />}
       <div class="card padded">
         <Facts
@@ -97,6 +109,7 @@ export function Overview({ row }: { row: Row }) {
             Owner: row.owner,
             Profile: row.profile,
             Provider: row.provider,
+            Isolation: info?.isolation,
             Image: info?.image,
             Size: info && `${count(info.size.cpus, "CPU")}, ${bytes(info.size.memory)}`,
             Branch: row.branch,

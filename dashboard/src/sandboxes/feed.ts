@@ -18,6 +18,8 @@ export interface Row {
   created_at: number;
   last_active_at: number;
   kept?: "memory" | "disk";
+  processes_kept?: boolean;
+  processes_lost?: string;
   used_by?: Record<string, string>;
   branch?: string;
   session?: string;

@@ -10,13 +10,11 @@ import type { SessionInfo } from "./session";
 
 function useEnvironments(isWanted: boolean): Option[] {
   const providers = useResource<Provider[]>(isWanted && "/v1/providers", 5).data ?? [];
-  const runners = providers.filter(
-    (each) => each.kind === "runner" && each.usable && each.status === "online",
-  );
+  const others = providers.filter((each) => !each.is_default && each.usable && each.status === "online");
   return [
     ["auto", "Auto"],
     ["cloud", me().is_server ? "Cloud" : "This machine"],
-    ...runners.map((each) => each.name),
+    ...others.map((each) => each.name),
   ];
 }
 

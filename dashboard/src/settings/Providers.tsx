@@ -14,6 +14,8 @@ export interface Provider {
   usable: boolean;
   capabilities: string[];
   sandboxes: number;
+  isolation: string;
+  missing: string | null;
 }
 
 const COLUMNS: Column<Provider>[] = [
@@ -27,12 +29,13 @@ const COLUMNS: Column<Provider>[] = [
       </Stack>
     ),
   },
+  { name: "Isolation", width: "140px", cell: (provider) => provider.isolation },
   { name: "Sandboxes", width: "110px", cell: (provider) => provider.sandboxes },
   { name: "Open to you", width: "110px", cell: (provider) => (provider.usable ? "Yes" : "No") },
   {
     name: "Offers",
     isMinor: true,
-    cell: (provider) => provider.capabilities.join(", ").replaceAll("_", " "),
+    cell: (provider) => provider.missing ?? provider.capabilities.join(", ").replaceAll("_", " "),
   },
 ];
 
