@@ -73,13 +73,13 @@ class Confinement:
 
     def enter(self) -> None:
         """In the child: join the workload's limits."""
-        self._join()
+        self.join()
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._open_files, self._open_files))
 
     def _clone(self) -> int:
         return linux.clone3(0, self._cgroup, self.cookie)
 
-    def _join(self) -> None:
+    def join(self) -> None:
         for tasks in self._tasks:
             os.write(tasks, b"0")  # A thread that moves itself takes no global lock.
         linux.syscall("unshare", linux.CLONE_NEWCGROUP, cookie=self.cookie)
@@ -121,5 +121,5 @@ class ContainerConfinement(Confinement):
     def _clone(self) -> int:
         return os.fork()  # Runtimes' filters refuse clone3.
 
-    def _join(self) -> None:
+    def join(self) -> None:
         linux.write_file("/proc/self/oom_score_adj", "1000")  # So that the guest is the last to go.

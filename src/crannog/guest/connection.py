@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _socket
 import os
 
 from crannog.guest.loop import HANG_UP, READ, WRITE, Loop
@@ -58,6 +59,11 @@ class Connection:
             self.loop.watch(self.descriptor, WRITE, lambda _: self.send_last(rest))
         else:
             self.close()
+
+    def detach(self) -> _socket.socket:
+        """The caller takes the stream over."""
+        descriptor, self.descriptor = self.descriptor, -1
+        return _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK, 0, descriptor)
 
     def close(self) -> None:
         if self.descriptor < 0:

@@ -34,57 +34,38 @@ _COMMAND_OPERATIONS = "start output input describe processes signal resize halt 
 _REST_OPERATIONS = "activity suspend resume retire stand_by"
 
 
-class Guest:
-    def __init__(
-        self,
-        loop: Loop,
-        listener: _socket.socket,
-        commands: Commands,
-        children: Children,
-        network: list[int],
-    ) -> None:
+class Server:
+    """What any PID 1 of Crannog's does: takes connections, dispatches requests, and reaps every child."""
+
+    def __init__(self, loop: Loop, listener: _socket.socket | None) -> None:
         self._loop = loop
         self._listener = listener
-        self._commands = commands
-        self._children = children
-        self._network = network
-        rest, listeners, pids = Rest(commands, children), Listeners(), by_pid.ByPid(commands, children)
-        self._handlers: dict[str, Callable[[Connection, wire.Json], None]] = {
-            **{name: getattr(commands, name) for name in _COMMAND_OPERATIONS.split()},
-            **{name: getattr(rest, name) for name in _REST_OPERATIONS.split()},
-            **dict.fromkeys(FILE_OPERATIONS, self._work_on_files),
-            **{name: getattr(pids, name) for name in by_pid.OPERATIONS},
-            **Overriding(children).handlers,
-            "network": self._hand_over_network,
-            "tunnel": open_tunnel,
-            "dial": dial,
-            "listen": listeners.listen,
-            "accept": listeners.accept,
-            "login": Logins(commands, children).login,
-            "sftp": self._serve_sftp,
-        }
+        self._handlers: dict[str, Callable[[Connection, wire.Json], None]] = {}
         # A handler that does nothing: the byte on the pipe is what wakes the loop.
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         linux.set_signal_handler(linux.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         loop.watch(self._signals, READ, self._reap)
-        self._listen()
-        loop.later(0, children.prepare)
 
-    def _listen(self) -> None:
-        self._loop.watch(self._listener.fileno(), READ, self._accept)
+    def listen(self) -> None:
+        if self._listener:
+            self._loop.watch(self._listener.fileno(), READ, self._accept)
 
     def _accept(self, _events: int) -> None:
+        assert self._listener
         try:
             descriptor, _ = self._listener._accept()  # type: ignore[attr-defined]
         except OSError:  # Out of descriptors: wait for some to close, without spinning.
             self._loop.forget(self._listener.fileno())
-            self._loop.later(0.1, self._listen)
+            self._loop.later(0.1, self.listen)
             return
         accepted = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, descriptor)
         accepted.setblocking(False)
         accepted.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, _SEND_BUFFER)
-        Connection(self._loop, accepted.detach()).read_request(self._dispatch)
+        self._admit(Connection(self._loop, accepted.detach()))
+
+    def _admit(self, connection: Connection) -> None:
+        connection.read_request(self._dispatch)
 
     def _dispatch(self, connection: Connection, request: wire.Json) -> None:
         try:
@@ -104,6 +85,52 @@ class Guest:
             "Stop the sandbox; it starts again with its files on its next use.",
         )
 
+    def _reap(self, _events: int) -> None:
+        os.read(self._signals, 4096)
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
+            if not pid:
+                return
+            self._reaped(pid, status)
+
+    def _reaped(self, pid: int, status: int) -> None:
+        raise NotImplementedError
+
+
+class Guest(Server):
+    def __init__(
+        self,
+        loop: Loop,
+        listener: _socket.socket | None,
+        commands: Commands,
+        children: Children,
+        network: list[int],
+    ) -> None:
+        """It keeps the redirected sockets of `network`, so that each new gateway can be given them."""
+        super().__init__(loop, listener)
+        self._commands = commands
+        self._children = children
+        rest, listeners, pids = Rest(commands, children), Listeners(), by_pid.ByPid(commands, children)
+        self._handlers = {
+            **{name: getattr(commands, name) for name in _COMMAND_OPERATIONS.split()},
+            **{name: getattr(rest, name) for name in _REST_OPERATIONS.split()},
+            **dict.fromkeys(FILE_OPERATIONS, self._work_on_files),
+            **{name: getattr(pids, name) for name in by_pid.OPERATIONS},
+            **Overriding(children).handlers,
+            "network": lambda connection, _: hand_over(connection, network),
+            "tunnel": open_tunnel,
+            "dial": dial,
+            "listen": listeners.listen,
+            "accept": listeners.accept,
+            "login": Logins(commands, children).login,
+            "sftp": self._serve_sftp,
+        }
+        self.listen()
+        loop.later(0, children.prepare)
+
     def _work_on_files(self, connection: Connection, request: wire.Json) -> None:
         account = self._children.account(request.get("user"))
         self._children.run(
@@ -116,23 +143,15 @@ class Guest:
         self._children.run(account, "sftp", self._children.workdir, [connection.descriptor])
         connection.close()
 
-    def _hand_over_network(self, connection: Connection, _request: wire.Json) -> None:
-        """The guest keeps the redirected sockets, so that each new gateway can be given them."""
-        rights = struct.pack(f"{len(self._network)}i", *self._network)
-        carrier = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, connection.descriptor)
-        try:
-            carrier.sendmsg([wire.message(wire.END, {})], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
-        finally:
-            carrier.detach()
-        connection.close()
+    def _reaped(self, pid: int, status: int) -> None:
+        self._commands.reaped(pid, status)
 
-    def _reap(self, _events: int) -> None:
-        os.read(self._signals, 4096)
-        while True:
-            try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
-            except ChildProcessError:
-                return
-            if not pid:
-                return
-            self._commands.reaped(pid, status)
+
+def hand_over(connection: Connection, descriptors: list[int]) -> None:
+    rights = struct.pack(f"{len(descriptors)}i", *descriptors)
+    carrier = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, connection.descriptor)
+    try:
+        carrier.sendmsg([wire.message(wire.END, {})], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
+    finally:
+        carrier.detach()
+    connection.close()

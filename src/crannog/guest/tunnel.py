@@ -7,7 +7,7 @@ import contextlib
 import os
 
 from crannog.guest.connection import Connection
-from crannog.guest.loop import READ, WRITE
+from crannog.guest.loop import READ, WRITE, Loop
 from crannog.model import wire
 from crannog.model.errors import NotFoundError
 
@@ -50,19 +50,18 @@ def _connect(connection: Connection, places: tuple[tuple[int, bytes], ...], port
 def join(connection: Connection, peer: _socket.socket) -> None:
     peer.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
     os.write(connection.descriptor, wire.message(wire.END, {}))
-    _Tunnel(connection, peer).advance()
+    Tunnel(connection.loop, connection.detach(), peer)
 
 
-class _Tunnel:
-    def __init__(self, connection: Connection, server: _socket.socket) -> None:
-        self._loop = connection.loop
-        client = _socket.socket(
-            _socket.AF_UNIX, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK, 0, connection.descriptor
-        )
-        connection.descriptor = -1
+class Tunnel:
+    """Carries bytes between two non-blocking sockets, and closes them when both have finished."""
+
+    def __init__(self, loop: Loop, client: _socket.socket, server: _socket.socket) -> None:
+        self._loop = loop
         self._ends = (client, server)
         # What was read from each end and waits for the other; None once that end has finished.
         self._pending: list[bytes | None] = [b"", b""]
+        self.advance()
 
     def advance(self, _events: int = 0) -> None:
         try:
@@ -88,4 +87,7 @@ class _Tunnel:
             if self._pending[side] is None:
                 target.shutdown(_socket.SHUT_WR)
         if data := self._pending[side]:
-            self._pending[side] = data[target.send(data) :]
+            try:
+                self._pending[side] = data[target.send(data) :]
+            except (BrokenPipeError, ConnectionResetError):  # It may have answered before it stopped reading.
+                self._pending[side] = None

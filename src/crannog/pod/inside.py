@@ -6,16 +6,13 @@ import _socket
 import gc
 import json
 import os
-import signal
 import struct
 import sys
 import time
 
 from crannog.guest import linux
-from crannog.guest.children import Children
-from crannog.guest.commands import Commands
 from crannog.guest.confinement import WORKLOAD_CAPABILITIES, ContainerConfinement
-from crannog.guest.jobs import JOBS
+from crannog.guest.foreign import settle
 from crannog.guest.loop import Loop
 from crannog.guest.server import Guest
 from crannog.model import wire
@@ -58,19 +55,11 @@ def _first_environment() -> dict[str, str]:
 def main() -> None:
     _refuse_other_powers()
     door, plan, listening = _meet_warden()
-    linux.syscall("prctl", linux.PR_SET_NAME, b"crannog-guest")
-    linux.syscall("prctl", linux.PR_SET_DUMPABLE, 0)
-    # PID 1 gets no signal from its own namespace for which it has no handler.
-    for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ):
-        linux.set_signal_handler(number, linux.SIG_DFL)
-    os.umask(0o022)
-    os.chdir("/")
     os.makedirs(OUTPUT, 0o700, exist_ok=True)
     paths = [f"/sys/fs/cgroup/{name}" for name in _EVENTS]
     events = [os.open(path, os.O_RDONLY) for path in paths if os.path.exists(path)]
     loop, confinement = Loop(), ContainerConfinement(plan["pids"], events)
-    children = Children(loop, confinement, JOBS, plan["user"], plan["workdir"])
-    commands = Commands(loop, confinement, children, plan["env"], os.open(OUTPUT, os.O_PATH), plan["disk"])
+    commands, children = settle(loop, plan, confinement, os.open(OUTPUT, os.O_PATH))
     listener = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, listening)
     listener.setblocking(False)
     Guest(loop, listener, commands, children, [])

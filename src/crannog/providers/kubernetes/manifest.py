@@ -8,6 +8,7 @@ from crannog.guest.confinement import WORKLOAD_CAPABILITIES
 from crannog.model.addresses import RESOLVER_ADDRESS
 from crannog.model.settings import Settings
 from crannog.model.sizes import Limits
+from crannog.providers.kit import kit_command
 from crannog.providers.kubernetes.layout import HELPER_MEMORY, KIT, PRIVATE, SERVER_VARIABLE
 
 INSTALLATION_LABEL = "crannog/installation"
@@ -21,10 +22,7 @@ _WORKLOAD = [
 _ON_FILES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETFCAP", "SYS_CHROOT"]
 _HELPER_LIMITS = {"cpu": "1", "memory": str(HELPER_MEMORY), "ephemeral-storage": "512Mi"}
 _REQUESTS = {"cpu": "10m", "memory": "16Mi", "ephemeral-storage": "16Mi"}
-_GUEST = [
-    *(f"{KIT}/loader", "--library-path", f"{KIT}/libraries", f"{KIT}/bin/python", "-I", "-S", "-B", "-Xutf8"),
-    *("-c", "from crannog.pod.inside import main; main()", "crannog-guest"),
-]
+_GUEST = kit_command(KIT, "crannog.pod.inside")
 
 
 class Manifests:

@@ -107,7 +107,12 @@ def _run_child(request: Json, plan_file: int, idmaps: list[int], parent: int, da
         os.write(daemon, os.readlink(b"/proc/self"))
         plan = request | wire.parse(os.pread(plan_file, os.fstat(plan_file).st_size, 0))
         linux.close_all_except(parent, daemon, *idmaps)
-        spawn.become_guest(plan, idmaps, parent, daemon).run()
+        if "engine" in plan:
+            from crannog.providers.cell.spawn import become_keeper  # Native guests are spared its memory.
+
+            become_keeper(plan, parent, daemon).run()
+        else:
+            spawn.become_guest(plan, idmaps, parent, daemon).run()
     except OSError as error:
         _report(daemon, error)
     except BaseException:

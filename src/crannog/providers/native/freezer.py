@@ -22,5 +22,9 @@ async def freeze(group: str) -> None:
         await asyncio.sleep(0 if looks < _SPINS else 0.001)
 
 
+def is_frozen(group: str) -> bool:
+    return read_file(f"{group}/cgroup.freeze").startswith("1")
+
+
 def thaw(group: str) -> None:
     write_file(f"{group}/cgroup.freeze", "0")

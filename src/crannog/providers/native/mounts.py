@@ -77,6 +77,17 @@ class Root:
         os.chown(name, owner, owner, dir_fd=descriptor, follow_symlinks=False)
         return os.close(descriptor)
 
+    def make_file(self, path: str, owner: int, content: bytes = b"") -> None:
+        """A new one, as where a file is to be bound."""
+        parent, name = os.path.split(path)
+        self.make_directory(parent, owner)
+        descriptor = self.open(parent)
+        with open(
+            os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=descriptor), "wb"
+        ) as file:
+            file.write(content)
+        os.close(descriptor)
+
     def mount(self, kind: str, target: str, flags: int, options: str = "") -> None:
         place = self.open(target)
         mount(kind, f"/proc/self/fd/{place}", flags, options)
@@ -119,15 +130,26 @@ def clone_tree(directory: int, path: str, attributes: int, idmap: int = 0) -> in
 
 
 def build_root(plan: Json, idmaps: list[int]) -> Root:
+    root = mount_files(plan)
+    _mount_kernel_views(root, plan)
+    _mount_devices(root, plan)
+    add_binds(root, plan["binds"])
+    for shared, idmap in zip(plan["shared"], idmaps, strict=True):
+        _share(root, shared, idmap, plan["root_id"])
+    return root
+
+
+def mount_files(plan: Json) -> Root:
     """Runs in a new mount namespace, in Crannog's home: relative paths keep that out of mount options."""
     make_mounts_private()
     directory, owner = plan["directory"], plan["root_id"]
     os.chown(f"{directory}/upper", owner, owner)
     mount_overlay(STAGE, plan["layers"], MS_NODEV, f"upperdir={directory}/upper", f"workdir={directory}/work")
-    root = Root(STAGE)
-    _mount_kernel_views(root, plan)
-    _mount_devices(root, plan)
-    for bind in plan["binds"]:
+    return Root(STAGE)
+
+
+def add_binds(root: Root, binds: list[Json]) -> None:
+    for bind in binds:
         kept = {path: root.clone(path, 0) for path in bind["keep"]}
         root.bind(bind["source"], bind["target"])
         for path in bind["hide"]:
@@ -135,9 +157,12 @@ def build_root(plan: Json, idmaps: list[int]) -> Root:
                 root.bind("views/empty", path)
         for path, tree in kept.items():
             root.attach(tree, path)
-    for shared, idmap in zip(plan["shared"], idmaps, strict=True):
-        _share(root, shared, idmap, owner)
-    return root
+
+
+def add_devices(root: Root) -> None:
+    root.bind("views/dev", "/dev")
+    for name in DEVICES:
+        _bind_device(f"/dev/{name}", f"/dev/{name}")
 
 
 def pivot(root: Root) -> None:
@@ -163,9 +188,7 @@ def _mount_kernel_views(root: Root, plan: Json) -> None:
 
 
 def _mount_devices(root: Root, plan: Json) -> None:
-    root.bind("views/dev", "/dev")
-    for name in DEVICES:
-        _bind_device(f"/dev/{name}", f"/dev/{name}")
+    add_devices(root)
     terminals = f"newinstance,ptmxmode=0666,mode=0620,gid={plan['tty_id']},max={MAX_TERMINALS}"
     root.mount("devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, terminals)
     # Half, so that a full /dev/shm still leaves room for the command that empties it.

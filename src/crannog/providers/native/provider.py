@@ -20,6 +20,8 @@ from crannog.model.sandbox import Mount
 from crannog.model.settings import Settings
 from crannog.model.usage import LiveUsage
 from crannog.providers.base import Launch, Memories, Offer
+from crannog.providers.cell.driver import Driver
+from crannog.providers.drivers import DRIVERS
 from crannog.providers.guest_client import GuestCall
 from crannog.providers.native import cgroups, freezer, meter, quota
 from crannog.providers.native.checks import check_host, require_supported_kernel
@@ -59,6 +61,7 @@ class NativeProvider:
         self.layers = NativeLayers(home, self._jobs, self._trash)
         self.trees = NativeTrees(home, self._jobs, self._ids)
         self._startup = Startup(settings, self._ids)
+        self._drivers = {name: driver(settings, self._ids) for name, driver in DRIVERS.items()}
         self._sharing = Sharing(home)
         self.points = NativePoints(home, self._jobs, self._trash, self._sharing)
         # Sockets are reached through this, because their own paths may be too long for an address.
@@ -74,7 +77,9 @@ class NativeProvider:
     def offer(self, provider: str) -> Offer:
         if provider == self.name:
             return Offer()
-        return Offer(checks=(Check(provider, "failed", "this build of Crannog does not have it"),))
+        if provider not in self._drivers:
+            return Offer(checks=(Check(provider, "failed", "this build of Crannog does not have it"),))
+        return self._drivers[provider].offer(self._fork_server.hierarchies if self._fork_server else None)
 
     def adopt(self) -> None:
         for sandbox_id in self._noted():
@@ -133,20 +138,25 @@ class NativeProvider:
     def check_mounts(self, mounts: tuple[Mount, ...]) -> tuple[Mount, ...]:
         return self._sharing.check(mounts)
 
-    async def start(self, launch: Launch) -> None:
+    async def start(self, launch: Launch, **extras: object) -> None:
+        """`extras` are for the plan of an engine."""
         fork_server = await self._helpers()
+        driver = None if launch.provider == self.name else self._drivers[launch.provider]
         try:
             shared = await self._sharing.begin(launch.id, launch.mounts) if launch.mounts else []
-            if not self._track(launch.id, await self._startup.run(launch, shared, fork_server)):
+            note = await self._startup.run(launch, shared, fork_server, driver, extras)
+            if not self._track(launch.id, note):
                 raise CrannogError("The sandbox ended as soon as it had started.")
         except BaseException as error:
             self._track(launch.id, self._note(launch.id))
-            await self.stop(launch.id)
+            await self._end(launch.id)
             if isinstance(error, OSError):
                 raise from_os_error(error) from None
             raise
 
     async def freeze(self, sandbox_id: str) -> None:
+        if (driver := self._driver_of(sandbox_id)) and not self._is_frozen(sandbox_id):
+            await driver.before_freeze(lambda: self.connect(sandbox_id))
         if group := self._freezer_of(sandbox_id):
             await freezer.freeze(group)
         else:
@@ -154,7 +164,11 @@ class NativeProvider:
 
     async def thaw(self, sandbox_id: str) -> None:
         if group := self._freezer_of(sandbox_id):
+            driver = self._driver_of(sandbox_id)
+            was_frozen = driver and freezer.is_frozen(group)
             freezer.thaw(group)
+            if driver and was_frozen:
+                await driver.after_thaw(lambda: self.connect(sandbox_id))
         else:
             await self._tell_guest(sandbox_id, "resume")
 
@@ -169,6 +183,11 @@ class NativeProvider:
         }
 
     async def stop(self, sandbox_id: str) -> None:
+        if (driver := self._driver_of(sandbox_id)) and not self._is_frozen(sandbox_id):
+            await driver.before_stop(lambda: self.connect(sandbox_id))
+        await self._end(sandbox_id)
+
+    async def _end(self, sandbox_id: str) -> None:
         if running := self._kill(sandbox_id):
             await running.ended.wait()
         else:
@@ -184,7 +203,7 @@ class NativeProvider:
             await running.ended.wait()  # The caller may rely on its directory being left alone from here on.
         elif running:
             # Unmounting waits for the host's whole file system to be written out, so nobody waits for it.
-            task = asyncio.create_task(self.stop(sandbox_id))
+            task = asyncio.create_task(self._end(sandbox_id))
             self._deleting.add(task)
             task.add_done_callback(self._deleting.discard)
         else:
@@ -228,6 +247,14 @@ class NativeProvider:
                     start_new_session=True,
                 )
             return self._fork_server
+
+    def _driver_of(self, sandbox_id: str) -> Driver | None:
+        running = self._running.get(sandbox_id)
+        return self._drivers.get(running.note.get("provider", self.name)) if running else None
+
+    def _is_frozen(self, sandbox_id: str) -> bool:
+        group = self._freezer_of(sandbox_id)
+        return group is not None and freezer.is_frozen(group)
 
     def _freezer_of(self, sandbox_id: str) -> str | None:
         group: str | None = self._running[sandbox_id].note["unified"] if sandbox_id in self._running else None

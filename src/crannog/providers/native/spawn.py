@@ -40,7 +40,6 @@ _NEVER_HELD = [number for number in range(_LAST_CAPABILITY + 1) if not WORKLOAD_
 _SUPERVISED = {NUMBERS[name]: name for name in NUMBERS if "chmod" in name or name == "fallocate"}
 # Inotify is counted against the host user as well, so one sandbox gets only a part of it.
 _USER_LIMITS = {
-    "max_user_namespaces": 0,
     "max_inotify_instances": int(linux.read_file("/proc/sys/fs/inotify/max_user_instances")) // 4,
     "max_inotify_watches": int(linux.read_file("/proc/sys/fs/inotify/max_user_watches")) // 2,
 }
@@ -59,33 +58,19 @@ def filter_for(plan: Json, supervised: bool = True) -> bytes:
 
 def become_guest(plan: Json, idmaps: list[int], parent: int, daemon: int) -> Loop:
     """`parent` leads to the fork server, which alone can write this process's id maps."""
-    directory = plan["directory"]
-    os.setsid()
-    linux.syscall("unshare", linux.CLONE_NEWNET | linux.CLONE_NEWIPC | linux.CLONE_NEWUTS)
-    linux.syscall("sethostname", HOSTNAME, len(HOSTNAME))
+    leave_host()
     if "memory" not in plan["work"]:  # A segment that no process holds is hidden from the watchdog.
         with contextlib.suppress(PermissionError):
             linux.write_file("/proc/sys/kernel/shmall", str(plan["memory"] // 2 // resource.getpagesize()))
     network = netlink.set_up_network()
-    if not os.read(daemon, 1):  # Its word that the directories, the cgroups and the note are there.
-        raise OSError(errno.ECANCELED, os.strerror(errno.ECANCELED), "start")
-    listener = _listen(f"{directory}/guest.sock")
-    os.dup2(os.open(f"{directory}/guest.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), 2)
-    os.chown(f"{directory}/output", plan["root_id"], plan["root_id"])
-    # A mount of its own, so that `..` leads nowhere.
-    output = mounts.clone_tree(linux.AT_FDCWD, f"{directory}/output", mounts.MS_NOSUID | mounts.MS_NODEV)
-    for path in plan["legacy_groups"]:
-        linux.write_file(f"{path}/tasks", "0")
-    tasks = [os.open(f"{path}/work/tasks", os.O_WRONLY) for path in plan["legacy_groups"]]
+    listener, output, tasks = take_place(plan, daemon)
     events = [os.open(path, os.O_RDONLY) for path in plan["events"]]
     user_limits = os.open("/proc/sys/user", os.O_PATH)
-    # Under pressure, the host gives up a sandbox's processes before its own.
-    linux.write_file("/proc/self/oom_score_adj", "500")
 
     mounts.pivot(mounts.build_root(plan, idmaps))
     work = os.open("/sys/fs/cgroup", os.O_PATH) if plan["delegated"] else None
 
-    _enter_user_namespace(plan, parent, user_limits)
+    enter_user_namespace(plan, parent, user_limits)
     if "pids" not in plan["work"]:
         resource.setrlimit(resource.RLIMIT_NPROC, (plan["pids"], plan["pids"]))
     os.sched_setaffinity(0, plan["affinity"])
@@ -108,6 +93,38 @@ def become_guest(plan: Json, idmaps: list[int], parent: int, daemon: int) -> Loo
     return loop
 
 
+def leave_host() -> None:
+    os.setsid()
+    linux.syscall("unshare", linux.CLONE_NEWNET | linux.CLONE_NEWIPC | linux.CLONE_NEWUTS)
+    linux.syscall("sethostname", HOSTNAME, len(HOSTNAME))
+
+
+def take_place(plan: Json, daemon: int) -> tuple[_socket.socket, int, list[int]]:
+    """Returns the listener, the directory of output, and the files by which children join v1 cgroups."""
+    directory = plan["directory"]
+    if not os.read(daemon, 1):  # Its word that the directories, the cgroups and the note are there.
+        raise OSError(errno.ECANCELED, os.strerror(errno.ECANCELED), "start")
+    listener = _listen(f"{directory}/guest.sock")
+    os.dup2(os.open(f"{directory}/guest.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), 2)
+    os.chown(f"{directory}/output", plan["root_id"], plan["root_id"])
+    # A mount of its own, so that `..` leads nowhere.
+    output = mounts.clone_tree(linux.AT_FDCWD, f"{directory}/output", mounts.MS_NOSUID | mounts.MS_NODEV)
+    for path in plan["legacy_groups"]:
+        linux.write_file(f"{path}/tasks", "0")
+    tasks = [os.open(f"{path}/work/tasks", os.O_WRONLY) for path in plan["legacy_groups"]]
+    # Under pressure, the host gives up a sandbox's processes before its own.
+    linux.write_file("/proc/self/oom_score_adj", "500")
+    return listener, output, tasks
+
+
+def seal() -> None:
+    linux.syscall("prctl", linux.PR_SET_DUMPABLE, 0)
+    # PID 1 gets no signal from its own namespace for which it has no handler.
+    linux.set_signal_handler(signal.SIGPIPE, linux.SIG_DFL)
+    # From here on, a module would come from the image.
+    sys.meta_path.clear()
+
+
 def _listen(path: str) -> _socket.socket:
     if os.path.lexists(path):
         os.unlink(path)
@@ -118,12 +135,12 @@ def _listen(path: str) -> _socket.socket:
     return listener
 
 
-def _enter_user_namespace(plan: Json, parent: int, user_limits: int) -> None:
+def enter_user_namespace(plan: Json, parent: int, user_limits: int, nested: int = 0) -> None:
     linux.syscall("unshare", linux.CLONE_NEWUSER)
     os.write(parent, b"?")
     if os.read(parent, 1) != b"!":
         raise OSError(errno.EPERM, os.strerror(errno.EPERM), "uid_map")
-    for name, value in _USER_LIMITS.items():
+    for name, value in (("max_user_namespaces", nested), *_USER_LIMITS.items()):
         linux.write_file(name, str(value), user_limits)
     if plan["many_ids"]:
         os.setgroups([])
@@ -143,9 +160,5 @@ def _confine(plan: Json, cookie: int) -> int | None:
             raise
         load_filter(filter_for(plan, supervised=False), cookie, listen=False)
     linux.capset(GUEST_CAPABILITIES)
-    linux.syscall("prctl", linux.PR_SET_DUMPABLE, 0)
-    # PID 1 gets no signal from its own namespace for which it has no handler.
-    linux.set_signal_handler(signal.SIGPIPE, linux.SIG_DFL)
-    # From here on, a module would come from the image.
-    sys.meta_path.clear()
+    seal()
     return notifications

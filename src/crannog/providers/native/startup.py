@@ -14,6 +14,8 @@ from crannog.guest.linux import birth_of
 from crannog.model.errors import SandboxFailedError
 from crannog.model.settings import Settings
 from crannog.providers.base import Launch
+from crannog.providers.cell.driver import Driver
+from crannog.providers.cell.engine import ROOT
 from crannog.providers.native import quota
 from crannog.providers.native.cgroups import SandboxGroups
 from crannog.providers.native.forkserver_client import ForkServerProcess
@@ -47,12 +49,27 @@ class Startup:
             file.write(meminfo(launch.limits.memory, 0))
 
     async def run(
-        self, launch: Launch, shared: list[dict[str, Any]], fork_server: ForkServerProcess
+        self,
+        launch: Launch,
+        shared: list[dict[str, Any]],
+        fork_server: ForkServerProcess,
+        driver: Driver | None,
+        extras: dict[str, Any],
     ) -> dict[str, Any]:
         """Returns the note. The child waits for its draft, so a crash leaves none that cannot be found."""
         groups = SandboxGroups(fork_server.hierarchies, launch.id)
         note = self._note(launch, groups)
         plan = note | self._details(launch, shared, groups, note["shares"])
+        held = note
+        if driver:
+            note |= {"provider": launch.provider, "root": ROOT, "watched_memory": driver.watched_memory}
+            plan |= {
+                "engine": driver.engine,
+                "patience": driver.patience,
+                **await driver.plan(launch),
+                **extras,
+            }
+            held = msgspec.structs.asdict(driver.allowance(launch.limits))
         request = {
             "idmaps": [
                 self._ids.idmaps_for(os.stat(mount["source"]), launch.rootfs.sharer) for mount in shared
@@ -65,10 +82,10 @@ class Startup:
         }
         log = Path(self._home, note["directory"], "guest.log")
         owner = note["root_id"] if self._ids.is_root else -1
-        groups.create(2, note, owner)
+        groups.create(2, held, owner)
         with await fork_server.fork(request, plan, groups.birthplace) as child:
             self._make_directories(launch)  # While the child makes its namespaces.
-            groups.create(1, note, owner)
+            groups.create(1, held, owner)
             pid = await _hear(child, log)
             note |= {"pid": pid, "birth": birth_of(pid)}
             draft = f"{self._home}/{RUN_DIRECTORY}/.{launch.id}"

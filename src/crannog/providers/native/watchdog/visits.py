@@ -49,7 +49,8 @@ def measure(note: Json, pidfd: int, members: list[int]) -> list[int]:
     """
     os.chdir(note["directory"])
     mounted = (line.split() for line in linux.read_file(f"/proc/{note['pid']}/mountinfo").splitlines())
-    overlay = next(os.makedev(*map(int, fields[2].split(":"))) for fields in mounted if fields[4] == "/")
+    root = note.get("root", "/")
+    overlay = next(os.makedev(*map(int, fields[2].split(":"))) for fields in mounted if fields[4] == root)
     memfds = os.fstat(linux.memfd_create()).st_dev
     linux.syscall("setns", pidfd, linux.CLONE_NEWUSER)
     if note["many_ids"]:

@@ -1,0 +1,45 @@
+"""The daemon's side of an engine."""
+
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from crannog.model.settings import Settings
+from crannog.model.sizes import Limits
+from crannog.providers.base import Launch, Offer
+from crannog.providers.native.cgroups import Hierarchy
+from crannog.providers.native.ids import Ids
+
+Connect = Callable[[], socket.socket]
+
+
+class Driver:
+    engine: str  # The module whose `Engine` runs in the cell.
+    patience: float = 60  # For a start, in seconds.
+    # Whether the watchdog tells the guest when memory is past the limit. If not, the engine holds it.
+    watched_memory = False
+
+    def __init__(self, settings: Settings, ids: Ids) -> None:
+        self.settings = settings
+        self.ids = ids
+
+    def offer(self, hierarchies: list[Hierarchy] | None) -> Offer:
+        """`hierarchies` are this host's cgroups, unless the fork server has not been started."""
+        raise NotImplementedError
+
+    def allowance(self, limits: Limits) -> Limits:
+        """What the host's cgroups give the engine, for a sandbox with these limits."""
+        raise NotImplementedError
+
+    async def plan(self, launch: Launch) -> dict[str, Any]:
+        """What the engine needs besides a native sandbox's plan."""
+        raise NotImplementedError
+
+    async def before_freeze(self, connect: Connect) -> None:
+        """Its files are about to be read. Not called for one that is frozen already."""
+
+    async def after_thaw(self, connect: Connect) -> None:
+        """Called only for one that was frozen."""
+
+    async def before_stop(self, connect: Connect) -> None:
+        """Its files will be kept. Not called for one that is frozen."""

@@ -1,0 +1,5 @@
+"""The providers whose sandboxes run in cells."""
+
+from crannog.providers.cell.driver import Driver
+
+DRIVERS: dict[str, type[Driver]] = {}
