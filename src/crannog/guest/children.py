@@ -7,8 +7,10 @@ if a second user is at work. They go after a few quiet seconds, since each costs
 from __future__ import annotations
 
 import _socket
+import contextlib
 import marshal
 import os
+import signal
 import struct
 
 from crannog.guest import linux
@@ -45,7 +47,7 @@ class Children:
         self.workdir = workdir
         self._user = user
         self._loop = loop
-        self._confinement = confinement
+        self.confinement = confinement
         self._jobs = jobs
         self._waiting: list[_Child] = []
         self._dismissal: Timer | None = None
@@ -53,10 +55,10 @@ class Children:
         self._closed = False
 
     def account(self, user: str | None) -> Account:
-        return find_account(user or self._user, many_ids=self._confinement.many_ids)
+        return find_account(user or self._user, many_ids=self.confinement.many_ids)
 
     def mightiest(self) -> Account:
-        return self.account("0:0" if self._confinement.many_ids else None)
+        return self.account("0:0" if self.confinement.many_ids else None)
 
     def starting_directory(self, account: Account) -> str:
         """For E2B's clients, who start at home where no other directory was chosen."""
@@ -91,9 +93,13 @@ class Children:
         self.prepare()
         self._loop.cancel(self._dismissal)
 
-    def dismiss(self, *, for_good: bool = False) -> None:
+    def dismiss(self, *, for_good: bool = False, kill: bool = False) -> None:
+        """`kill` is for when they may be stopped, and so cannot see that they are let go."""
         self._closed |= for_good
         for child in list(self._waiting):
+            if kill:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(child.pid, signal.SIGKILL)
             self._release(child)
 
     def _waiting_as(self, account: Account) -> _Child | None:
@@ -101,7 +107,7 @@ class Children:
 
     def _fork(self, account: Account, first: tuple[str, object, list[int]] | None) -> _Child:
         ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
-        pid = self._confinement.fork()
+        pid = self.confinement.fork()
         if pid == 0:
             self._work(theirs, account, first)
         theirs.close()
@@ -114,12 +120,12 @@ class Children:
         self, channel: _socket.socket, account: Account, first: tuple[str, object, list[int]] | None
     ) -> NoReturn:
         try:
-            self._confinement.enter()
+            self.confinement.enter()
             linux.close_all_except(channel.fileno(), *(first[2] if first else ()))
             os.dup2(0, 2)  # The guest's log is a file of the host.
-            self._confinement.become(account)
+            self.confinement.become(account)
             job, arguments, descriptors = first or _receive(channel)
-            while self._jobs[job](arguments, descriptors, self._confinement):
+            while self._jobs[job](arguments, descriptors, self.confinement):
                 linux.close_all_except(channel.fileno())
                 channel.send(b"+")
                 job, arguments, descriptors = _receive(channel)

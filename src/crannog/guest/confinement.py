@@ -7,7 +7,7 @@ import os
 import resource
 import struct
 
-from crannog.guest import linux
+from crannog.guest import linux, trees
 from crannog.guest.accounts import Account
 from crannog.model.errors import CommandError
 
@@ -84,9 +84,14 @@ class Confinement:
             os.write(tasks, b"0")  # A thread that moves itself takes no global lock.
         linux.syscall("unshare", linux.CLONE_NEWCGROUP, cookie=self.cookie)
 
+    def pipe_of(self, uid: int) -> tuple[int, int]:
+        reading, writing = os.pipe()
+        os.fchown(reading, uid, -1)
+        return reading, writing
+
     def take_tag(self, tag: int) -> None:
         """In the child: take the number that all its descendants will keep."""
-        linux.syscall("prlimit64", 0, linux.RLIMIT_LOCKS, struct.pack("2Q", tag, tag), cookie=self.cookie)
+        linux.syscall("prlimit64", 0, trees.tag_limit, struct.pack("2Q", tag, tag), cookie=self.cookie)
 
     def become(self, account: Account) -> None:
         if self.many_ids:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _SHELLS = ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/bin/sh")
 _TIOCSPTLCK = 0x40045431
-_TIOCGPTPEER = 0x5441
+_TIOCGPTN = 0x80045430
 _IUTF8 = 0x4000
 
 
@@ -47,7 +47,9 @@ def launch(request: wire.Json, base_env: dict[str, str], children: Children, tag
         if terminal:
             stdin, outputs = _open_terminal(terminal, account, ours, theirs)
         else:
-            stdin, outputs = _open_pipes(request.get("stdin", False), account, ours, theirs)
+            stdin, outputs = _open_pipes(
+                request.get("stdin", False), account, children.confinement, ours, theirs
+            )
         pid = children.run(account, "command", (argv, env, cwd, tag, "keeps_path" in request), theirs)
     except BaseException:
         theirs += ours
@@ -79,15 +81,14 @@ def _environment(account: Account, base_env: dict[str, str], terminal: bool) -> 
 
 
 def _open_pipes(
-    with_input: bool, account: Account, ours: list[int], theirs: list[int]
+    with_input: bool, account: Account, confinement: Confinement, ours: list[int], theirs: list[int]
 ) -> tuple[int, dict[int, int]]:
     if not with_input:
         theirs.append(os.open("/dev/null", os.O_RDONLY))
     for is_input in (True, False, False)[not with_input :]:
-        reading, writing = os.pipe()
+        reading, writing = confinement.pipe_of(account.uid)  # Or the command could not open /dev/stdout.
         ours.append(writing if is_input else reading)
         theirs.append(reading if is_input else writing)
-        os.fchown(reading, account.uid, -1)  # Or the command could not open /dev/stdout.
     return ours[0] if with_input else -1, {ours[-2]: wire.DATA, ours[-1]: wire.STDERR}
 
 
@@ -100,7 +101,8 @@ def _open_terminal(
         raise CommandError(f"The sandbox cannot open another terminal: {error.strerror}.") from None
     ours.append(master)
     fcntl.ioctl(master, _TIOCSPTLCK, struct.pack("i", 0))
-    theirs.append(fcntl.ioctl(master, _TIOCGPTPEER, os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC))
+    (number,) = struct.unpack("I", fcntl.ioctl(master, _TIOCGPTN, bytes(4)))  # gVisor has no TIOCGPTPEER.
+    theirs.append(os.open(f"/dev/pts/{number}", os.O_RDWR | os.O_NOCTTY))
     os.fchown(theirs[0], account.uid, -1)
     attributes = termios.tcgetattr(master)
     attributes[0] |= _IUTF8  # Backspace erases a whole character.

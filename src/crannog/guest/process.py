@@ -160,9 +160,12 @@ class Process:
         if count:
             self.output.append(self.streams[descriptor], self._buffer[:count])
             return count
+        self.end_stream(descriptor)
+        return 0
+
+    def end_stream(self, descriptor: int) -> None:
         self._loop.forget(descriptor)
         os.close(descriptor)
         del self.streams[descriptor]
         if not self.streams:
             self.output.close()
-        return 0

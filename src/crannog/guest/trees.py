@@ -14,15 +14,17 @@ from crannog.guest import linux
 
 _MAX_ROUNDS = 2000
 
+tag_limit = linux.RLIMIT_LOCKS  # A guest on another kernel may have to choose another.
+
 
 def tag_for(serial: int) -> int:
     """Counts down from the inherited limit, because a limit can only be lowered."""
-    return min(resource.getrlimit(linux.RLIMIT_LOCKS)[1] % (1 << 64), 1 << 62) - 1 - serial
+    return min(resource.getrlimit(tag_limit)[1] % (1 << 64), 1 << 62) - 1 - serial
 
 
 def tag_of(pid: int) -> int | None:
     try:
-        return resource.prlimit(pid, linux.RLIMIT_LOCKS)[1]
+        return resource.prlimit(pid, tag_limit)[1]
     except PermissionError:  # In a container the guest lacks CAP_SYS_RESOURCE.
         return _published_tag(pid)
     except OSError:
@@ -38,9 +40,11 @@ def _published_tag(pid: int) -> int | None:
 
 def signal_tree(tag: int, number: int) -> None:
     newest = _newest_pid()
-    _signal_tagged([int(name) for name in os.listdir("/proc") if name.isdigit()], tag, number)
+    _signal_tagged(pids := _all_pids(), tag, number)
     if number != signal.SIGKILL:
         return None
+    if not newest:  # gVisor does not tell it.
+        return _kill_newcomers(set(pids), tag)
     # A dying process cannot fork, so the tree is gone once no pid has been handed out behind our back.
     for _ in range(_MAX_ROUNDS):
         seen, newest = newest, _newest_pid()
@@ -50,6 +54,18 @@ def signal_tree(tag: int, number: int) -> None:
             return signal_tree(tag, number)
         _signal_tagged(range(newest, seen - 1, -1), tag, number)
     return None
+
+
+def _kill_newcomers(seen: set[int], tag: int) -> None:
+    for _ in range(_MAX_ROUNDS):
+        if not (newcomers := [pid for pid in _all_pids() if pid not in seen]):
+            return
+        _signal_tagged(newcomers, tag, signal.SIGKILL)
+        seen.update(newcomers)
+
+
+def _all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
 def _signal_tagged(pids: list[int] | range, tag: int, number: int) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _socket
 import contextlib
 import os
+import struct
 
 from crannog.guest.connection import Connection
 from crannog.guest.loop import READ, WRITE, Loop
@@ -53,11 +54,23 @@ def join(connection: Connection, peer: _socket.socket) -> None:
     Tunnel(connection.loop, connection.detach(), peer)
 
 
+def reset(stream: _socket.socket) -> None:
+    """Closes it so that the peer sees a failure, and not an end."""
+    with contextlib.suppress(OSError):
+        stream.setsockopt(_socket.SOL_SOCKET, _socket.SO_LINGER, struct.pack("ii", 1, 0))
+    stream.close()
+
+
 class Tunnel:
     """Carries bytes between two non-blocking sockets, and closes them when both have finished."""
 
-    def __init__(self, loop: Loop, client: _socket.socket, server: _socket.socket) -> None:
+    def __init__(
+        self, loop: Loop, client: _socket.socket, server: _socket.socket, among: set[Tunnel] | None = None
+    ) -> None:
+        """It is in `among` for as long as it is open."""
         self._loop = loop
+        self._among = set() if among is None else among
+        self._among.add(self)
         self._ends = (client, server)
         # What was read from each end and waits for the other; None once that end has finished.
         self._pending: list[bytes | None] = [b"", b""]
@@ -77,8 +90,15 @@ class Tunnel:
             else:
                 self._loop.forget(end.fileno())
         if self._pending == [None, None]:
+            self._among.discard(self)
             for end in self._ends:
                 end.close()
+
+    def reset(self) -> None:
+        self._among.discard(self)
+        for end in self._ends:
+            self._loop.forget(end.fileno())
+            reset(end)
 
     def _carry(self, side: int) -> None:
         source, target = self._ends[side], self._ends[1 - side]

@@ -11,6 +11,7 @@ import shutil
 import stat
 
 from crannog.guest.accounts import DEFAULT_UID, Account, find_account
+from crannog.guest.sudo_script import BECOME, SUDO_FOR_ONE_USER, sudo_through
 from crannog.model.addresses import RESOLVER_ADDRESS
 from crannog.model.errors import InvalidRequestError
 
@@ -19,51 +20,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 RUNTIME_DIRECTORY = "/.crannog"
-BECOME = "/var/lib/crannog/become"
 
 _MOUNT_POINTS = ("/proc", "/sys", "/dev", RUNTIME_DIRECTORY)
 _PASSED_VARIABLES = (
     "GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS NPM_CONFIG_GLOBALCONFIG PIP_CONFIG_FILE REQUESTS_CA_BUNDLE "
     "SSL_CERT_FILE"
 )
-
-_SUDO = """#!/bin/sh
-# The sandbox's user may become anyone in the sandbox, with no password.
-user=root shell=
-while [ $# -gt 0 ]; do
-    case $1 in
-        -u|--user) user=$2; shift ;;
-        --user=*) user=${1#*=} ;;
-        -u*) user=${1#-u} ;;
-        -p|--prompt) shift ;;
-        -i|--login) shell=-l ;;
-        -s|--shell) shell=-s ;;
-        -v|-k|-K|--validate) [ $# -gt 1 ] || exit 0 ;;
-        --preserve-env*|--non-interactive|--set-home|--stdin) ;;
-        --) shift; break ;;
-        -*[!EHnS]*) echo "sudo: $1 is not supported in this sandbox" >&2; exit 1 ;;
-        -*) ;;
-        *) break ;;
-    esac
-    shift
-done
-if [ $# = 0 ]; then
-    [ -n "$shell" ] || { echo "usage: sudo [-u USER] [-i | -s] [NAME=VALUE] COMMAND" >&2; exit 1; }
-    set -- "${SHELL:-/bin/sh}" "$shell"
-fi
-"""
-_AS_OTHER_USER = f"""while IFS=: read -r name _ uid gid _ home _ <&9; do
-    if [ "$name" = "$user" ] || [ "#$uid" = "$user" ]; then
-        exec {BECOME} --reuid="$uid" --regid="$gid" --init-groups -- env HOME="$home" USER="$name" \\
-            LOGNAME="$name" SUDO_USER="$USER" SUDO_UID="$(id -u)" SUDO_GID="$(id -g)" "$@" 9<&-
-    fi
-done 9</etc/passwd
-echo "sudo: unknown user $user" >&2
-exit 1
-"""
-_AS_ONLY_USER = """# This host gives sandboxes a single user, who owns all their files.
-exec env "$@"
-"""
 
 
 class Fitter:
@@ -171,7 +133,7 @@ class Fitter:
 
     def _add_sudo(self, name: str) -> None:
         if not self._many_ids:
-            return self.write("/usr/local/bin/sudo", _SUDO + _AS_ONLY_USER, 0o755)
+            return self.write("/usr/local/bin/sudo", SUDO_FOR_ONE_USER, 0o755)
         if self.user:
             name += f", #{self.account().uid}"
         rule = f'Defaults env_keep += "{_PASSED_VARIABLES}"\n{name} ALL=(ALL:ALL) NOPASSWD: ALL\n'
@@ -188,7 +150,7 @@ class Fitter:
         if os.path.isfile(BECOME):
             self.own(BECOME, 0)
             os.chmod(BECOME, 0o4755)
-            self.write("/usr/local/bin/sudo", _SUDO + _AS_OTHER_USER, 0o755)
+            self.write("/usr/local/bin/sudo", sudo_through(BECOME), 0o755)
         return None
 
 

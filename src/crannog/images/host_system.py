@@ -7,7 +7,8 @@ import shutil
 import stat
 from pathlib import Path
 
-from crannog.images.fittings import BECOME, RUNTIME_DIRECTORY
+from crannog.guest.sudo_script import BECOME
+from crannog.images.fittings import RUNTIME_DIRECTORY
 from crannog.model.rootfs import Bind
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/home/user/.local/bin"

@@ -5,3 +5,6 @@ SYNTHETIC_NETWORK = "198.18.0.0/15"
 SANDBOX_ADDRESS = "198.18.0.1"
 RESOLVER_ADDRESS = "198.18.0.2"
 FIRST_SYNTHETIC_ADDRESS = "198.18.1.1"
+
+# Traffic is redirected to it. Nothing has used port 1 for decades, so no workload will miss it.
+GATEWAY_PORT = 1

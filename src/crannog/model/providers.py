@@ -49,7 +49,7 @@ DECLARATIONS = {
     ),
     "gvisor": Declaration(
         "user-kernel",
-        _all_but(),
+        _all_but("mounts"),
         needs="`runsc` on PATH",
         costs="Slower starts, system calls and files",
     ),

@@ -1,5 +1,6 @@
 """The providers whose sandboxes run in cells."""
 
 from crannog.providers.cell.driver import Driver
+from crannog.providers.gvisor.driver import GvisorDriver
 
-DRIVERS: dict[str, type[Driver]] = {}
+DRIVERS: dict[str, type[Driver]] = {"gvisor": GvisorDriver}

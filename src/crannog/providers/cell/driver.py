@@ -16,8 +16,6 @@ Connect = Callable[[], socket.socket]
 class Driver:
     engine: str  # The module whose `Engine` runs in the cell.
     patience: float = 60  # For a start, in seconds.
-    # Whether the watchdog tells the guest when memory is past the limit. If not, the engine holds it.
-    watched_memory = False
 
     def __init__(self, settings: Settings, ids: Ids) -> None:
         self.settings = settings
@@ -30,6 +28,10 @@ class Driver:
     def allowance(self, limits: Limits) -> Limits:
         """What the host's cgroups give the engine, for a sandbox with these limits."""
         raise NotImplementedError
+
+    def watched_memory(self, limits: Limits) -> int | None:
+        """Past this, the watchdog has the guest end its largest process. None if the engine needs no help."""
+        return None
 
     async def plan(self, launch: Launch) -> dict[str, Any]:
         """What the engine needs besides a native sandbox's plan."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _socket
+import contextlib
 import os
 import sys
 
@@ -68,10 +69,8 @@ class Keeper(Server):
 
     def ready(self) -> None:
         self.loop.cancel(self._deadline)
-        try:
+        with contextlib.suppress(OSError):  # It has died, and the next one adopts the sandbox.
             os.write(self._daemon, b"0")
-        except OSError:  # It has died, and the next one adopts the sandbox.
-            pass
         os.close(self._daemon)
         self.listen()
 

@@ -7,7 +7,6 @@ mounts or its network.
 from __future__ import annotations
 
 import os
-import signal
 
 from crannog.guest import linux
 from crannog.guest.confinement import Confinement
@@ -44,7 +43,6 @@ def become_keeper(plan: Json, parent: int, daemon: int) -> Loop:
     os.close(parent)
     os.sched_setaffinity(0, plan["affinity"])
     spawn.seal()
-    linux.set_signal_handler(signal.SIGPIPE, signal.SIG_IGN)
     loop = Loop()
     confinement = Confinement(
         cookie=0, many_ids=plan["many_ids"], pids=plan["pids"], cgroup=work, tasks=tasks, events=[]

@@ -17,7 +17,7 @@ _WITHOUT_CGROUP = {
     "memory": "held by the watchdog, which stops a mistake but not hostile code",
     "pids": "held by RLIMIT_NPROC and the watchdog",
 }
-_CGROUP_FIX = (
+CGROUP_FIX = (
     "Run from a login session under systemd (`loginctl enable-linger` gives one), with "
     "`Delegate=cpu memory pids` for user@.service, or as root."
 )
@@ -40,7 +40,7 @@ def check_host(
         if name in versions:
             checks.append(Check(f"{name} limit", "ok", f"hard, by cgroup v{versions[name]}"))
         else:
-            checks.append(Check(f"{name} limit", "warning", fallback, _CGROUP_FIX))
+            checks.append(Check(f"{name} limit", "warning", fallback, CGROUP_FIX))
     if hard_disk_limit:
         return [*checks, Check("disk limit", "ok", "hard, by project quota")]
     detail = f"held by the watchdog, which also keeps {format_bytes(settings.disk_reserve)} free for the host"

@@ -44,7 +44,9 @@ class NativeLayers:
 
     async def carry(self, sandbox_id: str, old: RootFileSystem, new: RootFileSystem) -> None:
         upper = _upper(sandbox_id)
-        await self._jobs.run(["rm", "-rf", upper])
+        await self._jobs.run(
+            ["rm", "-rf", f"sandboxes/{sandbox_id}/memory", upper]
+        )  # It fits only those files.
         (self._home / upper).mkdir()
         job = {"old": old, "new": new, "whole": WORKSPACE_DIRECTORY, "target": upper}
         await self._jobs.run(

@@ -7,10 +7,8 @@ import os
 import struct
 
 from crannog.guest import linux
-from crannog.model.addresses import SANDBOX_ADDRESS
+from crannog.model.addresses import GATEWAY_PORT, SANDBOX_ADDRESS
 
-# Nothing has used port 1 for decades, so workloads keep every port that they could want.
-GATEWAY_PORT = 1
 _LOOPBACK = 1
 
 NETLINK_ROUTE, NETLINK_NETFILTER = 0, 12
@@ -141,6 +139,12 @@ def set_up_network() -> list[int]:
     # No process in the sandbox has a capability over this namespace, not even its root.
     linux.write_file("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
     return open_gateway_sockets()
+
+
+def make_every_address_local() -> None:
+    """ip address add ADDRESS/0 dev lo, on gVisor's kernel, which then needs no route."""
+    address = struct.pack("4BI", _socket.AF_INET, 0, 0, 0, _LOOPBACK), _attribute(IFA_LOCAL, _ADDRESS)
+    _send(NETLINK_ROUTE, _message(RTM_NEWADDR, NLM_F_CREATE | NLM_F_ACK, *address), "routing")
 
 
 def open_gateway_sockets() -> list[int]:

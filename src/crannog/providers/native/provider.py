@@ -6,7 +6,7 @@ import os
 import signal
 import socket
 import subprocess
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,15 +14,17 @@ import msgspec
 
 from crannog.guest import linux
 from crannog.model.diagnosis import Check
-from crannog.model.errors import CrannogError, from_os_error
+from crannog.model.errors import CrannogError, SandboxFailedError, from_os_error
 from crannog.model.helper import helper_argv, helper_environment
 from crannog.model.sandbox import Mount
 from crannog.model.settings import Settings
 from crannog.model.usage import LiveUsage
-from crannog.providers.base import Launch, Memories, Offer
+from crannog.providers.base import Launch, Offer
 from crannog.providers.cell.driver import Driver
 from crannog.providers.drivers import DRIVERS
 from crannog.providers.guest_client import GuestCall
+from crannog.providers.gvisor.driver import GvisorDriver
+from crannog.providers.gvisor.memories import GvisorMemories
 from crannog.providers.native import cgroups, freezer, meter, quota
 from crannog.providers.native.checks import check_host, require_supported_kernel
 from crannog.providers.native.forkserver_client import ForkServerProcess
@@ -48,7 +50,6 @@ class _Running:
 
 class NativeProvider:
     name = "native"
-    memories: Memories
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -62,6 +63,9 @@ class NativeProvider:
         self.trees = NativeTrees(home, self._jobs, self._ids)
         self._startup = Startup(settings, self._ids)
         self._drivers = {name: driver(settings, self._ids) for name, driver in DRIVERS.items()}
+        gvisor = self._drivers["gvisor"]
+        assert isinstance(gvisor, GvisorDriver)
+        self.memories = GvisorMemories(home, self, gvisor.makings, self._jobs, self._trash)
         self._sharing = Sharing(home)
         self.points = NativePoints(home, self._jobs, self._trash, self._sharing)
         # Sockets are reached through this, because their own paths may be too long for an address.
@@ -143,6 +147,8 @@ class NativeProvider:
         fork_server = await self._helpers()
         driver = None if launch.provider == self.name else self._drivers[launch.provider]
         try:
+            if driver and not extras:  # Its files are about to change.
+                self.memories.forget(launch.id)
             shared = await self._sharing.begin(launch.id, launch.mounts) if launch.mounts else []
             note = await self._startup.run(launch, shared, fork_server, driver, extras)
             if not self._track(launch.id, note):
@@ -185,6 +191,21 @@ class NativeProvider:
     async def stop(self, sandbox_id: str) -> None:
         if (driver := self._driver_of(sandbox_id)) and not self._is_frozen(sandbox_id):
             await driver.before_stop(lambda: self.connect(sandbox_id))
+        await self._end(sandbox_id)
+
+    @contextlib.asynccontextmanager
+    async def ending(self, sandbox_id: str) -> AsyncIterator[None]:
+        """For a block in which the sandbox is asked to end. If the block fails, it may still run."""
+        if not (running := self._running.get(sandbox_id)):
+            raise SandboxFailedError("The sandbox is not running.")
+        running.expected_to_end = True
+        try:
+            yield
+        except BaseException:
+            running.expected_to_end = False
+            if running.ended.is_set():
+                self._on_exit(sandbox_id)
+            raise
         await self._end(sandbox_id)
 
     async def _end(self, sandbox_id: str) -> None:

@@ -105,7 +105,7 @@ def take_place(plan: Json, daemon: int) -> tuple[_socket.socket, int, list[int]]
     if not os.read(daemon, 1):  # Its word that the directories, the cgroups and the note are there.
         raise OSError(errno.ECANCELED, os.strerror(errno.ECANCELED), "start")
     listener = _listen(f"{directory}/guest.sock")
-    os.dup2(os.open(f"{directory}/guest.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), 2)
+    os.dup2(os.open(f"{directory}/guest.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600), 2)
     os.chown(f"{directory}/output", plan["root_id"], plan["root_id"])
     # A mount of its own, so that `..` leads nowhere.
     output = mounts.clone_tree(linux.AT_FDCWD, f"{directory}/output", mounts.MS_NOSUID | mounts.MS_NODEV)

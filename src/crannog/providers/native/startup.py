@@ -62,7 +62,8 @@ class Startup:
         plan = note | self._details(launch, shared, groups, note["shares"])
         held = note
         if driver:
-            note |= {"provider": launch.provider, "root": ROOT, "watched_memory": driver.watched_memory}
+            watched = driver.watched_memory(launch.limits)
+            note |= {"provider": launch.provider, "root": ROOT, "watched_memory": watched}
             plan |= {
                 "engine": driver.engine,
                 "patience": driver.patience,

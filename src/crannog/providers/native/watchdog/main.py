@@ -135,6 +135,7 @@ class Watchdog:
         margins += [
             ward.note["memory"] // 4 for ward in wards if "memory" not in ward.note["work"] and ward.members
         ]
+        margins += [ward.spare_memory for ward in wards if ward.spare_memory is not None]
         margins += [ward.headroom for ward in wards if time.monotonic() - ward.active_at < 5]
         margin = min(self._free - self._reserve, *margins) if margins else _FASTEST_WRITER
         surveys = {ward.survey: ward for ward in wards if ward.survey is not None}

@@ -21,6 +21,9 @@ from crannog.providers.native.watchdog.visits import guard_again, measure, visit
 SLACK = 1 << 20
 SURVEY_SECONDS = 3.0
 
+_SOON = 0.02
+_STRIKES, _STRIKE_SECONDS = 10, 10
+
 
 class Ward:
     def __init__(self, note: wire.Json, pidfd: int, census: Census) -> None:
@@ -41,6 +44,8 @@ class Ward:
         self.survey: int | None = None
         self._surveyed_at = time.monotonic()
         self._just_halted = False
+        self._halts: list[float] = []
+        self.spare_memory: int | None = None  # Where the guest relies on being told.
 
     @property
     def members(self) -> list[int]:
@@ -92,6 +97,10 @@ class Ward:
         members, note = self.members, self.note
         if "pids" not in note["work"] and len(members) > note["pids"]:
             self.halt("out_of_pids")
+        if watched := note.get("watched_memory"):
+            self.spare_memory = watched - memory_in_use(note["work"].get("memory"), members)
+            if self.spare_memory < 0:
+                self._tell_guest("out_of_memory", 0, _SOON)
         if "memory" in note["work"]:
             return
         if self._in_memfds > note["memory"]:
@@ -121,21 +130,40 @@ class Ward:
 
     def halt(self, reason: str, victim: int | None = None) -> None:
         """The guest is asked first, so that it can say why. Nothing depends on its answer."""
-        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as guest:
+        if "root" in self.note:
+            return self._halt_cell(reason)
+        with contextlib.suppress(OSError):
             inner = (
                 int(read_file(f"/proc/{victim}/status").split("\nNSpid:")[1].split("\n")[0].split()[-1])
                 if victim
                 else -1
             )
-            guest.settimeout(0.2)
+            self._tell_guest(reason, inner, 0.2)
+        return _kill([victim] if victim else self.members)
+
+    def _halt_cell(self, reason: str) -> None:
+        """The host can only end the engine, and so the sandbox. It does once the guest has failed to help."""
+        recent = [moment for moment in self._halts if time.monotonic() - moment < _STRIKE_SECONDS]
+        self._halts = [*recent, time.monotonic()]
+        if len(self._halts) > _STRIKES:
+            _kill(self.members)
+        else:
+            self._tell_guest(reason, -1, 0.2)
+
+    def _tell_guest(self, reason: str, pid: int, patience: float) -> None:
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as guest:
+            guest.settimeout(patience)
             guest.connect(f"{self.note['directory']}/guest.sock")
             guest.sendall(
-                wire.message(wire.EVENT, {"op": "halt", "version": 1, "reason": reason, "pid": inner})
+                wire.message(wire.EVENT, {"op": "halt", "version": 1, "reason": reason, "pid": pid})
             )
             guest.recv(64)
-        for pid in [victim] if victim else self.members:
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
+
+
+def _kill(pids: list[int]) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
 
 
 def _version(path: str) -> tuple[int, int] | None:

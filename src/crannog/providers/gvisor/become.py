@@ -1,0 +1,39 @@
+"""`sudo` without set-id programs: the guest starts the command for a client, in the client's tree.
+
+The client takes the arguments that the script gives to `setpriv`. It lends its streams and directory, passes
+signals on, and ends as the command does.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import marshal
+import os
+import sys
+
+ADDRESS = b"\0crannog-become"
+RELAYED = (1, 2, 3, 10, 12, 15, 28)  # HUP, INT, QUIT, USR1, USR2, TERM and WINCH.
+
+
+def main() -> None:
+    with open("/proc/self/environ", "rb") as file:  # Python has added to its own copy.
+        variables = [os.fsdecode(item).partition("=") for item in file.read().split(b"\0") if item]
+    request = {
+        "pid": os.getpid(),
+        "user": sys.argv[2].removeprefix("--reuid="),
+        "argv": sys.argv[sys.argv.index("--") + 1 :],
+        "env": {name: value for name, _, value in variables},
+        "cwd": os.getcwd(),
+    }
+    body = marshal.dumps(request)
+    guest = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    guest.connect(ADDRESS)
+    streams = b"".join(number.to_bytes(4, sys.byteorder) for number in range(3))
+    guest.sendmsg([len(body).to_bytes(4)], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
+    guest.sendall(body)
+    for number in RELAYED:
+        if _signal.getsignal(number) != _signal.SIG_IGN:
+            _signal.signal(number, lambda number, _: guest.send(bytes([number])))
+    answer = guest.recv(1)
+    os._exit(answer[0] if answer else 1)

@@ -1,0 +1,144 @@
+"""The guest's start, as PID 1 on gVisor's kernel."""
+
+from __future__ import annotations
+
+import _socket
+import gc
+import os
+import resource
+import signal
+import time
+
+from crannog.guest import census, linux, trees
+from crannog.guest.connection import Connection
+from crannog.guest.foreign import settle
+from crannog.guest.loop import Loop, Timer
+from crannog.guest.server import Guest
+from crannog.guest.sudo_script import BECOME
+from crannog.model import wire
+from crannog.providers.gvisor import door, quiet
+from crannog.providers.gvisor.limits import GvisorConfinement, Victims
+from crannog.providers.gvisor.redirect import Redirect
+from crannog.providers.gvisor.sudo import Sudo
+
+_LOOK_AGAIN_SECONDS = 0.005
+_QUIET_SECONDS = 5
+_LOG = 2
+
+
+class GvisorGuest(Guest):
+    def __init__(self, loop: Loop, socket: _socket.socket, plan: wire.Json) -> None:
+        os.chmod(door.OUTPUT, 0o700)
+        output = os.open(door.OUTPUT, os.O_RDONLY)
+        commands, children = settle(loop, plan, GvisorConfinement(plan["pids"]), output)
+        linux.set_signal_handler(signal.SIGPIPE, lambda *_: None)  # gVisor does not shield its PID 1.
+        super().__init__(loop, None, commands, children, [])
+        self._handlers["halt"] = self._halt
+        self._kept = (_LOG, socket.fileno())
+        self._victims = Victims()
+        self._suspension = census.Suspension()
+        self._next_look: Timer | None = None
+        self._sudo = Sudo(loop, children)
+        self._door = door.Door(
+            loop,
+            socket,
+            {
+                door.PLAN: lambda _, descriptor: self.begin(_read_plan(descriptor)),
+                door.CALL: self._take_call,
+                door.DIAL: lambda *message: self._redirect.connect(*message),
+                door.LOOK_UP: lambda *message: self._redirect.answer(*message),
+                door.QUIET: lambda content, _: self._quieten(
+                    bool(content), time.monotonic() + _QUIET_SECONDS
+                ),
+                door.RESUME: lambda *_: self._resume(),
+            },
+            lambda: os._exit(1),
+        )
+        self._redirect: Redirect = Redirect(loop, self._door)
+
+    def begin(self, plan: wire.Json) -> None:
+        """At the start, and after each restore."""
+        self._commands.env = env = plan["env"]
+        if "PATH" in env and not os.path.exists(BECOME) and os.path.exists("/usr/bin/sudo"):
+            env["PATH"] = f"{door.KIT}/tools:{env['PATH']}"  # The image's own cannot work here.
+        self._redirect.install()
+        self._resume()
+        self._door.send(door.PLAN)
+
+    def _take_call(self, _content: bytes, descriptor: int) -> None:
+        if descriptor >= 0:
+            os.set_blocking(descriptor, False)
+            self._admit(Connection(self._loop, descriptor))
+
+    def _halt(self, connection: Connection, request: wire.Json) -> None:
+        """The host cannot tell the processes apart, so it names 0 for the largest."""
+        if pid := request["pid"] or self._victims.choose():
+            self._commands.halt(connection, request | {"pid": pid})
+        else:
+            connection.finish({})
+
+    def _quieten(self, refuse_deleted: bool, deadline: float) -> None:
+        """Workloads stay stopped until after the restore, so nothing changes before the checkpoint."""
+        self._children.dismiss(kill=True)
+        self._suspension.begin()
+        obstacle: str | None = "a process does not stop"
+        if all(fields[0] in "TtZ" for fields in census.statuses().values()):
+            files = quiet.files_in_use()
+            if refuse_deleted and (cause := quiet.deleted_among(files)):
+                return self._door.send(door.REFUSAL + os.fsencode(cause))
+            if len(paths := os.fsencode("\0".join(files))) >= door.MAX_MESSAGE:
+                return self._door.send(door.REFUSAL + b"too many files are in use")
+            self._redirect.reset_all()
+            is_cut = quiet.cut_connections(self._loop, self._kept) and not self._redirect.is_waiting
+            if not (obstacle := quiet.outside_socket() if is_cut else "a connection does not end"):
+                return self._door.send(door.QUIET + paths)
+        if obstacle and time.monotonic() > deadline:
+            return self._door.send(door.REFUSAL + obstacle.encode())
+        self._next_look = self._loop.later(
+            _LOOK_AGAIN_SECONDS, lambda: self._quieten(refuse_deleted, deadline)
+        )
+        return None
+
+    def _resume(self) -> None:
+        self._loop.cancel(self._next_look)
+        self._suspension.end()
+
+    def _reaped(self, pid: int, status: int) -> None:
+        self._sudo.reaped(pid, status)
+        terminals = [each for each in self._commands.running if each.pid == pid and each.is_terminal]
+        super()._reaped(pid, status)
+        for process in terminals:  # gVisor may never say that a terminal's other end has closed.
+            for descriptor in list(process.streams):
+                process.end_stream(descriptor)
+
+
+def _read_plan(descriptor: int) -> wire.Json:
+    try:
+        return wire.parse(os.pread(descriptor, os.fstat(descriptor).st_size, 0))
+    finally:
+        os.close(descriptor)
+
+
+def _openat(
+    directory: int, path: str | bytes, flags: int, resolve: int, cookie: int = 0, mode: int = 0
+) -> int:
+    """In place of openat2, which keeps a native guest from the host's files. No link leads to those here."""
+    flags |= os.O_NOFOLLOW if resolve & linux.RESOLVE_NO_SYMLINKS else 0
+    return os.open(path, flags, mode, dir_fd=directory)
+
+
+def main() -> None:
+    linux.openat2 = _openat
+    trees.tag_limit = resource.RLIMIT_RSS  # gVisor ignores this one too, and lets it be set.
+    socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, os.dup(0))
+    nothing = os.open("/dev/null", os.O_RDWR)
+    for number in (0, 1):
+        os.dup2(nothing, number)
+    os.close(nothing)
+    socket.setblocking(True)
+    _, ancillary, _, _ = socket.recvmsg(1, _socket.CMSG_LEN(4))
+    plan = _read_plan(memoryview(ancillary[0][2]).cast("i")[0])
+    loop = Loop()
+    GvisorGuest(loop, socket, plan).begin(plan)
+    gc.freeze()
+    loop.run()

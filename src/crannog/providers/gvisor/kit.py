@@ -1,0 +1,41 @@
+"""The guest's kit as a directory in the home, which every gVisor sandbox has read-only."""
+
+import hashlib
+import os
+import shutil
+from pathlib import Path
+
+from crannog.guest.sudo_script import sudo_through
+from crannog.providers.gvisor.door import KIT
+from crannog.providers.kit import kit_command, kit_of, write_kit
+
+_GUEST = "crannog.providers.gvisor.inside"
+GUEST_COMMAND = kit_command(KIT, _GUEST)
+_BECOME = " ".join(f"'{word}'" for word in kit_command(KIT, "crannog.providers.gvisor.become"))
+_TOOLS = {"become": f'#!/bin/sh\nexec {_BECOME} "$@"\n', "sudo": sudo_through(f"{KIT}/tools/become")}
+
+
+def build_kit(home: Path, others_in_use: bool) -> str:
+    """Returns its path in the home, which is named after what it holds."""
+    files = kit_of(_GUEST)
+    digest = hashlib.sha256(repr(_TOOLS).encode())
+    for target, source in sorted(files.items()):
+        if not source.endswith(".pyc"):
+            digest.update(target.encode() + hashlib.sha256(Path(source).read_bytes()).digest())
+    kit = home / "views" / f"kit-{digest.hexdigest()[:16]}"
+    draft = kit.with_name("kit-draft")
+    for other in kit.parent.glob("kit-*"):
+        if other == draft or (other != kit and not others_in_use):
+            shutil.rmtree(other)
+    if not kit.exists():
+        write_kit(files, str(draft))
+        (draft / "tools").mkdir()
+        for name, text in _TOOLS.items():
+            (draft / "tools" / name).write_text(text)
+        for path in (draft, *draft.rglob("*")):
+            path.chmod(0o755)
+            descriptor = os.open(path, os.O_RDONLY)
+            os.fsync(descriptor)
+            os.close(descriptor)
+        draft.rename(kit)
+    return str(kit.relative_to(home))

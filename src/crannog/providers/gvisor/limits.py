@@ -1,0 +1,68 @@
+"""Limits as the guest holds them in gVisor's kernel, where the host's can only end the whole sandbox."""
+
+from __future__ import annotations
+
+import errno
+import os
+import time
+
+from crannog.guest import census, linux
+from crannog.guest.confinement import ContainerConfinement
+from crannog.guest.overlay import mount
+from crannog.providers.gvisor.door import OWN
+
+_GROUP = f"{OWN}/pids/work"
+_SETTLE_SECONDS = 0.5
+_GROWTH_PAGES = 4096
+
+
+class GvisorConfinement(ContainerConfinement):
+    def __init__(self, pids: int) -> None:
+        super().__init__(pids, [])
+        os.mkdir(top := os.path.dirname(_GROUP))
+        mount("cgroup", top, 0, "pids")
+        os.mkdir(_GROUP)
+        linux.write_file(f"{_GROUP}/pids.max", str(pids))
+        self._members = os.open(f"{_GROUP}/cgroup.procs", os.O_WRONLY)
+
+    def _clone(self) -> int:
+        if self._count() >= self._pids:  # A child may join a group that is full.
+            raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+        return super()._clone()
+
+    def join(self) -> None:
+        os.write(self._members, b"0")
+
+    def pipe_of(self, uid: int) -> tuple[int, int]:
+        os.seteuid(uid)  # Here a pipe cannot change its owner.
+        try:
+            return os.pipe()
+        finally:
+            os.seteuid(0)
+
+    def limit_hit_since(self, before: bytes) -> str | None:
+        """gVisor counts no refusals, so this goes by whether the group was full until that process ended."""
+        return "out_of_pids" if self._count() + 1 >= self._pids else None
+
+    def _count(self) -> int:
+        return int(linux.read_file(f"{_GROUP}/pids.current"))
+
+
+class Victims:
+    """Chooses which process ends when the watchdog finds the sandbox past its memory."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[int, int] = {}
+        self._chosen_at = 0.0
+
+    def choose(self) -> int | None:
+        """Memory comes free a little after a kill. Meanwhile, only a process that still grows is chosen."""
+        before = self._sizes
+        self._sizes = {pid: int(fields[21]) for pid, fields in census.statuses().items() if fields[0] != "Z"}
+        candidates = list(self._sizes)
+        if time.monotonic() - self._chosen_at < _SETTLE_SECONDS:
+            candidates = [pid for pid in candidates if self._sizes[pid] > before.get(pid, 0) + _GROWTH_PAGES]
+        if not candidates:
+            return None
+        self._chosen_at = time.monotonic()
+        return max(candidates, key=self._sizes.__getitem__)

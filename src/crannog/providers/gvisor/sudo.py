@@ -1,0 +1,95 @@
+"""The guest's side of `become`."""
+
+from __future__ import annotations
+
+import _socket
+import contextlib
+import marshal
+import os
+import signal
+
+from crannog.guest import trees
+from crannog.guest.children import Children
+from crannog.guest.loop import READ, Loop
+from crannog.model.errors import CrannogError
+from crannog.providers.gvisor.become import ADDRESS, RELAYED
+
+_MAX_REQUEST = 4 << 20
+
+
+class Sudo:
+    def __init__(self, loop: Loop, children: Children) -> None:
+        self.loop = loop
+        self.children = children
+        self.running: dict[int, _Client] = {}
+        self._listener = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK)
+        self._listener.bind(ADDRESS)
+        self._listener.listen(128)
+        loop.watch(self._listener.fileno(), READ, self._accept)
+
+    def reaped(self, pid: int, status: int) -> None:
+        if client := self.running.pop(pid, None):
+            code = os.waitstatus_to_exitcode(status)
+            client.finish(code if code >= 0 else 128 - code)
+
+    def _accept(self, _events: int) -> None:
+        descriptor, _ = self._listener._accept()  # type: ignore[attr-defined]
+        _Client(self, _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, descriptor))
+
+
+class _Client:
+    def __init__(self, sudo: Sudo, socket: _socket.socket) -> None:
+        self._sudo = sudo
+        self._socket = socket
+        self._received = b""
+        self._streams: list[int] = []
+        self._pid = 0
+        socket.setblocking(False)
+        sudo.loop.watch(socket.fileno(), READ, self._read)
+
+    def finish(self, code: int) -> None:
+        if self._socket.fileno() >= 0:
+            with contextlib.suppress(OSError):
+                self._socket.send(bytes([code]))
+            self._sudo.loop.forget(self._socket.fileno())
+            self._socket.close()
+        self._close_streams()
+
+    def _read(self, _events: int) -> None:
+        try:
+            data, ancillary, _, _ = self._socket.recvmsg(
+                1 << 16, _socket.CMSG_SPACE(12), _socket.MSG_CMSG_CLOEXEC
+            )
+            self._streams += memoryview(ancillary[0][2]).cast("i").tolist() if ancillary else []
+            if not data or len(self._received) > _MAX_REQUEST:
+                return self.finish(1)
+            if self._pid:
+                return self._relay(data)
+            self._received += data
+            if len(self._received) >= 4 + int.from_bytes(self._received[:4]):
+                self._start()
+        except BlockingIOError:
+            pass
+        except (OSError, CrannogError, ValueError, EOFError, LookupError, TypeError):
+            self.finish(1)
+        return None
+
+    def _start(self) -> None:
+        request, children = marshal.loads(self._received[4:]), self._sudo.children
+        tag = trees.tag_of(request["pid"]) or 0
+        command = (request["argv"], request["env"], request["cwd"], tag, False)
+        self._pid = children.run(children.account(request["user"]), "command", command, self._streams)
+        self._sudo.running[self._pid] = self
+        self._close_streams()
+
+    def _relay(self, numbers: bytes) -> None:
+        for number in numbers:
+            if number in RELAYED:
+                # What a terminal sends reaches its whole foreground group.
+                from_terminal = number in (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH, signal.SIGHUP)
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(-self._pid if from_terminal else self._pid, number)
+
+    def _close_streams(self) -> None:
+        while self._streams:
+            os.close(self._streams.pop())
