@@ -5,9 +5,10 @@ from __future__ import annotations
 import _socket
 import contextlib
 import os
+import struct
 
 from crannog.guest.connection import Connection
-from crannog.guest.loop import READ, WRITE
+from crannog.guest.loop import READ, WRITE, Loop
 from crannog.model import wire
 from crannog.model.errors import NotFoundError
 
@@ -50,19 +51,30 @@ def _connect(connection: Connection, places: tuple[tuple[int, bytes], ...], port
 def join(connection: Connection, peer: _socket.socket) -> None:
     peer.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
     os.write(connection.descriptor, wire.message(wire.END, {}))
-    _Tunnel(connection, peer).advance()
+    Tunnel(connection.loop, connection.detach(), peer)
 
 
-class _Tunnel:
-    def __init__(self, connection: Connection, server: _socket.socket) -> None:
-        self._loop = connection.loop
-        client = _socket.socket(
-            _socket.AF_UNIX, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK, 0, connection.descriptor
-        )
-        connection.descriptor = -1
+def reset(stream: _socket.socket) -> None:
+    """Closes it so that the peer sees a failure, and not an end."""
+    with contextlib.suppress(OSError):
+        stream.setsockopt(_socket.SOL_SOCKET, _socket.SO_LINGER, struct.pack("ii", 1, 0))
+    stream.close()
+
+
+class Tunnel:
+    """Carries bytes between two non-blocking sockets, and closes them when both have finished."""
+
+    def __init__(
+        self, loop: Loop, client: _socket.socket, server: _socket.socket, among: set[Tunnel] | None = None
+    ) -> None:
+        """It is in `among` for as long as it is open."""
+        self._loop = loop
+        self._among = set() if among is None else among
+        self._among.add(self)
         self._ends = (client, server)
         # What was read from each end and waits for the other; None once that end has finished.
         self._pending: list[bytes | None] = [b"", b""]
+        self.advance()
 
     def advance(self, _events: int = 0) -> None:
         try:
@@ -78,8 +90,15 @@ class _Tunnel:
             else:
                 self._loop.forget(end.fileno())
         if self._pending == [None, None]:
+            self._among.discard(self)
             for end in self._ends:
                 end.close()
+
+    def reset(self) -> None:
+        self._among.discard(self)
+        for end in self._ends:
+            self._loop.forget(end.fileno())
+            reset(end)
 
     def _carry(self, side: int) -> None:
         source, target = self._ends[side], self._ends[1 - side]
@@ -88,4 +107,7 @@ class _Tunnel:
             if self._pending[side] is None:
                 target.shutdown(_socket.SHUT_WR)
         if data := self._pending[side]:
-            self._pending[side] = data[target.send(data) :]
+            try:
+                self._pending[side] = data[target.send(data) :]
+            except (BrokenPipeError, ConnectionResetError):  # It may have answered before it stopped reading.
+                self._pending[side] = None
