@@ -2,12 +2,13 @@
 
 import compileall
 import shutil
+import struct
 from pathlib import Path
 
 from tests.rigs import vm_python
 from tests.rigs.cache import cached_directory
 from tests.rigs.debian import bootstrap
-from tests.rigs.host import CHECKOUT, run_tool
+from tests.rigs.host import CHECKOUT, require_packages, run_tool
 
 _GUEST_FILES = Path(__file__).with_name("vm_guest")
 _GUEST_PACKAGES = (
@@ -18,10 +19,37 @@ _GUEST_PACKAGES = (
 
 def machine_files() -> Path:
     """A cached directory that holds `vmlinuz`, `root.img` and `quota.img`."""
-    debian = bootstrap("vm-debian", _GUEST_PACKAGES, [(_GUEST_FILES / "unpack-kernel").read_text()])
+    debian = _debian_with_kernel()
     builders = [Path(__file__), Path(vm_python.__file__), *sorted(_GUEST_FILES.iterdir())]
     recipe = [debian.name, vm_python.python_recipe(), [file.read_text() for file in builders]]
     return cached_directory("vm-machine", recipe, lambda target: _build_machine(debian, target))
+
+
+def packaged_kernel() -> Path:
+    """Debian's cloud kernel, with its modules where the microVM provider looks for them."""
+    return _debian_with_kernel() / "boot/vmlinuz"
+
+
+def unpacked_kernel() -> Path:
+    """The same, without the decompression that takes a sixth of an emulated boot."""
+    packaged = packaged_kernel()
+
+    def build(target: Path) -> None:
+        require_packages("lz4", "zstd")
+        image = packaged.read_bytes()
+        offset, length = struct.unpack_from("<II", image, 0x248)  # By the x86 boot protocol.
+        start = (image[0x1F1] + 1) * 512 + offset
+        (target / "boot").mkdir()
+        (target / "usr").symlink_to(packaged.parents[1] / "usr")
+        (target / "payload").write_bytes(image[start : start + length - 4])  # Its size follows it.
+        program = "zstd" if image.startswith(b"\x28\xb5\x2f\xfd", start) else "lz4"
+        run_tool("sh", "-c", f'{program} -dc "$1/payload" >"$1/boot/vmlinux" && rm "$1/payload"', "-", target)
+
+    return cached_directory("vm-kernel", str(packaged), build) / "boot/vmlinux"
+
+
+def _debian_with_kernel() -> Path:
+    return bootstrap("vm-debian", _GUEST_PACKAGES, [(_GUEST_FILES / "unpack-kernel").read_text()])
 
 
 def make_job_disk(script: str, scratch: Path) -> Path:

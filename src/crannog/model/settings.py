@@ -37,6 +37,8 @@ class Settings(msgspec.Struct, frozen=True):
     insecure_registries: tuple[str, ...]
     image_limit: int
     node_mirror: str
+    microvm_accelerator: str
+    microvm_kernel: str
     providers: tuple[str, ...]  # Empty unless the operator has listed them.
     kubernetes_image: str
     kubernetes_default_image: str
@@ -111,6 +113,18 @@ def _parse_url(text: str) -> str:
     return text.rstrip("/")
 
 
+def _parse_accelerator(text: str) -> str:
+    if text not in ("kvm", "emulation"):
+        raise InvalidRequestError(f"{text!r} is not an accelerator.", "Use kvm or emulation.")
+    return text
+
+
+def _parse_path(text: str) -> str:
+    if text and not os.path.isabs(text):
+        raise InvalidRequestError(f"{text!r} is not an absolute path.")
+    return text
+
+
 def _parse_registries(text: str) -> tuple[str, ...]:
     return tuple(map(parse_registry, _parse_names(text)))
 
@@ -158,6 +172,8 @@ DEFINITIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
         _parse_url,
         "Where an agent gets Node.js, if its image has none",
     ),
+    "microvm_accelerator": ("kvm", _parse_accelerator, "Or `emulation`, which is for tests and is no wall"),
+    "microvm_kernel": ("", _parse_path, "The kernel that microVMs boot; by default one in /boot"),
 }
 
 

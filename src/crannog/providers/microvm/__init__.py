@@ -1,0 +1,1 @@
+"""Each sandbox has its own kernel, under a QEMU that runs in a cell."""
