@@ -55,8 +55,8 @@ DECLARATIONS = {
     ),
     "microvm": Declaration(
         "virtual-machine",
-        _all_but("memory"),
-        needs="QEMU, a kernel and KVM",
+        _all_but("memory", "mounts"),
+        needs="QEMU, virtiofsd, a kernel and KVM, on x86-64",
         costs="The slowest start, and a kernel's memory for each sandbox",
     ),
     "kubernetes": Declaration(

@@ -62,7 +62,9 @@ def probe_kvm(device: str = KVM_DEVICE) -> None:
         for request in (KVM_CREATE_VM, KVM_CREATE_VCPU):
             opened.append(fcntl.ioctl(opened[-1], request, 0))
     except OSError as error:
-        raise UnsupportedError(f"No machine can be made with {device} ({error.strerror}).", _KVM_FIX) from None
+        raise UnsupportedError(
+            f"No machine can be made with {device} ({error.strerror}).", _KVM_FIX
+        ) from None
     finally:
         for descriptor in opened:
             os.close(descriptor)

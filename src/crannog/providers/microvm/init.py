@@ -11,26 +11,34 @@ import time
 from crannog.guest import linux
 from crannog.guest.overlay import mount
 from crannog.model import wire
-from crannog.providers.microvm.layout import FILES_TAG, MODULES
+from crannog.providers.microvm.layout import FILES, FILES_TAG, MODULES, PLAN
 
-GROUPS = "/sys/fs/cgroup"
+_GROUPS = "/sys/fs/cgroup"
+WORK = f"{_GROUPS}/work"
+SUSPEND, RESUME = b"s", b"r"
 
-_INODES_PER_SECOND = 50_000  # More than the file server can be asked for.
+_MOST_INODES = 50_000
+_INODES_PER_SECOND = 30_000  # More than the file server can be asked for.
+_LONGEST_NAP = 5
+_CLOCK_SECONDS = 60
+_TICK = 0.01  # The host's file times may be this far behind its clock.
 
 
 def main() -> None:
-    for kind, target in (("proc", "/proc"), ("sysfs", "/sys"), ("devtmpfs", "/dev"), ("cgroup2", GROUPS)):
+    for kind, target in (("proc", "/proc"), ("sysfs", "/sys"), ("devtmpfs", "/dev"), ("cgroup2", _GROUPS)):
         mount(kind, target, 0)
-    for name in sorted(os.listdir(f"/{MODULES}")):
-        module = os.open(f"/{MODULES}/{name}", os.O_RDONLY)
+    for name in sorted(os.listdir(MODULES)):
+        module = os.open(f"{MODULES}/{name}", os.O_RDONLY)
         linux.syscall("finit_module", module, b"", 0)
         os.close(module)
-    linux.syscall("mount", FILES_TAG.encode(), b"/files", b"virtiofs", 0)
-    plan = wire.parse(os.fsencode(linux.read_file("/files/plan")))
+    linux.syscall("mount", FILES_TAG.encode(), FILES.encode(), b"virtiofs", 0)
+    with open(f"{FILES}/{PLAN}", "rb") as file:
+        plan = wire.parse(file.read())
     from crannog.providers.microvm import inside  # It looks at /proc as it loads.
 
     inside.prepare_machine(plan)
-    ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+    _set_clock()
+    ours, theirs = _socket.socketpair(_socket.AF_UNIX)
     # A namespace keeps the kernel's threads, and this process, out of the sandbox's sight.
     if linux.clone3(linux.CLONE_NEWPID | linux.CLONE_NEWNS) == 0:
         try:
@@ -44,35 +52,43 @@ def main() -> None:
 
 def _serve(guest: _socket.socket, open_files: int) -> None:
     """Until the guest ends. The kernel then panics, which ends QEMU."""
+    others, clock_set_at = _cached_inodes(), time.monotonic()
     while True:
-        if not select.select([guest], [], [], _forget_inodes(open_files))[0]:
-            continue
-        if not (message := guest.recv(256)):
-            return
-        request = wire.parse(message)
-        if request["op"] == "suspend":
-            _suspend()
-        else:
-            time.clock_settime(time.CLOCK_REALTIME, request["time"])
-            linux.write_file(f"{GROUPS}/work/cgroup.freeze", "0")
-        guest.send(b"!")
+        # The file server holds a descriptor for each inode that this kernel has cached.
+        if (held := _cached_inodes() - others) > min(open_files // 2, _MOST_INODES):
+            linux.write_file("/proc/sys/vm/drop_caches", "2")
+        if time.monotonic() - clock_set_at > _CLOCK_SECONDS:
+            _set_clock()
+            clock_set_at = time.monotonic()
+        nap = min(max(open_files - held, open_files / 4) / _INODES_PER_SECOND, _LONGEST_NAP)
+        if select.select([guest], [], [], nap)[0]:
+            if not (word := guest.recv(1)):
+                return
+            _suspend() if word == SUSPEND else _resume()
+            guest.send(b"!")
 
 
 def _suspend() -> None:
     """What was written through a shared mapping is not on the host until now."""
-    linux.write_file(f"{GROUPS}/work/cgroup.freeze", "1")
-    while "frozen 1" not in linux.read_file(f"{GROUPS}/work/cgroup.events"):
+    linux.write_file(f"{WORK}/cgroup.freeze", "1")
+    while "frozen 1" not in linux.read_file(f"{WORK}/cgroup.events"):
         time.sleep(0.001)
     os.sync()
 
 
-def _forget_inodes(open_files: int) -> float:
-    """The file server holds a descriptor for each cached inode. Returns when to look again."""
-    allocated = int(linux.read_file("/proc/sys/fs/inode-nr").split()[0])
-    if allocated > open_files // 2:
-        linux.write_file("/proc/sys/vm/drop_caches", "2")
-    return max(open_files - allocated, open_files / 4) / _INODES_PER_SECOND
+def _resume() -> None:
+    _set_clock()
+    linux.write_file(f"{WORK}/cgroup.freeze", "0")
 
 
-if __name__ == "__main__":
-    main()
+def _set_clock() -> None:
+    """By the host's stamp on a touched file. It errs ahead, or new files would seem to be from the future."""
+    before = time.time()
+    os.utime(f"{FILES}/{PLAN}")
+    stamp = os.stat(f"{FILES}/{PLAN}").st_mtime + _TICK
+    if not before - 10 * _TICK < stamp < time.time() + _TICK:
+        time.clock_settime(time.CLOCK_REALTIME, time.time() + stamp - before)
+
+
+def _cached_inodes() -> int:
+    return int(linux.read_file("/proc/sys/fs/inode-nr").split()[0])

@@ -4,45 +4,61 @@ import os
 import stat
 import struct
 from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
-from crannog.providers.microvm.layout import FILTER, MODULES
+from crannog.providers.microvm.layout import FILES, FILTER, KIT, MODULES
+from crannog.providers.native.mounts import STAGE
 from crannog.providers.native.seccomp.bpf import compile_filter
 from crannog.providers.native.seccomp.rules import rules
 
-INIT = (
-    "rdinit=/kit/loader -- --library-path /kit/libraries /kit/bin/python -I -S -B -Xutf8 -m crannog.providers.microvm.init"
-)
+
+class _Entry(NamedTuple):
+    mode: int
+    content: bytes = b""
+    changed: int = 0
+    device: tuple[int, int] = (0, 0)
 
 
-def pack(kit: dict[str, str], modules: dict[str, bytes]) -> Iterator[bytes]:
+_DIRECTORY = _Entry(stat.S_IFDIR | 0o755)
+
+
+def pack(kit: dict[str, str], modules: dict[str, bytes], views: Path) -> Iterator[bytes]:
     """A cpio archive of the `newc` kind. It is not compressed, which would only slow each boot."""
-    kit = {f"kit/{target}": source for target, source in kit.items()}
-    files = {target: _loaded_part(_read(source)) for target, source in kit.items()}
-    files |= {f"{MODULES}/{index:02}-{name}": modules[name] for index, name in enumerate(modules)}
-    options = dict.fromkeys(("guard_set_id", "guard_disk", "lock_affinity", "supervised"), False)
-    files[FILTER] = compile_filter(rules(**options))
-    directories = {MODULES, "dev", "proc", "sys", "files"}
-    for name in files:
-        while name := os.path.dirname(name):
-            directories.add(name)
-    for name in sorted(directories):
-        yield _entry(name, stat.S_IFDIR | 0o755)
-    yield _entry("dev/console", stat.S_IFCHR | 0o600, device=(5, 1))
-    for name, content in files.items():
-        yield _entry(name, stat.S_IFREG | 0o755, content, int(os.stat(kit[name]).st_mtime) if name in kit else 0)
-    yield _entry("TRAILER!!!", 0)
+    program = compile_filter(
+        rules(guard_set_id=False, guard_disk=False, lock_affinity=False, supervised=False)
+    )
+    entries = {
+        "/dev/console": _Entry(stat.S_IFCHR | 0o600, device=(5, 1)),
+        FILTER: _Entry(stat.S_IFREG, program),
+        **{
+            f"{MODULES}/{index:02}-{name}": _Entry(stat.S_IFREG, modules[name])
+            for index, name in enumerate(modules)
+        },
+        **{f"{KIT}/{target}": _copy(Path(source).resolve()) for target, source in kit.items()},
+        **{f"/views/dev/{path.name}": _copy(path) for path in (views / "dev").iterdir()},
+        **dict.fromkeys((MODULES, FILES, f"/{STAGE}", "/views/empty", "/proc", "/sys"), _DIRECTORY),
+    }
+    entries |= {str(parent): _DIRECTORY for name in entries for parent in Path(name).parents[:-1]}
+    for name in sorted(entries):
+        yield _record(name[1:], entries[name])
+    yield _record("TRAILER!!!", _Entry(0))
 
 
-def _read(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read()
+def _copy(path: Path) -> _Entry:
+    """With its time, by which Python knows that bytecode is current."""
+    if path.is_symlink():
+        return _Entry(stat.S_IFLNK | 0o777, os.fsencode(path.readlink()))
+    if path.is_dir():
+        return _DIRECTORY
+    return _Entry(stat.S_IFREG | 0o755, _loaded_part(path.read_bytes()), int(path.stat().st_mtime))
 
 
-def _entry(name: str, mode: int, content: bytes = b"", changed: int = 0, device: tuple[int, int] = (0, 0)) -> bytes:
-    path = os.fsencode(name) + b"\0"
-    fields = (0, mode, 0, 0, 1, changed, len(content), 0, 0, *device, len(path), 0)
+def _record(name: str, entry: _Entry) -> bytes:
+    path, size = os.fsencode(name) + b"\0", len(entry.content)
+    fields = (0, entry.mode, 0, 0, 1, entry.changed, size, 0, 0, *entry.device, len(path), 0)
     header = b"070701" + b"".join(b"%08x" % field for field in fields) + path
-    return header + bytes(-len(header) % 4) + content + bytes(-len(content) % 4)
+    return header + bytes(-len(header) % 4) + entry.content + bytes(-size % 4)
 
 
 def _loaded_part(content: bytes) -> bytes:

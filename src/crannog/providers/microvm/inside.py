@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import _socket
 import gc
-import json
 import os
 import resource
-import signal
 import sys
-from pathlib import Path
 
 from crannog.guest import linux
 from crannog.guest.children import Children
 from crannog.guest.commands import Commands
 from crannog.guest.confinement import GUEST_CAPABILITIES, WORKLOAD_CAPABILITIES, Confinement
 from crannog.guest.connection import Connection
-from crannog.guest.jobs import JOBS
+from crannog.guest.foreign import settle
 from crannog.guest.loop import Loop
 from crannog.guest.server import Guest
 from crannog.model.addresses import SANDBOX_ADDRESS
 from crannog.providers.microvm import network
-from crannog.providers.microvm.layout import FILTER, GUEST_PORT, KEEPER_ADDRESS, READY
+from crannog.providers.microvm.init import RESUME, SUSPEND, WORK
+from crannog.providers.microvm.layout import FILES, FILTER, GUEST_PORT, KEEPER_ADDRESS, READY
 from crannog.providers.native import mounts
 from crannog.providers.native.seccomp.bpf import load_filter
-from crannog.providers.native.views import Views
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +29,6 @@ if TYPE_CHECKING:
 
 MS_MOVE = 0x2000
 
-_WORK = "/sys/fs/cgroup/work"
 _OPEN_FILES = 1 << 20
 
 
@@ -47,26 +43,28 @@ class _Listener(_socket.socket):
 
 
 class _MachineGuest(Guest):
-    def __init__(
-        self, loop: Loop, listener: _Listener, commands: Commands, children: Children, init: _socket.socket
-    ) -> None:
-        super().__init__(loop, listener, commands, children, [])
+    def __init__(self, loop: Loop, commands: Commands, children: Children, init: _socket.socket) -> None:
+        super().__init__(loop, _listen(), commands, children, [])
         self._init = init
-        self._handlers |= dict.fromkeys(("suspend", "resume"), self._ask_init)
+        self._is_suspended = False
+        self._handlers |= dict.fromkeys(("suspend", "resume"), lambda connection, _: connection.finish({}))
 
-    def _ask_init(self, connection: Connection, request: Json) -> None:
-        self._init.send(json.dumps(request).encode())
-        self._init.recv(1)
-        connection.finish({})
+    def _dispatch(self, connection: Connection, request: Json) -> None:
+        """Any other request ends a suspension, since a daemon may die before it says `resume`."""
+        was_suspended, self._is_suspended = self._is_suspended, request["op"] == "suspend"
+        if was_suspended or self._is_suspended:
+            self._init.send(SUSPEND if self._is_suspended else RESUME)
+            self._init.recv(1)
+        super()._dispatch(connection, request)
 
 
 def prepare_machine(plan: Json) -> None:
     network.join_from_inside()
     linux.syscall("sethostname", b"sandbox", 7)
     linux.write_file("/sys/fs/cgroup/cgroup.subtree_control", "+memory +pids")
-    os.mkdir(_WORK)
-    linux.write_file(f"{_WORK}/memory.max", str(plan["memory"]))
-    linux.write_file(f"{_WORK}/pids.max", str(plan["pids"]))
+    os.mkdir(WORK)
+    linux.write_file(f"{WORK}/memory.max", str(plan["memory"]))
+    linux.write_file(f"{WORK}/pids.max", str(plan["pids"]))
     linux.write_file("/proc/sys/kernel/pid_max", str(1 << 22))
     resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES, _OPEN_FILES))
     # The default follows the machine's memory, and may be below the sandbox's limit.
@@ -75,13 +73,12 @@ def prepare_machine(plan: Json) -> None:
 
 def become_guest(plan: Json, init: _socket.socket) -> Loop:
     os.setsid()
-    os.umask(0o022)
     os.dup2(os.open("/dev/null", os.O_RDWR), 0)
     os.dup2(0, 1)
-    listener = _listen()
-    program = open(f"/{FILTER}", "rb").read()  # noqa: SIM115
-    output, work = (os.open(path, os.O_PATH) for path in ("/files/output", _WORK))
-    events = [os.open(f"{_WORK}/{name}.events", os.O_RDONLY) for name in ("memory", "pids")]
+    with open(FILTER, "rb") as file:
+        program = file.read()
+    output, work = (os.open(path, os.O_PATH) for path in (f"{FILES}/output", WORK))
+    events = [os.open(f"{WORK}/{name}.events", os.O_RDONLY) for name in ("memory", "pids")]
     _enter_root(plan)
     cookie = int.from_bytes(os.urandom(8))
     _confine(program, cookie)
@@ -90,9 +87,7 @@ def become_guest(plan: Json, init: _socket.socket) -> Loop:
     confinement = Confinement(
         cookie=cookie, many_ids=True, pids=plan["pids"], cgroup=work, tasks=[], events=events
     )
-    children = Children(loop, confinement, JOBS, plan["user"], plan["workdir"])
-    commands = Commands(loop, confinement, children, plan["env"], output, plan["disk"])
-    _MachineGuest(loop, listener, commands, children, init)
+    _MachineGuest(loop, *settle(loop, plan, confinement, output), init)
     gc.freeze()
     os.write(2, READY + b"\n")
     return loop
@@ -107,12 +102,11 @@ def _listen() -> _socket.socket:
 
 
 def _enter_root(plan: Json) -> None:
-    Views(Path("/"))
-    linux.syscall("mount", b"/files/root", mounts.STAGE.encode(), None, mounts.MS_BIND)
+    linux.syscall("mount", f"{FILES}/root".encode(), mounts.STAGE.encode(), None, mounts.MS_BIND)
     root = mounts.Root(mounts.STAGE)
-    view = {"views": {"/sys/fs/cgroup": _WORK}, "tty_id": 5, "root_id": 0, "memory": plan["memory"]}
-    mounts._mount_kernel_views(root, view)
-    mounts._mount_devices(root, view)
+    view = {"views": {"/sys/fs/cgroup": WORK}, "tty_id": 5, "root_id": 0, "memory": plan["memory"]}
+    mounts.mount_kernel_views(root, view)
+    mounts.mount_devices(root, view)
     # The kernel's first root cannot be pivoted away from, only covered.
     os.fchdir(root.descriptor)
     linux.syscall("mount", b".", b"/", None, MS_MOVE)
@@ -126,8 +120,4 @@ def _confine(program: bytes, cookie: int) -> None:
             linux.syscall("prctl", linux.PR_CAPBSET_DROP, number)
     load_filter(program, cookie, listen=False)
     linux.capset(GUEST_CAPABILITIES)
-    linux.syscall("prctl", linux.PR_SET_NAME, b"crannog-guest")
-    linux.syscall("prctl", linux.PR_SET_DUMPABLE, 0)
-    for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ):
-        linux.set_signal_handler(number, linux.SIG_DFL)
-    sys.meta_path.clear()
+    sys.meta_path.clear()  # From here on, a module would come from the image.

@@ -45,7 +45,9 @@ class Kernel(NamedTuple):
         ordered: dict[str, bytes] = {}
 
         def add(names: Iterable[str]) -> None:
-            for name, file in _locate(self.directory, [each for each in names if each not in ordered]).items():
+            for name, file in _locate(
+                self.directory, [each for each in names if each not in ordered]
+            ).items():
                 content = _UNPACKERS[file.suffix](file.read_bytes())
                 if needs := re.search(rb"\0depends=([\w,-]+)\0", content):
                     add(needs[1].decode().replace("-", "_").split(","))
@@ -54,7 +56,9 @@ class Kernel(NamedTuple):
         try:
             add(DRIVERS)
         except (OSError, EOFError, lzma.LZMAError, zstd.ZstdError) as error:
-            raise UnsupportedError(f"The modules in {self.directory} cannot be read: {error}.", _FIX) from None
+            raise UnsupportedError(
+                f"The modules in {self.directory} cannot be read: {error}.", _FIX
+            ) from None
         return ordered
 
 

@@ -1,14 +1,13 @@
 """What the cell and the virtual machine in it agree on."""
 
-# The host's end of the tap. No workload can send from it, so the guest answers nobody else.
+# The cell's end of the link. No workload can send from it, and the guest answers nobody else.
 KEEPER_ADDRESS = "198.18.0.3"
 GUEST_PORT = 1
-# Both ends have it, so neither needs ARP.
 HARDWARE_ADDRESS = "02:00:00:00:00:01"
 
 FILES_TAG = "files"
-READY = b"crannog: ready"
+PLAN = "plan"  # Among the served files, beside the sandbox's root.
+READY = b"crannog: ready"  # On the console.
 
 # In the initramfs.
-MODULES = "modules"
-FILTER = "filter"
+KIT, MODULES, FILTER, FILES = "/kit", "/modules", "/filter", "/files"

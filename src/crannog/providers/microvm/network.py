@@ -1,8 +1,7 @@
-"""The machine's one link: a tap in the cell, where all TCP and DNS is redirected and the rest dropped."""
+"""The machine's one link: a tap in the cell, where all TCP and DNS is redirected and nothing leads on."""
 
 from __future__ import annotations
 
-import _socket
 import fcntl
 import os
 import struct
@@ -16,19 +15,19 @@ TUN_DEVICE = "/dev/net/tun"
 
 TUNSETIFF, IFF_TAP, IFF_NO_PI, IFF_VNET_HDR = 0x400454CA, 0x2, 0x1000, 0x4000
 SIOCSIFHWADDR, ARPHRD_ETHER = 0x8924, 1
-IFF_NOARP = 0x80
 
-_NAME = b"eth0"
+_NAME = "eth0"
 _MTU = 65000  # The link never leaves the host, and each packet costs an exit from the machine.
 
 
 def open_tap() -> int:
     """In the cell's network namespace. The interface lasts as long as the descriptor."""
-    tap = os.open(TUN_DEVICE, os.O_RDWR)
-    fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", _NAME, IFF_TAP | IFF_NO_PI | IFF_VNET_HDR))
+    tap, name = os.open(TUN_DEVICE, os.O_RDWR), _NAME.encode()
+    fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", name, IFF_TAP | IFF_NO_PI | IFF_VNET_HDR))
     address = bytes.fromhex(HARDWARE_ADDRESS.replace(":", ""))
-    fcntl.ioctl(tap, SIOCSIFHWADDR, struct.pack("16sH22s", _NAME, ARPHRD_ETHER, address))
+    fcntl.ioctl(tap, SIOCSIFHWADDR, struct.pack("16sH22s", name, ARPHRD_ETHER, address))
     _join(KEEPER_ADDRESS)
+    linux.write_file("/proc/sys/net/ipv4/tcp_tw_reuse", "1")  # Each operation takes a port.
     return tap
 
 
@@ -39,13 +38,5 @@ def join_from_inside() -> None:
 
 def _join(address: str) -> None:
     if os.path.exists("/proc/sys/net/ipv6"):
-        linux.write_file(f"/proc/sys/net/ipv6/conf/{_NAME.decode()}/disable_ipv6", "1")
-    n = netlink
-    index, local, flags = _socket.if_nametoindex(_NAME.decode()), _socket.inet_aton(address), n.IFF_UP | IFF_NOARP
-    n._send(n.NETLINK_ROUTE,
-     n._message(n.RTM_NEWLINK, 0, struct.pack("BxHiII", 0, 0, 1, 1, 1))
-    + n._message(n.RTM_NEWLINK, 0, struct.pack("BxHiII", 0, 0, index, flags, flags), n._attribute(4, struct.pack("I", _MTU)))
-    + n._message(n.RTM_NEWADDR, n.NLM_F_CREATE, struct.pack("4BI", _socket.AF_INET, 32, 0, 0, index), n._attribute(n.IFA_LOCAL, local))
-    + n._message(n.RTM_NEWROUTE, n.NLM_F_CREATE | n.NLM_F_ACK,
-        struct.pack("8BI", _socket.AF_INET, 0, 0, 0, n.RT_TABLE_MAIN, n.RTPROT_BOOT, n.RT_SCOPE_LINK, n.RTN_UNICAST, 0),
-        n._attribute(n.RTA_OIF, struct.pack("I", index))), "routing")
+        linux.write_file(f"/proc/sys/net/ipv6/conf/{_NAME}/disable_ipv6", "1")
+    netlink.route_through(_NAME, address, _MTU)

@@ -13,24 +13,34 @@ TRANSLATION_CACHE = 128 << 20
 
 _SANDBOX = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
 _KERNEL_ARGUMENTS = (
-    "console=ttyS0 quiet panic=-1 reboot=t pci=off swiotlb=noforce cryptomgr.notests audit=0",
+    "console=ttyS0 loglevel=2 panic=-1 reboot=t pci=off swiotlb=noforce cryptomgr.notests audit=0",
     # To the kernel, a pause looks like a stall.
     "nowatchdog rcupdate.rcu_cpu_stall_suppress=1 no_timer_check",
 )
 # These cost much under emulation, which speculates on nothing.
-_EMULATED_ARGUMENTS = "mitigations=off init_on_alloc=0 tsc=reliable"
+EMULATED_ARGUMENTS = "mitigations=off init_on_alloc=0 tsc=reliable"
+_SLOW_STARTERS = (
+    "tracer_init_tracefs,trace_eval_init,crypto_kdf108_init,slab_sysfs_init,cubictcp_register,btf_module_init"
+)
+# The oldest model that current wheels run on: wider vector instructions are slow to emulate.
+EMULATED_CPU = "Nehalem,+rdrand"
 
 
 def qemu_argv(machine: Json, tap: int, files: int) -> list[str]:
     """`tap` and `files` are descriptors. There is no monitor, and the console only leads out."""
     arguments = [*_KERNEL_ARGUMENTS]
     if machine["emulated"]:
-        # The oldest model that current wheels run on: wider vector instructions are slow to emulate.
-        processor = ["-accel", f"tcg,tb-size={TRANSLATION_CACHE >> 20}", "-cpu", "Nehalem,+rdrand"]
+        processor = ["-accel", f"tcg,tb-size={TRANSLATION_CACHE >> 20}", "-cpu", EMULATED_CPU]
         # The emulated counter is the host's own. Measuring it fails on a busy host, and the boot then hangs.
-        arguments += [_EMULATED_ARGUMENTS, f"tsc_early_khz={machine['tsc_khz']}"]
+        arguments += [
+            f"tsc_early_khz={machine['tsc_khz']}",
+            EMULATED_ARGUMENTS,
+            f"initcall_blacklist={_SLOW_STARTERS}",
+        ]
     else:
         processor = ["-accel", "kvm", "-cpu", "host,-vmx,-svm"]
+    program, *words = machine["init"]
+    arguments += [f"rdinit={program}", "--", *(f'"{word}"' for word in words)]
     memory = f"{machine['memory'] >> 20}M"
     return [
         *(machine["qemu"], "-nodefaults", "-no-user-config", "-no-reboot", "-sandbox", _SANDBOX),
@@ -38,7 +48,7 @@ def qemu_argv(machine: Json, tap: int, files: int) -> list[str]:
         *("-machine", "microvm,acpi=on,rtc=on,memory-backend=memory", *processor),
         *("-smp", str(machine["cpus"]), "-m", memory),
         *("-object", f"memory-backend-memfd,id=memory,size={memory},share=on"),
-        *("-kernel", KERNEL, "-initrd", INITRAMFS, "-append", " ".join([*arguments, machine["init"]])),
+        *("-kernel", KERNEL, "-initrd", INITRAMFS, "-append", " ".join(arguments)),
         *("-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"),
         *("-global", "virtio-mmio.force-legacy=false"),
         *("-chardev", f"socket,id=files,fd={files}"),

@@ -131,8 +131,8 @@ def clone_tree(directory: int, path: str, attributes: int, idmap: int = 0) -> in
 
 def build_root(plan: Json, idmaps: list[int]) -> Root:
     root = mount_files(plan)
-    _mount_kernel_views(root, plan)
-    _mount_devices(root, plan)
+    mount_kernel_views(root, plan)
+    mount_devices(root, plan)
     add_binds(root, plan["binds"])
     for shared, idmap in zip(plan["shared"], idmaps, strict=True):
         _share(root, shared, idmap, plan["root_id"])
@@ -173,7 +173,7 @@ def pivot(root: Root) -> None:
     os.close(root.descriptor)
 
 
-def _mount_kernel_views(root: Root, plan: Json) -> None:
+def mount_kernel_views(root: Root, plan: Json) -> None:
     root.mount("proc", "/proc", _NOTHING_RUNS)
     root.mount("sysfs", "/sys", _NOTHING_RUNS | MS_RDONLY)
     for path in _READ_ONLY:
@@ -187,7 +187,7 @@ def _mount_kernel_views(root: Root, plan: Json) -> None:
         root.bind(source, target)
 
 
-def _mount_devices(root: Root, plan: Json) -> None:
+def mount_devices(root: Root, plan: Json) -> None:
     add_devices(root)
     terminals = f"newinstance,ptmxmode=0666,mode=0620,gid={plan['tty_id']},max={MAX_TERMINALS}"
     root.mount("devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, terminals)

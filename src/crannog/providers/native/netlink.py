@@ -17,11 +17,12 @@ NETLINK_ROUTE, NETLINK_NETFILTER = 0, 12
 NLM_F_REQUEST, NLM_F_ACK, NLM_F_CREATE, NLM_F_APPEND = 0x1, 0x4, 0x400, 0x800
 NLA_F_NESTED = 0x8000
 RTM_NEWLINK, RTM_NEWADDR, RTM_NEWROUTE = 16, 20, 24
-IFF_UP, IFA_LOCAL, RTA_OIF, RTA_PREFSRC = 1, 2, 4, 7
+IFF_UP, IFF_NOARP, IFLA_MTU, IFA_LOCAL, RTA_OIF, RTA_PREFSRC = 1, 0x80, 4, 2, 4, 7
 RT_TABLE_MAIN, RTPROT_BOOT, RT_SCOPE_LINK, RTN_UNICAST = 254, 3, 253, 1
 NFNL_MSG_BATCH_BEGIN, NFNL_MSG_BATCH_END, NFNL_SUBSYS_NFTABLES = 16, 17, 10
 NFT_MSG_NEWTABLE, NFT_MSG_NEWCHAIN, NFT_MSG_NEWRULE = 0, 3, 6
-NF_INET_LOCAL_IN, NF_INET_LOCAL_OUT, NF_INET_POST_ROUTING, NF_IP_PRI_NAT_DST = 1, 3, 4, -100
+NF_INET_PRE_ROUTING, NF_INET_LOCAL_IN, NF_INET_LOCAL_OUT, NF_INET_POST_ROUTING = 0, 1, 3, 4
+NF_IP_PRI_NAT_DST = -100
 NFPROTO_INET, NF_DROP, NF_ACCEPT = 1, 0, 1
 NFT_META_IIF, NFT_META_OIF, NFT_META_L4PROTO, NFT_CT_DIRECTION, IP_CT_DIR_REPLY = 4, 5, 16, 1, 1
 NFT_PAYLOAD_NETWORK_HEADER, NFT_PAYLOAD_TRANSPORT_HEADER = 1, 2
@@ -93,45 +94,52 @@ def _redirect_rule(protocol: int, flags: int, *matches: bytes) -> bytes:
 _ADDRESS = _socket.inet_aton(SANDBOX_ADDRESS)
 _BATCH = struct.pack(">xxH", NFNL_SUBSYS_NFTABLES)
 
-# ip link set lo up; ip address add ADDRESS/32 dev lo; ip route add default dev lo src ADDRESS
-_ROUTING = (
-    _message(RTM_NEWLINK, 0, struct.pack("BxHiII", 0, 0, _LOOPBACK, IFF_UP, IFF_UP))
-    + _message(
-        RTM_NEWADDR,
-        NLM_F_CREATE,
-        struct.pack("4BI", _socket.AF_INET, 32, 0, 0, _LOOPBACK),
-        _attribute(IFA_LOCAL, _ADDRESS),
-    )
-    + _message(
-        RTM_NEWROUTE,
-        NLM_F_CREATE | NLM_F_ACK,
-        struct.pack(
-            "8BI", _socket.AF_INET, 0, 0, 0, RT_TABLE_MAIN, RTPROT_BOOT, RT_SCOPE_LINK, RTN_UNICAST, 0
-        ),
-        _attribute(RTA_OIF, struct.pack("I", _LOOPBACK)),
-        _attribute(RTA_PREFSRC, _ADDRESS),
-    )
-)
 
-# In a nat output chain: ip daddr != { 127.0.0.0/8, ADDRESS } and (tcp, or udp dport 53) redirect to :1
-_REDIRECT = (
-    _message(NFNL_MSG_BATCH_BEGIN, 0, _BATCH)
-    + _nftables(NFT_MSG_NEWTABLE, 0)
-    + _nftables(
-        NFT_MSG_NEWCHAIN,
-        0,
-        _attribute(3, b"out\0"),
-        _nested(4, _number(1, NF_INET_LOCAL_OUT), _number(2, NF_IP_PRI_NAT_DST)),
-        _attribute(7, b"nat\0"),
+def _routing(index: int, address: bytes, flags: int = IFF_UP, *traits: bytes) -> bytes:
+    """ip link set LINK up; ip address add ADDRESS/32 dev LINK; ip route add default dev LINK src ADDRESS"""
+    return (
+        _message(RTM_NEWLINK, 0, struct.pack("BxHiII", 0, 0, index, flags, flags), *traits)
+        + _message(
+            RTM_NEWADDR,
+            NLM_F_CREATE,
+            struct.pack("4BI", _socket.AF_INET, 32, 0, 0, index),
+            _attribute(IFA_LOCAL, address),
+        )
+        + _message(
+            RTM_NEWROUTE,
+            NLM_F_CREATE | NLM_F_ACK,
+            struct.pack(
+                "8BI", _socket.AF_INET, 0, 0, 0, RT_TABLE_MAIN, RTPROT_BOOT, RT_SCOPE_LINK, RTN_UNICAST, 0
+            ),
+            _attribute(RTA_OIF, struct.pack("I", index)),
+            _attribute(RTA_PREFSRC, address),
+        )
     )
-    + _redirect_rule(_socket.IPPROTO_TCP, 0)
-    + _redirect_rule(
-        _socket.IPPROTO_UDP,
-        NLM_F_ACK,
-        _match(NFT_PAYLOAD_TRANSPORT_HEADER, 2, NFT_CMP_EQ, struct.pack(">H", 53)),
+
+
+def _redirect(hook: int) -> bytes:
+    """In a nat chain: ip daddr != { 127.0.0.0/8, ADDRESS } and (tcp, or udp dport 53) redirect to :1"""
+    return (
+        _message(NFNL_MSG_BATCH_BEGIN, 0, _BATCH)
+        + _nftables(NFT_MSG_NEWTABLE, 0)
+        + _nftables(
+            NFT_MSG_NEWCHAIN,
+            0,
+            _attribute(3, b"out\0"),
+            _nested(4, _number(1, hook), _number(2, NF_IP_PRI_NAT_DST)),
+            _attribute(7, b"nat\0"),
+        )
+        + _redirect_rule(_socket.IPPROTO_TCP, 0)
+        + _redirect_rule(
+            _socket.IPPROTO_UDP,
+            NLM_F_ACK,
+            _match(NFT_PAYLOAD_TRANSPORT_HEADER, 2, NFT_CMP_EQ, struct.pack(">H", 53)),
+        )
+        + _message(NFNL_MSG_BATCH_END, 0, _BATCH)
     )
-    + _message(NFNL_MSG_BATCH_END, 0, _BATCH)
-)
+
+
+_ROUTING, _REDIRECT = _routing(_LOOPBACK, _ADDRESS), _redirect(NF_INET_LOCAL_OUT)
 
 
 def set_up_network() -> list[int]:
@@ -143,11 +151,25 @@ def set_up_network() -> list[int]:
     return open_gateway_sockets()
 
 
-def open_gateway_sockets() -> list[int]:
+def route_through(interface: str, address: str, mtu: int) -> None:
+    """For one end of a link whose ends have the same hardware address, and so need no ARP."""
+    loopback = _message(RTM_NEWLINK, 0, struct.pack("BxHiII", 0, 0, _LOOPBACK, IFF_UP, IFF_UP))
+    index, size = _socket.if_nametoindex(interface), _attribute(IFLA_MTU, struct.pack("I", mtu))
+    routing = _routing(index, _socket.inet_aton(address), IFF_UP | IFF_NOARP, size)
+    _send(NETLINK_ROUTE, loopback + routing, "routing")
+
+
+def redirect_arrivals(address: str) -> list[int]:
+    """As `set_up_network`, for a sandbox beyond the interface that has `address`."""
+    _send(NETLINK_NETFILTER, _redirect(NF_INET_PRE_ROUTING), "nftables")
+    return open_gateway_sockets(address.encode())
+
+
+def open_gateway_sockets(address: bytes = b"127.0.0.1") -> list[int]:
     stream = _socket.socket(_socket.AF_INET, _socket.SOCK_STREAM)
     datagrams = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
     for endpoint in (stream, datagrams):
-        endpoint.bind((b"127.0.0.1", GATEWAY_PORT))
+        endpoint.bind((address, GATEWAY_PORT))
     stream.listen(1024)
     return [stream.detach(), datagrams.detach()]
 

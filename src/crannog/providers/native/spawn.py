@@ -143,7 +143,8 @@ def enter_user_namespace(plan: Json, parent: int, user_limits: int, nested: int 
     for name, value in (("max_user_namespaces", nested), *_USER_LIMITS.items()):
         linux.write_file(name, str(value), user_limits)
     if plan["many_ids"]:
-        os.setgroups([])
+        if not plan.get("keeps_groups"):
+            os.setgroups([])
         os.setresgid(0, 0, 0)
         os.setresuid(0, 0, 0)
 
