@@ -44,7 +44,7 @@ def become_keeper(plan: Json, parent: int, daemon: int) -> Loop:
     os.close(parent)
     os.sched_setaffinity(0, plan["affinity"])
     spawn.seal()
-    linux.set_signal_handler(signal.SIGPIPE, signal.SIG_IGN)
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     loop = Loop()
     confinement = Confinement(
         cookie=0, many_ids=plan["many_ids"], pids=plan["pids"], cgroup=work, tasks=tasks, events=[]
