@@ -22,6 +22,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from crannog.providers.microvm.qemu import EMULATED_BOOT, EMULATED_CPU, PLAIN_BOOT
 from tests.rigs.host import DIE_WITH_PARENT, RigError, require_packages
 from tests.rigs.vm_disks import machine_files, make_job_disk
 
@@ -32,10 +33,8 @@ _TRAILER_LENGTH = len(_TRAILER) + 3
 _KERNEL_ARGUMENTS = (
     "root=/dev/nvme0n1 rootfstype=ext4 rootwait rw console=ttyS0 quiet panic=-1",
     "systemd.unified_cgroup_hierarchy=1",
-    # These cost much under emulation, and protect nothing in a disposable machine.
-    "mitigations=off init_on_alloc=0 cryptomgr.notests audit=0",
-    # An emulated clock on a busy host looks broken to the kernel's checks.
-    "no_timer_check tsc=reliable nowatchdog",
+    *PLAIN_BOOT,
+    EMULATED_BOOT,
 )
 
 
@@ -80,8 +79,7 @@ def _qemu_command(machine: Path, job_disk: Path, console: Path) -> list[str]:
     argv = [
         *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
         *("-nic", "none", "-machine", "q35,sata=off,smm=off", "-accel", "tcg,thread=multi"),
-        # The oldest model that current wheels run on: wider vector instructions are slow to emulate.
-        *("-cpu", "Nehalem,+rdrand", "-smp", "2", "-m", "3G"),
+        *("-cpu", EMULATED_CPU, "-smp", "2", "-m", "3G"),
         *("-kernel", str(machine / "vmlinuz"), "-append", " ".join(_KERNEL_ARGUMENTS)),
         *("-chardev", f"file,id=console,append=on,path={console}", "-serial", "chardev:console"),
         *("-serial", "stdio"),

@@ -20,7 +20,7 @@ SUSPEND, RESUME = b"s", b"r"
 _MOST_INODES = 50_000
 _INODES_PER_SECOND = 30_000  # More than the file server can be asked for.
 _LONGEST_NAP = 5
-_CLOCK_SECONDS = 60
+_REFRESH_SECONDS = 60
 _TICK = 0.01  # The host's file times may be this far behind its clock.
 
 
@@ -52,14 +52,15 @@ def main() -> None:
 
 def _serve(guest: _socket.socket, open_files: int) -> None:
     """Until the guest ends. The kernel then panics, which ends QEMU."""
-    others, clock_set_at = _cached_inodes(), time.monotonic()
+    others, refreshed_at = _cached_inodes(), time.monotonic()
     while True:
         # The file server holds a descriptor for each inode that this kernel has cached.
-        if (held := _cached_inodes() - others) > min(open_files // 2, _MOST_INODES):
+        held = _cached_inodes() - others
+        # Now and then, too: the host may have changed its /usr, its trusted roots or its clock.
+        if held > min(open_files // 2, _MOST_INODES) or time.monotonic() - refreshed_at > _REFRESH_SECONDS:
             linux.write_file("/proc/sys/vm/drop_caches", "2")
-        if time.monotonic() - clock_set_at > _CLOCK_SECONDS:
             _set_clock()
-            clock_set_at = time.monotonic()
+            refreshed_at = time.monotonic()
         nap = min(max(open_files - held, open_files / 4) / _INODES_PER_SECOND, _LONGEST_NAP)
         if select.select([guest], [], [], nap)[0]:
             if not (word := guest.recv(1)):

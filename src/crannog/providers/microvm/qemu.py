@@ -12,29 +12,30 @@ KERNEL, INITRAMFS = "/vmlinuz", "/initramfs"
 TRANSLATION_CACHE = 128 << 20
 
 _SANDBOX = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
-_KERNEL_ARGUMENTS = (
-    "console=ttyS0 loglevel=2 panic=-1 reboot=t pci=off swiotlb=noforce cryptomgr.notests audit=0",
-    # To the kernel, a pause looks like a stall.
+_MICROVM_BOOT = "console=ttyS0 loglevel=2 panic=-1 reboot=t pci=off swiotlb=noforce"
+PLAIN_BOOT = (
+    "cryptomgr.notests audit=0",
+    # A pause or a busy host looks like a fault to the kernel's checks.
     "nowatchdog rcupdate.rcu_cpu_stall_suppress=1 no_timer_check",
 )
-# These cost much under emulation, which speculates on nothing.
-EMULATED_ARGUMENTS = "mitigations=off init_on_alloc=0 tsc=reliable"
+# These cost much under emulation, which is no wall in any case.
+EMULATED_BOOT = "mitigations=off init_on_alloc=0 tsc=reliable"
 _SLOW_STARTERS = (
     "tracer_init_tracefs,trace_eval_init,crypto_kdf108_init,slab_sysfs_init,cubictcp_register,btf_module_init"
 )
 # The oldest model that current wheels run on: wider vector instructions are slow to emulate.
-EMULATED_CPU = "Nehalem,+rdrand"
+EMULATED_CPU = "Nehalem,+rdrand,-spec-ctrl"
 
 
 def qemu_argv(machine: Json, tap: int, files: int) -> list[str]:
     """`tap` and `files` are descriptors. There is no monitor, and the console only leads out."""
-    arguments = [*_KERNEL_ARGUMENTS]
+    arguments = [_MICROVM_BOOT, *PLAIN_BOOT]
     if machine["emulated"]:
         processor = ["-accel", f"tcg,tb-size={TRANSLATION_CACHE >> 20}", "-cpu", EMULATED_CPU]
         # The emulated counter is the host's own. Measuring it fails on a busy host, and the boot then hangs.
         arguments += [
             f"tsc_early_khz={machine['tsc_khz']}",
-            EMULATED_ARGUMENTS,
+            EMULATED_BOOT,
             f"initcall_blacklist={_SLOW_STARTERS}",
         ]
     else:
@@ -62,7 +63,7 @@ def qemu_argv(machine: Json, tap: int, files: int) -> list[str]:
 def file_server_argv(program: str, directory: str, listener: int) -> list[str]:
     """In the spelling that both QEMU's own virtiofsd and its successor take.
 
-    Only the sandbox changes these files, so it may cache them for good. Without `writeback`, each write
+    The sandbox caches these files until its PID 1 says otherwise. Without `writeback`, each write
     is on the host before it returns.
     """
     options = f"source={directory},sandbox=chroot,modcaps=-mknod,cache=always,xattr,announce_submounts"
