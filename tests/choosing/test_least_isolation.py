@@ -71,7 +71,7 @@ def test_nothing_runs_on_less_than_the_workspace_requires_and_files_stay_reachab
         with pytest.raises(ForbiddenError, match=TOO_WEAK):
             attempt()
     assert TOO_WEAK in session.send("true").error
-    call = {"name": "exec", "arguments": {"command": "true"}}
+    call = {"name": "run", "arguments": {"command": "true"}}
     reply = member.call(
         "POST", f"/mcp?sandbox={old.id}", {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
     )

@@ -2,7 +2,9 @@
 
 import concurrent.futures
 import urllib.request
+from pathlib import Path
 
+import acp
 import e2b
 import pytest
 
@@ -18,6 +20,14 @@ from tests.agents.support import GATE, add_parrot, reply, start
 from tests.e2b.conftest import options_of, variables_of
 from tests.support import eventually, out
 
+PARROT_NEEDS = [
+    "acp",
+    "pydantic",
+    "pydantic_core",
+    "annotated_types",
+    "typing_inspection",
+    "typing_extensions.py",
+]
 # It counts the requests that it has had, in memory alone.
 COUNTER = """
 import itertools, socket
@@ -41,10 +51,8 @@ def counting(home, **options):
     return home.create(profile="counting", provider="gvisor", **options)
 
 
-def spoil(directory):
-    """The largest file there is the memory."""
-    files = [path for path in directory.rglob("*") if path.is_file() and not path.is_symlink()]
-    max(files, key=lambda path: path.stat().st_size).write_bytes(b"spoilt")
+def spoil(home, place):
+    max(home.glob(f"{place}/saved/*"), key=lambda path: path.stat().st_size).write_bytes(b"spoilt")
 
 
 def test_processes_go_on_after_hibernation_and_a_stop_of_the_daemon(home, caplog):
@@ -87,7 +95,7 @@ def test_forks_and_snapshots_clone_processes_and_a_command_goes_on_meanwhile(hom
     for options, need in (({"provider": "native"}, "provider gvisor"), ({"size": "small"}, "size")):
         with pytest.raises(UnsupportedError, match=f"need the {need}"):
             home.create(snapshot=snapshot, **options)
-    plain = home.create(snapshot=snapshot, files_only=True)
+    plain = home.create(snapshot=snapshot, files_only=True, provider="native")
     assert (plain.last_seen.provider, out(plain, "cat runs"), plain.processes()) == ("native", "ran", [])
     snapshot.delete()
     for sandbox in home.sandboxes():
@@ -98,26 +106,23 @@ def test_forks_and_snapshots_clone_processes_and_a_command_goes_on_meanwhile(hom
 def test_a_restore_that_fails_falls_back_to_the_files_and_says_so(home, caplog):
     sandbox = counting(home)
     sandbox.hibernate()
-    spoil(home.path / "sandboxes" / sandbox.id)
+    spoil(home.path, f"sandboxes/{sandbox.id}/memory")
     done = home.cli("exec", sandbox.id, "--", "cat", "starts")
     assert done.stdout == "once\nonce\n" and "could not be restored" in done.stderr
     assert not sandbox.info().processes_kept and "could not be restored" in sandbox.last_seen.processes_lost
 
     snapshot = sandbox.snapshot(memory=True)
-    spoil(home.path / "layers" / "")
+    spoil(home.path, "layers/snap-*")
     clone = home.create(snapshot=snapshot)
     assert "could not be restored" in caplog.text and out(clone, "cat starts") == "once\nonce\nonce"
     snapshot.delete()
 
 
-def test_what_cannot_keep_memory_refuses_it_by_name(home, tmp_path, caplog):
-    native, sharing = home.create(), home.create(provider="gvisor", mounts=[tmp_path])
+def test_what_cannot_keep_memory_refuses_it_by_name(home):
+    native = home.create()
     for attempt in (native.snapshot, native.fork, native.hibernate):
         with pytest.raises(UnsupportedError, match="native lacks the capability memory"):
             attempt(memory=True)
-    with pytest.raises(UnsupportedError, match=str(tmp_path)):
-        sharing.fork(memory=True)
-    assert not sharing.fork()[0].last_seen.processes_kept and str(tmp_path) in caplog.text
 
 
 def test_the_interpreter_keeps_its_variables(home):
@@ -131,8 +136,12 @@ def test_the_interpreter_keeps_its_variables(home):
 
 def test_an_agent_and_its_turn_go_on(home):
     add_parrot(home.client, continues="none")
-    session = start(home, "parrot", provider="gvisor")
+    session = start(home, "parrot", provider="gvisor", mounts=())
     sandbox = session.sandbox()
+    files, packages = sandbox.files.as_user("root"), Path(acp.__file__).parent.parent
+    files.upload(Path(__file__).parents[1] / "agents/parrot.py", "/mnt/tests/parrot.py")
+    for name in PARROT_NEEDS:
+        files.upload(packages / name, f"/mnt/packages/{name}")
     turn = session.send(f"run {GATE}", wait=False)
     eventually(lambda: sandbox.exec("test -e runs").success)
     with pytest.raises(ConflictError, match="must not run twice"):

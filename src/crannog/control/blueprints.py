@@ -96,7 +96,7 @@ class Blueprints:
             record.spec, record.image = msgspec.structs.replace(spec, snapshot=snapshot.name), snapshot.image
         else:
             self._images.check(principal, record.image)
-        near = self._fleet.of(snapshot) if snapshot else None
+        near = self._fleet.origin_of(snapshot) if snapshot else None
         wanted = spec.provider or profile.spec.provider
         if spec.files_only and not snapshot:
             raise InvalidRequestError("files_only is for a sandbox that starts from a snapshot.")
@@ -120,19 +120,16 @@ class Blueprints:
 
     def _with_processes(self, record: SandboxRecord, snapshot: SnapshotRecord) -> str | None:
         """Gives it those that the snapshot holds, if any, and returns the provider that they need."""
-        record.processes_lost, node = snapshot.processes_lost, self._fleet.of(snapshot)
+        record.processes_lost, node = snapshot.processes_lost, self._fleet.origin_of(snapshot)
         if not (memory := snapshot.memory):
             return None
-        if all(
-            (each.id, each.name) != (node.id, memory.provider)
-            for each in self._fleet.known_to(record.workspace)
-        ):
-            record.processes_lost = f"They are on a provider that is gone, {memory.provider}."
+        if node.name != snapshot.provider or node not in self._fleet.known_to(record.workspace):
+            record.processes_lost = f"They are on a provider that is gone, {snapshot.provider}."
             return None
         clones.check_start(record, snapshot, memory)
         clones.take_over(record, memory)
         # A runner may open private ranges, so it is never named on the caller's behalf.
-        return memory.provider if node.kind != RUNNER or record.spec.provider == node.name else AUTO
+        return node.name if node.kind != RUNNER or record.spec.provider == node.name else AUTO
 
     def fork_of(self, principal: Principal, parent: SandboxRecord, rootfs: RootFileSystem) -> SandboxRecord:
         """It is as its parent is now, whatever has become of their profile."""

@@ -60,7 +60,7 @@ def check_start(record: SandboxRecord, snapshot: SnapshotRecord, memory: MemoryI
     if record.owner != snapshot.owner:
         raise ForbiddenError(f"{holds}, and with them the secrets of {snapshot.owner}.", _FILES_ONLY)
     for differs, need in (
-        (spec.provider not in (None, AUTO, CLOUD, memory.provider), f"the provider {memory.provider}"),
+        (spec.provider not in (None, AUTO, CLOUD, snapshot.provider), f"the provider {snapshot.provider}"),
         (spec.size and _amounts(limits_of(spec.size)) != _amounts(memory.limits), "the size that they had"),
         (spec.mounts, "a sandbox with no host directory"),
     ):

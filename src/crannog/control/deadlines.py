@@ -24,7 +24,7 @@ def next_step(record: SandboxRecord, settings: Settings, now: float) -> tuple[Ev
     state = state_of(record)
     expiry: Event = "destroy" if record.on_timeout == "delete" else "hibernate"
     if record.e2b and expiry == "hibernate":
-        expiry = "pause" if record.e2b.keeps == "memory" and not record.can_save else expiry
+        expiry = "pause" if record.e2b.keeps == "memory" else expiry
         if record.e2b.retention and record.expires_at is not None and record.status == "paused":
             steps.append(("destroy", record.expires_at + record.e2b.retention))
     if record.expires_at is not None and record.status in ("running", "paused") and allows(record, expiry):

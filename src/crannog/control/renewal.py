@@ -94,6 +94,7 @@ class Renewal:
                 record.image,
                 before,
                 size,
+                provider=record.provider,
             )
             await self._snapshots.sync()
             changes = {field: getattr(successor, field) for field in FROM_PROFILE}

@@ -150,7 +150,15 @@ class Snapshots:
         async with self.copied(entry, memory=memory) as (rootfs, size, image):
             record = entry.record
             return self.add(
-                principal, name, record.node, record.name, record.image, rootfs, size, memory=image
+                principal,
+                name,
+                record.node,
+                record.name,
+                record.image,
+                rootfs,
+                size,
+                memory=image,
+                provider=record.provider,
             )
 
     async def diff(self, principal: Principal, reference: str, since: str | None) -> list[Change]:
@@ -254,6 +262,7 @@ class Snapshots:
         setup: Setup | None = None,
         session: str | None = None,
         memory: MemoryImage | None = None,
+        provider: str | None = None,
     ) -> SnapshotInfo:
         self.check_free(principal, name)
         self.check_room(principal, size + (memory.size if memory else 0))
@@ -273,6 +282,7 @@ class Snapshots:
             setup=setup,
             session=session,
             memory=memory,
+            provider=provider,
             from_runner=self._fleet.get(node).kind == RUNNER,
         )
         self._store.add(record)
@@ -329,9 +339,7 @@ class Snapshots:
 async def _share(node: Node, entry: Entry, layer: str) -> MemoryImage:
     record, size = entry.record, await node.saved_size(entry.id) or 0
     await node.share_saved(entry.id, layer)
-    return MemoryImage(
-        layer, size, record.provider, record.limits, record.contexts, record.services, record.has_restarts
-    )
+    return MemoryImage(layer, size, record.limits, record.contexts, record.services, record.has_restarts)
 
 
 def _stacked(base: RootFileSystem, layers: tuple[str, ...], size_of_top: int) -> RootFileSystem:

@@ -196,6 +196,11 @@ class TransitionSteps:
         await self._node(entry).thaw(entry.id)
 
     async def _pause(self, entry: Entry) -> None:
+        if entry.record.e2b and entry.record.can_save:  # E2B's pause has no end, so it should hold no memory.
+            with contextlib.suppress(CrannogError):  # If they cannot be saved, freezing still keeps them.
+                await self._hibernate(entry, memory=True)
+            if state_of(entry.record) != RUNNING:
+                return
         self._registry.transition(entry, "pause")
         try:
             await self._node(entry).freeze(entry.id)

@@ -186,7 +186,6 @@ class MemoryImage(msgspec.Struct, frozen=True):
 
     layer: str
     size: int
-    provider: str
     limits: Limits
     contexts: tuple[ContextRecord, ...]
     services: tuple[Service, ...]
@@ -210,6 +209,7 @@ class SnapshotRecord(Record, kw_only=True):
     stored: Stored | None = None
     copies: dict[str, RootFileSystem] = {}  # On other nodes.
     e2b: E2bSnapshot | None = None
+    provider: str | None = None  # That of its sandbox.
     memory: MemoryImage | None = None
     processes_lost: str | None = None  # Why it no longer has `memory`.
 

@@ -72,10 +72,10 @@ async def pause_sandbox(call: E2bCall) -> None:
         call.control.e2b.amend(entry, keeps="memory" if keeps_memory else "disk")
     await call.caller.ask(lifecycle.set_term, seconds=_AT_ONCE, on_timeout="stop")
     call.server.open_calls.review()  # Or they would wake it.
-    if keeps_memory and not entry.record.can_save:
+    if keeps_memory:
         await call.caller.ask(lifecycle.pause_sandbox)
     else:
-        await call.caller.ask(lifecycle.hibernate_sandbox, memory=None if keeps_memory else False)
+        await call.caller.ask(lifecycle.hibernate_sandbox, memory=False)
 
 
 @routes.add("POST", "/sandboxes/{sandbox}/connect", body=ConnectRequest)

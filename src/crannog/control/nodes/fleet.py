@@ -13,7 +13,7 @@ from crannog.control.registry import Registry
 from crannog.model.errors import InvalidRequestError, ProviderOfflineError
 from crannog.model.providers import AUTO, CLOUD, ON_A_MACHINE, WEAKEST, Isolation, strength
 from crannog.model.settings import Settings
-from crannog.store.records import Record, SandboxRecord
+from crannog.store.records import Record, SandboxRecord, SnapshotRecord
 
 _LOOK_SECONDS = 1
 
@@ -64,6 +64,12 @@ class Fleet:
         if record.node == self.local.id and isinstance(record, SandboxRecord):
             return self._machine.get(record.provider) or AbsentNode(record.provider)
         return self.get(record.node)
+
+    def origin_of(self, snapshot: SnapshotRecord) -> Node:
+        """Its node, as the provider that it was taken on if that is still offered."""
+        if snapshot.node == self.local.id and snapshot.provider in self._own_names:
+            return self._machine[snapshot.provider]
+        return self.get(snapshot.node)
 
     def hosting(self, sandbox_id: str) -> Node:
         entry = self._registry.get(sandbox_id)

@@ -10,7 +10,7 @@ from crannog.control.principal import Principal
 from crannog.control.profiles import Profiles
 from crannog.control.registry import Registry
 from crannog.model.errors import ConflictError, CrannogError, ForbiddenError, ProviderOfflineError
-from crannog.model.providers import AUTO, ProviderInfo
+from crannog.model.providers import AUTO, ProviderInfo, strength
 from crannog.store.records import SandboxRecord
 
 
@@ -58,7 +58,7 @@ class Placement:
                 record, self._fleet.named(Principal(record.workspace, record.owner), wanted, least)
             )
         own = self._fleet.own(least, near.id if near else None)
-        known = self._fleet.known_to(record.workspace)
+        default, known = self._fleet.own(least), self._fleet.known_to(record.workspace)
         candidates = [node for node in known if node.kind == RUNNER and node.status == "online"]
         if candidates:
             loads = self._loads()
@@ -74,6 +74,8 @@ class Placement:
                 )
             if near.kind == RUNNER:
                 return self.put(record, near)
+            if near.id == own.id and near in known and strength(near.isolation) >= strength(own.isolation):
+                default = own = near  # What ran behind a wall is not moved to a weaker one unasked.
             candidates = [own]
         for node in candidates:
             # Hostile code must not find itself in a private network because nobody said where to run it.
@@ -88,7 +90,7 @@ class Placement:
                 f"No online runner with {shown} can take this sandbox.",
                 "One that opens private ranges must be named. `crannog providers` lists them.",
             )
-        return self.put(record, self._fleet.own(least))
+        return self.put(record, default)
 
     def put(self, record: SandboxRecord, node: Node) -> Node:
         """Raises if the sandbox cannot be there."""

@@ -116,6 +116,7 @@ class Housing:
                 rootfs,
                 size,
                 session=session.id,
+                provider=entry.record.provider,
             )
         await self._snapshots.sync()
         if self._storage:

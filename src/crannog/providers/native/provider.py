@@ -147,8 +147,6 @@ class NativeProvider:
         fork_server = await self._helpers()
         driver = None if launch.provider == self.name else self._drivers[launch.provider]
         try:
-            if driver and not extras:  # Its files are about to change.
-                self.memories.forget(launch.id)
             shared = await self._sharing.begin(launch.id, launch.mounts) if launch.mounts else []
             note = await self._startup.run(launch, shared, fork_server, driver, extras)
             if not self._track(launch.id, note):
