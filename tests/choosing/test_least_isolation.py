@@ -82,7 +82,7 @@ def test_nothing_runs_on_less_than_the_workspace_requires_and_files_stay_reachab
     with member.create(snapshot=old.snapshot()) as heir:
         assert (heir.last_seen.provider, heir.files.read_text("file")) == ("gvisor", "work\n")
     Workspace(admin.client).require_isolation("virtual-machine")
-    with pytest.raises(ForbiddenError, match="requires the isolation virtual-machine"):
+    with pytest.raises(UnsupportedError, match="microvm is not available"):
         member.create()
     session.delete()
     old.delete()

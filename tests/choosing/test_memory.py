@@ -125,7 +125,9 @@ def test_what_cannot_keep_memory_refuses_it_by_name(home):
             attempt(memory=True)
 
 
+@pytest.mark.slow
 def test_the_interpreter_keeps_its_variables(home):
+    home.create().run_code("")  # The kernel's packages are installed once, which is quicker here.
     sandbox = home.create(provider="gvisor")
     sandbox.run_code("secret = 41")
     sandbox.hibernate()

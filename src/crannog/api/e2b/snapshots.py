@@ -7,9 +7,9 @@ from crannog.api.e2b.paging import Page, page_of, place
 from crannog.api.e2b.route import E2bCall, E2bRoutes
 from crannog.api.route import READ, Raw
 from crannog.control.clones import obstacle
-from crannog.model.errors import ConflictError
+from crannog.model.errors import ConflictError, SandboxFailedError
 from crannog.model.sandbox import Word
-from crannog.store.records import E2bSnapshot, SnapshotRecord
+from crannog.store.records import E2bSnapshot, SandboxRecord, SnapshotRecord
 
 routes = E2bRoutes()
 
@@ -29,12 +29,9 @@ async def create_snapshot(call: E2bCall) -> object:
     """A name passes to the newest. The one that had it stays, under its id."""
     control, name = call.control, call.body.name and _untagged(call.body.name)
     record = control.e2b.find(call.principal, call.sandbox, "read").record
-    memory = call.body.memory
-    if memory is None:
-        memory = record.can_save and not obstacle(call.principal, record, is_fork=False)
     if name and control.profiles.get(record.workspace, name):
         raise ConflictError(f"There is a template named {name} already.")
-    taken = control.snapshots.get((await call.caller.ask(snapshots.take_snapshot, memory=memory)).id)
+    taken = await _take(call, record)
     if name and (earlier := find_snapshot(call, name)) and earlier.e2b and earlier.e2b.name == name:
         control.snapshots.amend(earlier, e2b=msgspec.structs.replace(earlier.e2b, name=None))
     spec = record.spec
@@ -72,6 +69,21 @@ def find_snapshot(call: E2bCall, reference: str) -> SnapshotRecord | None:
         if record.e2b and (reference == record.id or (is_own and reference == record.e2b.name)):
             return record
     return None
+
+
+async def _take(call: E2bCall, record: SandboxRecord) -> SnapshotRecord:
+    """Unless the client has said, it has the sandbox's processes if that is possible."""
+
+    async def take(memory: bool) -> SnapshotRecord:
+        return call.control.snapshots.get((await call.caller.ask(snapshots.take_snapshot, memory=memory)).id)
+
+    if call.body.memory is not None or not record.can_save or obstacle(call.principal, record, is_fork=False):
+        return await take(bool(call.body.memory))
+    try:
+        return await take(True)
+    except SandboxFailedError as error:
+        call.control.snapshots.amend(taken := await take(False), processes_lost=error.message)
+        return taken
 
 
 def _untagged(reference: str) -> str:
