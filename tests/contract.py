@@ -56,7 +56,7 @@ class Contract:
         box.pause()
         assert (box.info().kept, sleeper.info().exit_code) == ("memory", None)
         eventually(lambda: box.exec("test -s starts").success)
-        box.hibernate()
+        box.hibernate(memory=False)
         assert out(box, "cat ~/file; readlink link; stat -c %a /tmp/own").split() == [
             "home",
             "/nowhere",

@@ -77,7 +77,7 @@ class Commands:
         Reader(connection, self._find(request), request["offset"], request["follow"])
 
     def input(self, connection: Connection, request: wire.Json) -> None:
-        Feeder(connection, self._find(request), request)
+        Feeder(connection, self._find(request), request, self._confinement)
 
     def describe(self, connection: Connection, request: wire.Json) -> None:
         process = self._find(request)
@@ -103,6 +103,7 @@ class Commands:
             raise ConflictError(f"Process {process.id} has no terminal.")
         if process.running:
             resize(process.stdin, request)
+            self._confinement.resized(process.pid)
         connection.finish({})
 
     def halt(self, connection: Connection, request: wire.Json) -> None:

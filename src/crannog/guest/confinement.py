@@ -102,6 +102,15 @@ class Confinement:
             linux.capset(WORKLOAD_CAPABILITIES if account.uid == 0 else 0)
         linux.syscall("prctl", linux.PR_SET_DUMPABLE, 0)  # A change of user resets it.
 
+    def attend_terminal(self) -> None:
+        """In the child, once it has its terminal. Linux needs no help with this, nor with the next two."""
+
+    def type_in(self, leader: int, master: int, data: bytes) -> int:
+        return os.write(master, data)
+
+    def resized(self, leader: int) -> None:
+        pass
+
     def read_events(self) -> bytes:
         """The cgroup's counters of kills and refused forks, to compare later with `limit_hit_since`."""
         return b"".join([os.pread(descriptor, 512, 0) for descriptor in self._events])

@@ -11,13 +11,17 @@ from crannog.model.errors import ConflictError, InvalidRequestError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from crannog.guest.confinement import Confinement
     from crannog.guest.process import Process
 
 _MAX_WRITERS = 256
 
 
 class Feeder:
-    def __init__(self, connection: Connection, process: Process, request: wire.Json) -> None:
+    def __init__(
+        self, connection: Connection, process: Process, request: wire.Json, confinement: Confinement
+    ) -> None:
+        self._confinement = confinement
         self._connection = connection
         self._process = process
         self._close = request["close"]
@@ -55,7 +59,7 @@ class Feeder:
         try:
             self._skip_repeated()
             while self._pending:
-                self._pass(os.write(self._input, self._pending))
+                self._pass(self._write())
         except BlockingIOError:
             loop.watch(connection.descriptor, HANG_UP, lambda _: connection.close())
             return loop.watch(self._input, WRITE, self._advance)
@@ -68,6 +72,11 @@ class Feeder:
         if self._close:
             self._process.close_input()
         return connection.finish({})
+
+    def _write(self) -> int:
+        if self._process.is_terminal:
+            return self._confinement.type_in(self._process.pid, self._input, self._pending)
+        return os.write(self._input, self._pending)
 
     def _skip_repeated(self) -> None:
         """An earlier try may have written some of it, and may even be at it still."""

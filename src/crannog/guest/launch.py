@@ -125,6 +125,7 @@ def become_command(
         os.setsid()
         if len(streams) == 1:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+            confinement.attend_terminal()
         os.chdir(cwd)
         if keeps_path:
             keep_path(argv, env)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import os
 import select
 import sys
 import time
@@ -44,14 +43,6 @@ class Loop:
     def forget(self, descriptor: int) -> None:
         if self._callbacks.pop(descriptor, None):
             self._epoll.unregister(descriptor)
-
-    def replace(self, descriptor: int, other: int) -> None:
-        """Makes it a copy of `other`. If it is watched, then from now on for anything."""
-        callback = self._callbacks.get(descriptor)
-        self.forget(descriptor)
-        os.dup2(other, descriptor, inheritable=False)
-        if callback:
-            self.watch(descriptor, READ | WRITE | HANG_UP, callback)
 
     def later(self, seconds: float, callback: Callable[[], None]) -> Timer:
         timer = Timer(time.monotonic() + seconds, callback)

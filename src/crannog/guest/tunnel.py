@@ -12,6 +12,10 @@ from crannog.guest.loop import READ, WRITE, Loop
 from crannog.model import wire
 from crannog.model.errors import NotFoundError
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _LOOPBACKS = ((_socket.AF_INET, b"127.0.0.1"), (_socket.AF_INET6, b"::1"))
 _PIECE = 1 << 16
 
@@ -65,12 +69,14 @@ class Tunnel:
     """Carries bytes between two non-blocking sockets, and closes them when both have finished."""
 
     def __init__(
-        self, loop: Loop, client: _socket.socket, server: _socket.socket, among: set[Tunnel] | None = None
+        self,
+        loop: Loop,
+        client: _socket.socket,
+        server: _socket.socket,
+        on_close: Callable[[Tunnel], None] | None = None,
     ) -> None:
-        """It is in `among` for as long as it is open."""
         self._loop = loop
-        self._among = set() if among is None else among
-        self._among.add(self)
+        self._on_close = on_close
         self._ends = (client, server)
         # What was read from each end and waits for the other; None once that end has finished.
         self._pending: list[bytes | None] = [b"", b""]
@@ -89,13 +95,17 @@ class Tunnel:
                 self._loop.watch(end.fileno(), events, self.advance)
             else:
                 self._loop.forget(end.fileno())
-        if self._pending == [None, None]:
-            self._among.discard(self)
+        if not self.is_open:
             for end in self._ends:
                 end.close()
+            if self._on_close:
+                self._on_close(self)
+
+    @property
+    def is_open(self) -> bool:
+        return self._pending != [None, None]
 
     def reset(self) -> None:
-        self._among.discard(self)
         for end in self._ends:
             self._loop.forget(end.fileno())
             reset(end)

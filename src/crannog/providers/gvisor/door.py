@@ -25,7 +25,9 @@ PLAN = b"p"  # With a file that holds it. The answer says that the guest is read
 CALL = b"c"  # With a connection from the daemon.
 DIAL = b"t"  # From the guest: an address and a port. The answers come in order, each with a stream or none.
 LOOK_UP = b"d"  # From the guest: who asks, in six bytes, and a DNS query. Then the same with the answer.
-QUIET = b"q"  # Get ready for a checkpoint; with content, refuse deleted files. The answer lists those in use.
+QUIET = (
+    b"q"  # Before a checkpoint. The content names what this runsc cannot save. The answer lists files in use.
+)
 REFUSAL = b"r"  # In place of that answer: why not.
 RESUME = b"g"  # There was no checkpoint after all.
 
@@ -62,6 +64,15 @@ class Door:
         self._waiting.append((message, descriptor))
         if len(self._waiting) == 1 and not self._flush():
             self._loop.watch(self._socket.fileno(), READ | WRITE, self._on_ready)
+
+    def send_and_wait(self, message: bytes, *kinds: bytes) -> None:
+        """Blocks until one of these is next. Others, which have no descriptor by now, are dropped."""
+        self._socket.setblocking(True)
+        self._waiting.append((message, -1))
+        self._flush()
+        while self._socket.recv(1, _socket.MSG_PEEK) not in (*kinds, b""):
+            self._socket.recv(1)
+        self._socket.setblocking(False)
 
     def _flush(self) -> bool:
         while self._waiting:

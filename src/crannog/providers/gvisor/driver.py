@@ -71,7 +71,7 @@ class GvisorDriver(Driver):
             "sidecars": program.sidecars,
             "flags": program.flags,
             "save_flags": program.save_flags,
-            "saves_deleted_files": program.saves_deleted_files,
+            "cannot_save": program.cannot_save,
             "kit": kit,
             "makings": _makings(program, kit),
             "guest": GUEST_COMMAND,

@@ -31,6 +31,7 @@ MEMORY = "memory"
 DRAFT = "draft"
 
 _RUNSC, _MEMORY, _IMAGE = "/bin/runsc", "/memory", "/image"
+_PANIC = "/tmp/panic"
 _STAMPS = "stamps.json"
 _NAME = "sandbox"
 _LOOKUP_SECONDS = 10
@@ -92,7 +93,7 @@ class Engine(engine.Engine):
 
         def on_exit(code: int) -> None:
             if code:
-                keeper.fail(f"runsc ended with code {code}.")
+                self._fail(f"runsc ended with code {code}.")
 
         self._run([*verb, "--detach", "--bundle=/bundle"], on_exit, prepare)
         theirs.close()
@@ -117,7 +118,7 @@ class Engine(engine.Engine):
     def _run(
         self, verb: list[str], on_exit: Callable[[int], None], prepare: Callable[[], None] | None = None
     ) -> None:
-        argv = [_RUNSC, "--root=/tmp/state", *self.plan["flags"], *verb, _NAME]
+        argv = [_RUNSC, "--root=/tmp/state", f"--panic-log={_PANIC}", *self.plan["flags"], *verb, _NAME]
         self._keeper.spawn(argv, {}, prepare=prepare, on_exit=on_exit)
 
     def _on_ready(self, _content: bytes, _descriptor: int) -> None:
@@ -127,7 +128,12 @@ class Engine(engine.Engine):
 
     def _on_close(self) -> None:
         if not self._is_writing:  # A checkpoint ends gVisor's kernel before runsc has ended.
-            self._keeper.fail("gVisor has ended.")
+            self._fail("gVisor has ended.")
+
+    def _fail(self, cause: str) -> None:
+        with contextlib.suppress(OSError):
+            cause += " " + linux.read_file(_PANIC).partition("\n")[0][:300]
+        self._keeper.fail(cause)
 
     def _dial(self, endpoint: bytes, _descriptor: int) -> None:
         """The cell's network leads only to the gateway, which sees the address as a native sandbox's."""
@@ -170,7 +176,7 @@ class Engine(engine.Engine):
             raise ConflictError("Its memory is being saved already.")
         self._saving, connection.on_close = connection, self._go_on
         connection.close_on_hang_up()
-        self._door.send(door.QUIET + (b"" if self.plan["saves_deleted_files"] else b"!"))
+        self._door.send(door.QUIET + " ".join(self.plan["cannot_save"]).encode())
 
     def _go_on(self) -> None:
         if not self._is_writing:

@@ -12,13 +12,15 @@ import time
 from crannog.guest import census, linux, trees
 from crannog.guest.connection import Connection
 from crannog.guest.foreign import settle
-from crannog.guest.loop import Loop, Timer
+from crannog.guest.loop import Timer
 from crannog.guest.server import Guest
 from crannog.guest.sudo_script import BECOME
+from crannog.guest.tunnel import dial
 from crannog.model import wire
-from crannog.providers.gvisor import door, quiet
-from crannog.providers.gvisor.limits import GvisorConfinement, Victims
-from crannog.providers.gvisor.redirect import Redirect
+from crannog.providers.gvisor import door, quiet, terminals
+from crannog.providers.gvisor.confinement import GvisorConfinement, Victims
+from crannog.providers.gvisor.loop import SavableLoop
+from crannog.providers.gvisor.redirect import Redirect, inward
 from crannog.providers.gvisor.sudo import Sudo
 
 _LOOK_AGAIN_SECONDS = 0.005
@@ -27,13 +29,18 @@ _LOG = 2
 
 
 class GvisorGuest(Guest):
-    def __init__(self, loop: Loop, socket: _socket.socket, plan: wire.Json) -> None:
+    _loop: SavableLoop
+
+    def __init__(self, loop: SavableLoop, socket: _socket.socket, plan: wire.Json) -> None:
         os.chmod(door.OUTPUT, 0o700)
         output = os.open(door.OUTPUT, os.O_RDONLY)
         commands, children = settle(loop, plan, GvisorConfinement(plan["pids"]), output)
         linux.set_signal_handler(signal.SIGPIPE, lambda *_: None)  # gVisor does not shield its PID 1.
         super().__init__(loop, None, commands, children, [])
         self._handlers["halt"] = self._halt
+        self._handlers["dial"] = lambda call, request: dial(
+            call, request | {"address": inward(request["address"])}
+        )
         self._kept = (_LOG, socket.fileno())
         self._victims = Victims()
         self._suspension = census.Suspension()
@@ -47,9 +54,7 @@ class GvisorGuest(Guest):
                 door.CALL: self._take_call,
                 door.DIAL: lambda *message: self._redirect.connect(*message),
                 door.LOOK_UP: lambda *message: self._redirect.answer(*message),
-                door.QUIET: lambda content, _: self._quieten(
-                    bool(content), time.monotonic() + _QUIET_SECONDS
-                ),
+                door.QUIET: lambda content, _: self._quieten(content, time.monotonic() + _QUIET_SECONDS),
                 door.RESUME: lambda *_: self._resume(),
             },
             lambda: os._exit(1),
@@ -77,26 +82,29 @@ class GvisorGuest(Guest):
         else:
             connection.finish({})
 
-    def _quieten(self, refuse_deleted: bool, deadline: float) -> None:
+    def _quieten(self, unsavable: bytes, deadline: float) -> None:
         """Workloads stay stopped until after the restore, so nothing changes before the checkpoint."""
         self._children.dismiss(kill=True)
         self._suspension.begin()
         obstacle: str | None = "a process does not stop"
         if all(fields[0] in "TtZ" for fields in census.statuses().values()):
             files = quiet.files_in_use()
-            if refuse_deleted and (cause := quiet.deleted_among(files)):
+            paths = os.fsencode("\0".join(files))
+            if cause := (
+                (b"deleted_files" in unsavable and quiet.deleted_among(files))
+                or (b"polled_sockets" in unsavable and quiet.polled_socket())
+                or (len(paths) >= door.MAX_MESSAGE and "too many files are in use")
+                or self._redirect.lingering()
+            ):
                 return self._door.send(door.REFUSAL + os.fsencode(cause))
-            if len(paths := os.fsencode("\0".join(files))) >= door.MAX_MESSAGE:
-                return self._door.send(door.REFUSAL + b"too many files are in use")
             self._redirect.reset_all()
             is_cut = quiet.cut_connections(self._loop, self._kept) and not self._redirect.is_waiting
             if not (obstacle := quiet.outside_socket() if is_cut else "a connection does not end"):
-                return self._door.send(door.QUIET + paths)
+                with self._loop.set_aside():
+                    return self._door.send_and_wait(door.QUIET + paths, door.PLAN, door.RESUME)
         if obstacle and time.monotonic() > deadline:
             return self._door.send(door.REFUSAL + obstacle.encode())
-        self._next_look = self._loop.later(
-            _LOOK_AGAIN_SECONDS, lambda: self._quieten(refuse_deleted, deadline)
-        )
+        self._next_look = self._loop.later(_LOOK_AGAIN_SECONDS, lambda: self._quieten(unsavable, deadline))
         return None
 
     def _resume(self) -> None:
@@ -105,9 +113,11 @@ class GvisorGuest(Guest):
 
     def _reaped(self, pid: int, status: int) -> None:
         self._sudo.reaped(pid, status)
-        terminals = [each for each in self._commands.running if each.pid == pid and each.is_terminal]
+        ended = [each for each in self._commands.running if each.pid == pid and each.is_terminal]
         super()._reaped(pid, status)
-        for process in terminals:  # gVisor may never say that a terminal's other end has closed.
+        for process in ended:
+            terminals.tell(pid, 0)
+            # gVisor may never say that a terminal's other end has closed.
             for descriptor in list(process.streams):
                 process.end_stream(descriptor)
 
@@ -138,7 +148,7 @@ def main() -> None:
     socket.setblocking(True)
     _, ancillary, _, _ = socket.recvmsg(1, _socket.CMSG_LEN(4))
     plan = _read_plan(memoryview(ancillary[0][2]).cast("i")[0])
-    loop = Loop()
+    loop = SavableLoop()
     GvisorGuest(loop, socket, plan).begin(plan)
     gc.freeze()
     loop.run()

@@ -8,7 +8,7 @@ import os
 import signal
 
 from crannog.guest import census, linux
-from crannog.guest.loop import Loop
+from crannog.providers.gvisor.loop import SavableLoop
 
 _TCP_CLOSE = 7
 _MAPPED = "0000000000000000FFFF0000"
@@ -33,14 +33,25 @@ def deleted_among(files: dict[str, int]) -> str | None:
     """Says which, if any, is a file of the disk that has lost its name."""
     for path, pid in files.items():
         if path.endswith(_DELETED) and not path.startswith(_IN_MEMORY) and not os.path.lexists(path):
-            return f"process {pid} still uses {path.removesuffix(_DELETED)}, which was deleted"
+            return f"process {pid} still uses {path.removesuffix(_DELETED)}, which was deleted, and this runsc cannot save that"
+    return None
+
+
+def polled_socket() -> str | None:
+    """Says which process, if any, may be watching a TCP socket with epoll. gVisor does not say what it watches."""
+    sockets = {f"socket:[{row[9]}]" for table in ("tcp", "tcp6") for row in _rows(table)}
+    for pid in census.statuses():
+        held = set(_descriptors(pid).values())
+        if held & sockets and "anon_inode:[eventpoll]" in held:
+            name = linux.read_file(f"/proc/{pid}/comm").strip()
+            return f"process {pid} ({name}) uses epoll with TCP, and this runsc cannot save that"
     return None
 
 
 def outside_socket() -> str | None:
-    """Says which, if any, is bound or connected to an address that a restored kernel does not have at first."""
+    """Says which, if any, uses an address that a restored kernel does not have at first."""
     for table in ("tcp", "tcp6", "udp"):
-        for row in map(str.split, linux.read_file(f"/proc/net/{table}").splitlines()[1:]):
+        for row in _rows(table):
             if table != "udp" and int(row[3], 16) == _TCP_CLOSE:
                 continue
             for digits, _, port in (end.partition(":") for end in row[1:3]):
@@ -50,7 +61,7 @@ def outside_socket() -> str | None:
     return None
 
 
-def cut_connections(loop: Loop, kept: tuple[int, ...]) -> bool:
+def cut_connections(loop: SavableLoop, kept: tuple[int, ...]) -> bool:
     """Lets go of the descriptors that were passed in from the host. True once no process has any.
 
     Each of the guest's becomes a socket whose peer has gone, so that its owner tidies up in the usual way.
@@ -70,6 +81,10 @@ def cut_connections(loop: Loop, kept: tuple[int, ...]) -> bool:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
     return not holders
+
+
+def _rows(table: str) -> list[list[str]]:
+    return [line.split() for line in linux.read_file(f"/proc/net/{table}").splitlines()[1:]]
 
 
 def _descriptors(pid: int) -> dict[int, str]:

@@ -22,7 +22,9 @@ _WHERE_KNOWN = (
     "--gofer-network-namespace=new",
     "--host-settings=ignore",
 )
-_OLDEST, _SAVES_DELETED_FILES = 20221219, 20250304
+_OLDEST = 20221219
+# The first release that can save each. Meeting one, an earlier release ends the sandbox.
+_SAVED_SINCE = {"polled_sockets": 20230508, "deleted_files": 20250304}
 
 
 class Runsc(NamedTuple):
@@ -30,7 +32,7 @@ class Runsc(NamedTuple):
     release: str
     flags: tuple[str, ...]
     save_flags: tuple[str, ...]
-    saves_deleted_files: bool
+    cannot_save: tuple[str, ...]
     sidecars: str | None  # The programs that later releases keep beside it.
 
 
@@ -57,5 +59,5 @@ def _ask(path: str, *_version: int) -> Runsc:
     flags = (*_FLAGS, *(flag for flag in _WHERE_KNOWN if f"{flag[1:].partition('=')[0]}" in known))
     save_flags = ("--compression=none",) if "-compression" in said("help", "checkpoint") else ()
     sidecars = f"{os.path.dirname(path)}/gvisor-bin"
-    keeps = bool(date and date >= _SAVES_DELETED_FILES)
-    return Runsc(path, release, flags, save_flags, keeps, sidecars if os.path.isdir(sidecars) else None)
+    cannot_save = tuple(name for name, since in _SAVED_SINCE.items() if (date or _OLDEST) < since)
+    return Runsc(path, release, flags, save_flags, cannot_save, sidecars if os.path.isdir(sidecars) else None)

@@ -1,14 +1,16 @@
-"""Limits as the guest holds them in gVisor's kernel, where the host's can only end the whole sandbox."""
+"""The guest's children on gVisor's kernel. It holds their limits, since the host can only end them all."""
 
 from __future__ import annotations
 
 import errno
 import os
+import signal
 import time
 
 from crannog.guest import census, linux
-from crannog.guest.confinement import ContainerConfinement
+from crannog.guest.confinement import WORKLOAD_CAPABILITIES, ContainerConfinement
 from crannog.guest.overlay import mount
+from crannog.providers.gvisor import terminals
 from crannog.providers.gvisor.door import OWN
 
 _GROUP = f"{OWN}/pids/work"
@@ -24,6 +26,9 @@ class GvisorConfinement(ContainerConfinement):
         os.mkdir(_GROUP)
         linux.write_file(f"{_GROUP}/pids.max", str(pids))
         self._members = os.open(f"{_GROUP}/cgroup.procs", os.O_WRONLY)
+        for number in range(linux.CAP_SETFCAP + 1):
+            if not WORKLOAD_CAPABILITIES >> number & 1:  # Or root would get it back with any program.
+                linux.syscall("prctl", linux.PR_CAPBSET_DROP, number)
 
     def _clone(self) -> int:
         if self._count() >= self._pids:  # A child may join a group that is full.
@@ -32,6 +37,8 @@ class GvisorConfinement(ContainerConfinement):
 
     def join(self) -> None:
         os.write(self._members, b"0")
+        signal.set_wakeup_fd(-1)
+        linux.set_signal_handler(signal.SIGPIPE, linux.SIG_DFL)
 
     def pipe_of(self, uid: int) -> tuple[int, int]:
         os.seteuid(uid)  # Here a pipe cannot change its owner.
@@ -39,6 +46,15 @@ class GvisorConfinement(ContainerConfinement):
             return os.pipe()
         finally:
             os.seteuid(0)
+
+    def attend_terminal(self) -> None:
+        terminals.attend()
+
+    def type_in(self, leader: int, master: int, data: bytes) -> int:
+        return terminals.type_in(leader, master, data)
+
+    def resized(self, leader: int) -> None:
+        terminals.tell(leader, signal.SIGWINCH)
 
     def limit_hit_since(self, before: bytes) -> str | None:
         """gVisor counts no refusals, so this goes by whether the group was full until that process ended."""
