@@ -158,3 +158,35 @@ def test_a_runner_gives_the_isolation_and_the_memory_of_its_provider(admin):
         with admin.create() as other:
             assert other.last_seen.provider == "gvisor"
         sandbox.delete()
+
+
+def test_memory_stays_with_its_owner_and_counts_in_the_quota(admin):
+    def disk_used():
+        return admin.call("GET", "/v1/workspaces")[0]["used"]["disk"]
+
+    member = admin.invite("ada")
+    sandbox = member.create()
+    sandbox.spawn("sleep 1000")
+    before = disk_used()
+    sandbox.hibernate()
+    asleep, snapshot = disk_used(), sandbox.snapshot(memory=True)
+    assert asleep - before == snapshot.info.memory > 0
+    assert disk_used() - asleep == snapshot.info.memory + snapshot.info.size
+
+    theirs = Sandbox.get(sandbox.id, client=admin.client)
+    for attempt in (
+        lambda: theirs.snapshot(memory=True),
+        lambda: theirs.fork(memory=True),
+        lambda: admin.create(snapshot=snapshot),
+    ):
+        with pytest.raises(ForbiddenError, match="secrets"):
+            attempt()
+    with theirs.fork()[0] as fork:
+        assert "Only ada" in fork.last_seen.processes_lost and not fork.processes()
+    Workspace(admin.client).remove_member("ada")
+    state = admin.server.state.path
+    assert not theirs.info().processes_kept and not [
+        *state.glob("layers/snap-*/saved"),
+        *state.glob("sandboxes/*/memory/saved"),
+    ]
+    theirs.delete()

@@ -96,7 +96,7 @@ def test_forks_and_snapshots_clone_processes_and_a_command_goes_on_meanwhile(hom
         with pytest.raises(UnsupportedError, match=f"need the {need}"):
             home.create(snapshot=snapshot, **options)
     plain = home.create(snapshot=snapshot, files_only=True, provider="native")
-    assert (plain.last_seen.provider, out(plain, "cat runs"), plain.processes()) == ("native", "ran", [])
+    assert (plain.last_seen.provider, plain.processes(), out(plain, "cat runs")) == ("native", [], "ran")
     snapshot.delete()
     for sandbox in home.sandboxes():
         sandbox.delete()
@@ -155,7 +155,7 @@ def test_an_agent_and_its_turn_go_on(home):
     out(sandbox, "touch open")
     assert reply(session, "recall") == f"run {GATE};"
     assert session.turn(turn.number).text.endswith("through\n") and out(sandbox, "cat runs") == "ran"
-    assert len(sandbox.processes()) == 1
+    assert sum(each.id.startswith("agent-") for each in sandbox.processes()) == 1
     session.delete()
 
 

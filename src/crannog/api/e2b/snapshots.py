@@ -81,7 +81,7 @@ async def _take(call: E2bCall, record: SandboxRecord) -> SnapshotRecord:
         return await take(bool(call.body.memory))
     try:
         return await take(True)
-    except SandboxFailedError as error:
+    except (ConflictError, SandboxFailedError) as error:
         call.control.snapshots.amend(taken := await take(False), processes_lost=error.message)
         return taken
 
