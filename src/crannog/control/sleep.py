@@ -8,8 +8,8 @@ from crannog.control.lifecycle import Lifecycle
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
 from crannog.control.sandboxes import describe
-from crannog.control.transitions import not_usable
-from crannog.model.errors import InvalidRequestError
+from crannog.control.transitions import HIBERNATED, not_usable, state_of
+from crannog.model.errors import ConflictError, InvalidRequestError
 from crannog.model.sandbox import Holder, SandboxInfo, Term
 
 
@@ -43,6 +43,8 @@ class Sleep:
         if entry.record.holder:
             self._registry.update(entry, holder=None)
         await self._lifecycle.hibernate(entry, memory)
+        if memory and state_of(entry.record) == HIBERNATED and not entry.is_saved:
+            raise ConflictError(f"The sandbox {entry.record.name} is hibernated without its processes.")
         return _usable(entry)
 
     async def wake(self, principal: Principal, reference: str) -> SandboxInfo:
