@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from crannog.model.wire import Json
 
 
-def settle(loop: Loop, plan: Json, confinement: Confinement, output: int) -> tuple[Commands, Children]:
+def settle(
+    loop: Loop, plan: Json, confinement: Confinement, output: int, kind: type[Children] = Children
+) -> tuple[Commands, Children]:
     """Makes this process fit to be the guest, and returns what `Guest` needs."""
     linux.syscall("prctl", linux.PR_SET_NAME, b"crannog-guest")
     linux.syscall("prctl", linux.PR_SET_DUMPABLE, 0)
@@ -26,5 +28,5 @@ def settle(loop: Loop, plan: Json, confinement: Confinement, output: int) -> tup
         linux.set_signal_handler(number, linux.SIG_DFL)
     os.umask(0o022)
     os.chdir("/")
-    children = Children(loop, confinement, JOBS, plan["user"], plan["workdir"])
+    children = kind(loop, confinement, JOBS, plan["user"], plan["workdir"])
     return Commands(loop, confinement, children, plan["env"], output, plan["disk"]), children

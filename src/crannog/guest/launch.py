@@ -139,9 +139,13 @@ def become_command(
         os._exit(code)
 
 
+def places_of(program: str, env: dict[str, str]) -> list[str]:
+    return [program] if "/" in program else [f"{part or '.'}/{program}" for part in env["PATH"].split(":")]
+
+
 def _execute(argv: list[str], env: dict[str, str]) -> NoReturn:
     program = argv[0]
-    paths = [program] if "/" in program else [f"{part or '.'}/{program}" for part in env["PATH"].split(":")]
+    paths = places_of(program, env)
     number = errno.ENOENT
     for path in paths:
         if len(paths) > 1 and not os.access(path, os.F_OK):

@@ -4,8 +4,6 @@ The client takes the arguments that the script gives to `setpriv`. It lends its 
 signals on, and ends as the command does.
 """
 
-from __future__ import annotations
-
 import _signal  # type: ignore[import-not-found]
 import _socket
 import marshal

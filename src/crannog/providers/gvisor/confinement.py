@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import signal
 import time
@@ -24,19 +23,13 @@ class GvisorConfinement(ContainerConfinement):
         os.mkdir(top := os.path.dirname(_GROUP))
         mount("cgroup", top, 0, "pids")
         os.mkdir(_GROUP)
-        linux.write_file(f"{_GROUP}/pids.max", str(pids))
-        self._members = os.open(f"{_GROUP}/cgroup.procs", os.O_WRONLY)
+        linux.write_file(f"{_GROUP}/pids.max", str(pids + 1))
+        linux.write_file(f"{_GROUP}/cgroup.procs", "0")  # Its children are born there.
         for number in range(linux.CAP_SETFCAP + 1):
             if not WORKLOAD_CAPABILITIES >> number & 1:  # Or root would get it back with any program.
                 linux.syscall("prctl", linux.PR_CAPBSET_DROP, number)
 
-    def _clone(self) -> int:
-        if self._count() >= self._pids:  # A child may join a group that is full.
-            raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
-        return super()._clone()
-
     def join(self) -> None:
-        os.write(self._members, b"0")
         signal.set_wakeup_fd(-1)
         linux.set_signal_handler(signal.SIGPIPE, linux.SIG_DFL)
 
@@ -58,10 +51,7 @@ class GvisorConfinement(ContainerConfinement):
 
     def limit_hit_since(self, before: bytes) -> str | None:
         """gVisor counts no refusals, so this goes by whether the group was full until that process ended."""
-        return "out_of_pids" if self._count() + 1 >= self._pids else None
-
-    def _count(self) -> int:
-        return int(linux.read_file(f"{_GROUP}/pids.current"))
+        return "out_of_pids" if int(linux.read_file(f"{_GROUP}/pids.current")) >= self._pids else None
 
 
 class Victims:

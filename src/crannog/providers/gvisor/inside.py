@@ -18,6 +18,7 @@ from crannog.guest.sudo_script import BECOME
 from crannog.guest.tunnel import dial
 from crannog.model import wire
 from crannog.providers.gvisor import door, quiet, terminals
+from crannog.providers.gvisor.children import SpawningChildren
 from crannog.providers.gvisor.confinement import GvisorConfinement, Victims
 from crannog.providers.gvisor.loop import SavableLoop
 from crannog.providers.gvisor.redirect import Redirect, inward
@@ -34,7 +35,7 @@ class GvisorGuest(Guest):
     def __init__(self, loop: SavableLoop, socket: _socket.socket, plan: wire.Json) -> None:
         os.chmod(door.OUTPUT, 0o700)
         output = os.open(door.OUTPUT, os.O_RDONLY)
-        commands, children = settle(loop, plan, GvisorConfinement(plan["pids"]), output)
+        commands, children = settle(loop, plan, GvisorConfinement(plan["pids"]), output, SpawningChildren)
         linux.set_signal_handler(signal.SIGPIPE, lambda *_: None)  # gVisor does not shield its PID 1.
         super().__init__(loop, None, commands, children, [])
         self._handlers["halt"] = self._halt

@@ -33,18 +33,20 @@ def deleted_among(files: dict[str, int]) -> str | None:
     """Says which, if any, is a file of the disk that has lost its name."""
     for path, pid in files.items():
         if path.endswith(_DELETED) and not path.startswith(_IN_MEMORY) and not os.path.lexists(path):
-            return f"process {pid} still uses {path.removesuffix(_DELETED)}, which was deleted, and this runsc cannot save that"
+            return (
+                f"process {pid} uses the deleted {path.removesuffix(_DELETED)}, which this runsc cannot save"
+            )
     return None
 
 
 def polled_socket() -> str | None:
-    """Says which process, if any, may be watching a TCP socket with epoll. gVisor does not say what it watches."""
+    """Says which process, if any, may have a TCP socket in an epoll set. gVisor does not list those."""
     sockets = {f"socket:[{row[9]}]" for table in ("tcp", "tcp6") for row in _rows(table)}
     for pid in census.statuses():
         held = set(_descriptors(pid).values())
         if held & sockets and "anon_inode:[eventpoll]" in held:
             name = linux.read_file(f"/proc/{pid}/comm").strip()
-            return f"process {pid} ({name}) uses epoll with TCP, and this runsc cannot save that"
+            return f"process {pid} ({name}) uses epoll with TCP, which this runsc cannot save"
     return None
 
 

@@ -1,0 +1,51 @@
+"""Starts commands without forking the guest. Here a fork costs a slow fault for each page in use."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import resource
+import signal
+
+from crannog.guest import trees
+from crannog.guest.accounts import Account
+from crannog.guest.children import Children
+from crannog.guest.launch import places_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_SIGNALS = [number for number in range(1, 32) if number not in (signal.SIGKILL, signal.SIGSTOP)]
+
+
+class SpawningChildren(Children):
+    def run(self, account: Account, job: str, arguments: Any, descriptors: list[int]) -> int:
+        """A forked child takes what needs more than a spawn can do, and says why a command cannot start."""
+        if job == "command" and len(descriptors) == 3 and not arguments[-1]:
+            with contextlib.suppress(OSError, ValueError, LookupError):
+                return _spawn(account, descriptors, *arguments[:-1])
+        return super().run(account, job, arguments, descriptors)
+
+    def prepare(self) -> None:
+        pass
+
+
+def _spawn(
+    account: Account, streams: list[int], argv: list[str], env: dict[str, str], cwd: str, tag: int
+) -> int:
+    """The guest takes on, for a moment, all that the command is to inherit. No exec keeps a saved id."""
+    try:
+        resource.setrlimit(trees.tag_limit, (tag, tag))
+        os.setgroups([account.gid, *account.groups])
+        os.setresgid(account.gid, account.gid, 0)
+        os.setresuid(account.uid, account.uid, 0)
+        os.chdir(cwd)
+        program = next((path for path in places_of(argv[0], env) if os.access(path, os.X_OK)), "")
+        actions = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)]
+        return os.posix_spawn(program, argv, env, file_actions=actions, setsid=True, setsigdef=_SIGNALS)
+    finally:
+        os.setresuid(0, 0, 0)
+        os.setresgid(0, 0, 0)
+        os.chdir("/")
+        resource.setrlimit(trees.tag_limit, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
