@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
-import resource
 import signal
 
-from crannog.guest import trees
 from crannog.guest.accounts import Account
 from crannog.guest.children import Children
+from crannog.guest.confinement import Confinement
 from crannog.guest.launch import places_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_NO_TAG = (1 << 64) - 1
 _SIGNALS = [number for number in range(1, 32) if number not in (signal.SIGKILL, signal.SIGSTOP)]
 
 
@@ -24,7 +24,7 @@ class SpawningChildren(Children):
         """A forked child takes what needs more than a spawn can do, and says why a command cannot start."""
         if job == "command" and len(descriptors) == 3 and not arguments[-1]:
             with contextlib.suppress(OSError, ValueError, LookupError):
-                return _spawn(account, descriptors, *arguments[:-1])
+                return _spawn(self.confinement, account, descriptors, *arguments[:-1])
         return super().run(account, job, arguments, descriptors)
 
     def prepare(self) -> None:
@@ -32,11 +32,17 @@ class SpawningChildren(Children):
 
 
 def _spawn(
-    account: Account, streams: list[int], argv: list[str], env: dict[str, str], cwd: str, tag: int
+    confinement: Confinement,
+    account: Account,
+    streams: list[int],
+    argv: list[str],
+    env: dict[str, str],
+    cwd: str,
+    tag: int,
 ) -> int:
     """The guest takes on, for a moment, all that the command is to inherit. No exec keeps a saved id."""
     try:
-        resource.setrlimit(trees.tag_limit, (tag, tag))
+        confinement.take_tag(tag)
         os.setgroups([account.gid, *account.groups])
         os.setresgid(account.gid, account.gid, 0)
         os.setresuid(account.uid, account.uid, 0)
@@ -48,4 +54,4 @@ def _spawn(
         os.setresuid(0, 0, 0)
         os.setresgid(0, 0, 0)
         os.chdir("/")
-        resource.setrlimit(trees.tag_limit, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+        confinement.take_tag(_NO_TAG)

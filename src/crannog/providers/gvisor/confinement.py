@@ -11,6 +11,8 @@ from crannog.guest.confinement import WORKLOAD_CAPABILITIES, ContainerConfinemen
 from crannog.guest.overlay import mount
 from crannog.providers.gvisor import terminals
 from crannog.providers.gvisor.door import OWN
+from crannog.providers.native.seccomp.bpf import ALLOW, compile_filter, equals, fail, load_filter, low
+from crannog.providers.native.seccomp.rules import rules
 
 _GROUP = f"{OWN}/pids/work"
 _SETTLE_SECONDS = 0.5
@@ -28,6 +30,8 @@ class GvisorConfinement(ContainerConfinement):
         for number in range(linux.CAP_SETFCAP + 1):
             if not WORKLOAD_CAPABILITIES >> number & 1:  # Or root would get it back with any program.
                 linux.syscall("prctl", linux.PR_CAPBSET_DROP, number)
+        self.cookie = int.from_bytes(os.urandom(8))
+        _load_filter(self.cookie)
 
     def join(self) -> None:
         signal.set_wakeup_fd(-1)
@@ -52,6 +56,14 @@ class GvisorConfinement(ContainerConfinement):
     def limit_hit_since(self, before: bytes) -> str | None:
         """gVisor counts no refusals, so this goes by whether the group was full until that process ended."""
         return "out_of_pids" if int(linux.read_file(f"{_GROUP}/pids.current")) >= self._pids else None
+
+
+def _load_filter(cookie: int) -> None:
+    """A native sandbox's, in gVisor's kernel: it holds the tags, and refuses preallocation."""
+    table = rules(guard_set_id=False, guard_disk=True, lock_affinity=False, supervised=False)
+    for name in ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo"):  # Linux shields PID 1.
+        table[name] = [([equals(low(0), 1)], fail(0)), ([], ALLOW)]
+    load_filter(compile_filter(table), cookie, listen=False)
 
 
 class Victims:

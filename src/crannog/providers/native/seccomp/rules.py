@@ -11,7 +11,7 @@ import errno
 import os
 import stat
 
-from crannog.guest import linux
+from crannog.guest import linux, trees
 from crannog.providers.native.seccomp.bpf import ALLOW, ASK, COOKIE, Rule, any_bit, equals, fail, high, low
 
 _ALLOWED = {
@@ -130,13 +130,13 @@ def _by_argument() -> dict[str, list[Rule]]:
         ],
         "socketpair": [([equals(low(0), _AF_UNIX)], ALLOW), no_family],
         "personality": [([equals(low(0), *_PLAIN_PERSONALITIES)], ALLOW), ([], _EPERM)],
-        # RLIMIT_LOCKS tags a command's tree. Changing it must seem to work, or PAM refuses sudo.
-        "setrlimit": [([equals(low(0), linux.RLIMIT_LOCKS)], _IGNORE), ([], ALLOW)],
+        # One limit tags a command's tree. Changing it must seem to work, or PAM refuses sudo.
+        "setrlimit": [([equals(low(0), trees.tag_limit)], _IGNORE), ([], ALLOW)],
         "prlimit64": [
             ([equals(low(2), 0), equals(high(2), 0)], ALLOW),
             (COOKIE, ALLOW),
             ([equals(low(0), 1)], _EPERM),  # The guest.
-            ([equals(low(1), linux.RLIMIT_LOCKS)], _IGNORE),
+            ([equals(low(1), trees.tag_limit)], _IGNORE),
             ([], ALLOW),
         ],
     }
