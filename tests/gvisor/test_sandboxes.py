@@ -31,7 +31,7 @@ def test_it_has_its_own_kernel_and_leaves_no_trace_in_its_files(home, sandbox, t
 
 
 def test_an_image_needs_no_python(home, tmp_path):
-    (loaded,) = Image.load(image(busybox()).write_layout(tmp_path, "bare:1"), client=home.client)
+    (loaded,) = Image.load(image(busybox()).layout(tmp_path), "bare:1", client=home.client)
     sandbox = home.create(loaded.name, provider="gvisor")
     assert out(sandbox, "which python3 || id -u") == "1000"
     missing = sandbox.exec(["nothing"])
@@ -88,4 +88,4 @@ def test_secrets_and_large_bodies_pass_the_gateway_after_the_daemon_has_died(hom
         assert site.requests[-1].headers["Authorization"] == "Bearer the-real-value"
     assert "the-real-value" not in out(sandbox, "env")
     assert sleeper.info().exit_code is None
-    assert sandbox.usage().memory_bytes > 0
+    assert sandbox.usage().live.memory_bytes > 0

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import functools
 import os
 import signal
 
+from crannog.guest import linux
 from crannog.guest.accounts import Account
 from crannog.guest.children import Children
 from crannog.guest.confinement import Confinement
 from crannog.guest.launch import places_of
+from crannog.guest.syscall_numbers import MACHINE
+from crannog.providers.gvisor.door import KIT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_AT_NO_AUTOMOUNT = 0x800
+_SHIM = f"{KIT}/statx.so"
 _NO_TAG = (1 << 64) - 1
 _SIGNALS = [number for number in range(1, 32) if number not in (signal.SIGKILL, signal.SIGSTOP)]
 
@@ -22,6 +29,10 @@ _SIGNALS = [number for number in range(1, 32) if number not in (signal.SIGKILL, 
 class SpawningChildren(Children):
     def run(self, account: Account, job: str, arguments: Any, descriptors: list[int]) -> int:
         """A forked child takes what needs more than a spawn can do, and says why a command cannot start."""
+        if job == "command" and _refuses_automount_flag():
+            env = arguments[1]
+            if _SHIM not in (preloaded := env.get("LD_PRELOAD", "")):
+                env["LD_PRELOAD"] = f"{preloaded} {_SHIM}".lstrip()
         if job == "command" and len(descriptors) == 3 and not arguments[-1]:
             with contextlib.suppress(OSError, ValueError, LookupError):
                 return _spawn(self.confinement, account, descriptors, *arguments[:-1])
@@ -29,6 +40,15 @@ class SpawningChildren(Children):
 
     def prepare(self) -> None:
         pass
+
+
+@functools.cache
+def _refuses_automount_flag() -> bool:
+    try:
+        linux.syscall("statx", linux.AT_FDCWD, b"/", _AT_NO_AUTOMOUNT, 0, ctypes.create_string_buffer(256))
+    except OSError:
+        return MACHINE == "x86_64"  # The shim is for no other.
+    return False
 
 
 def _spawn(

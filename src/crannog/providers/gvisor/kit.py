@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 from crannog.guest.sudo_script import sudo_through
+from crannog.providers.gvisor import statx_shim
 from crannog.providers.gvisor.door import KIT
 from crannog.providers.kit import MODULES, kit_command, kit_of, write_kit
 
@@ -21,7 +22,7 @@ def build_kit(home: Path, others_in_use: bool) -> str:
     files = kit_of(_GUEST)
     for name in ("boot", "become"):  # Outside the package, which they need not wait for.
         files[f"{MODULES}/crannog_{name}.py"] = str(Path(__file__).with_name(f"{name}.py"))
-    digest = hashlib.sha256(repr(_TOOLS).encode())
+    digest = hashlib.sha256(repr(_TOOLS).encode() + statx_shim.library())
     for target, source in sorted(files.items()):
         if not source.endswith(".pyc"):
             digest.update(target.encode() + hashlib.sha256(Path(source).read_bytes()).digest())
@@ -33,6 +34,7 @@ def build_kit(home: Path, others_in_use: bool) -> str:
     if not kit.exists():
         write_kit(files, str(draft))
         (draft / "bundle").write_bytes(_bundle(draft / MODULES))
+        (draft / "statx.so").write_bytes(statx_shim.library())
         (draft / "tools").mkdir()
         for name, text in _TOOLS.items():
             (draft / "tools" / name).write_text(text)
