@@ -130,7 +130,7 @@ def test_a_pause_writes_out_shared_mappings_and_the_clock_goes_on(home, shared):
 
 
 def test_usage_is_reported(home, shared):
-    [row] = json.loads(home.cli("usage", "--json", "--sandbox", shared.id).stdout)["sandboxes"]
+    [row] = json.loads(home.cli("usage", "--json", shared.id).stdout)["sandboxes"]
     assert 32 << 20 < row["live"]["memory_bytes"] < 1 << 30
 
 
@@ -150,7 +150,7 @@ def test_an_image_with_no_python_meets_its_limits_and_goes_on(home, tmp_path):
     size = Size(cpus=1, memory="64M", pids=16, disk="16M")
     with home.create(tmp_path / "image.tar", provider="microvm", size=size) as box:
         forker = box.spawn("(for i in $(seq 40); do sleep 999 & done); exec sleep 999")
-        assert b"fork" in next(forker.output()).data
+        assert "fork" in next(forker.output()).data
         forker.kill()
         forker.wait()
         assert not box.exec("fallocate -l 200M big").success

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _socket
+import gc
 import os
 import select
 import sys
@@ -25,6 +26,7 @@ _TICK = 0.01  # The host's file times may be this far behind its clock.
 
 
 def main() -> None:
+    gc.disable()  # Until the guest has loaded.
     for kind, target in (("proc", "/proc"), ("sysfs", "/sys"), ("devtmpfs", "/dev"), ("cgroup2", _GROUPS)):
         mount(kind, target, 0)
     for name in sorted(os.listdir(MODULES)):
@@ -38,6 +40,8 @@ def main() -> None:
 
     inside.prepare_machine(plan)
     _set_clock()
+    gc.freeze()
+    gc.enable()
     ours, theirs = _socket.socketpair(_socket.AF_UNIX)
     # A namespace keeps the kernel's threads, and this process, out of the sandbox's sight.
     if linux.clone3(linux.CLONE_NEWPID | linux.CLONE_NEWNS) == 0:

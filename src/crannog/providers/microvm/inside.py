@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _socket
-import gc
 import os
 import resource
 import sys
@@ -66,6 +65,8 @@ def prepare_machine(plan: Json) -> None:
     linux.write_file(f"{WORK}/memory.max", str(plan["memory"]))
     linux.write_file(f"{WORK}/pids.max", str(plan["pids"]))
     linux.write_file("/proc/sys/kernel/pid_max", str(1 << 22))
+    # Or a program would be refused address space that it never fills, which a larger host would give it.
+    linux.write_file("/proc/sys/vm/overcommit_memory", "1")
     resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES, _OPEN_FILES))
     # The default follows the machine's memory, and may be below the sandbox's limit.
     resource.setrlimit(resource.RLIMIT_NPROC, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
@@ -88,7 +89,6 @@ def become_guest(plan: Json, init: _socket.socket) -> Loop:
         cookie=cookie, many_ids=True, pids=plan["pids"], cgroup=work, tasks=[], events=events
     )
     _MachineGuest(loop, *settle(loop, plan, confinement, output), init)
-    gc.freeze()
     os.write(2, READY + b"\n")
     return loop
 

@@ -20,7 +20,9 @@ PLAIN_BOOT = (
 )
 # These cost much under emulation, which is no wall in any case.
 EMULATED_BOOT = "mitigations=off init_on_alloc=0 tsc=reliable"
-_SLOW_STARTERS = (
+_SHORTCUTS = (
+    # Code is translated anew for each address at which it is loaded.
+    "norandmaps nokaslr noreplace-smp lsm=capability transparent_hugepage=never initcall_blacklist="
     "tracer_init_tracefs,trace_eval_init,crypto_kdf108_init,slab_sysfs_init,cubictcp_register,btf_module_init"
 )
 # The oldest model that current wheels run on: wider vector instructions are slow to emulate.
@@ -36,7 +38,7 @@ def qemu_argv(machine: Json, tap: int, files: int) -> list[str]:
         arguments += [
             f"tsc_early_khz={machine['tsc_khz']}",
             EMULATED_BOOT,
-            f"initcall_blacklist={_SLOW_STARTERS}",
+            _SHORTCUTS,
         ]
     else:
         processor = ["-accel", "kvm", "-cpu", "host,-vmx,-svm"]
