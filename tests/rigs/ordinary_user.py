@@ -64,11 +64,14 @@ class OrdinaryUser:
 
 
 @contextmanager
-def ordinary_user(*, subordinate_ids: bool, share: Iterable[Path] = ()) -> Iterator[OrdinaryUser]:
+def ordinary_user(
+    *, subordinate_ids: bool, share: Iterable[Path] = (), devices: Iterable[Path] = ()
+) -> Iterator[OrdinaryUser]:
     """Yield a function that runs commands as a new user. On exit, all its processes and files are gone.
 
     The user has temporary directories of its own, and sees no process but its own. It can reach the
-    checkout, the interpreter and each path in `share`, whatever their parent directories allow.
+    checkout, the interpreter and each path in `share`, whatever their parent directories allow. It has
+    nodes of its own for `devices`, which most hosts open to everyone and some do not.
     """
     require_root("become another user")
     require_packages("uidmap", "util-linux", "mount")
@@ -83,6 +86,7 @@ def ordinary_user(*, subordinate_ids: bool, share: Iterable[Path] = ()) -> Itera
         binds = [
             *_account_files(scratch, uid, home, subordinate_ids),
             *_temporary_directories(scratch),
+            *_open_nodes(scratch, devices),
             *((tree, tree) for tree in [*trees, home]),
         ]
         with _private_view(_closed_ancestors(trees), binds) as namespaces:
@@ -137,6 +141,13 @@ def _temporary_directories(scratch: Path) -> Iterator[tuple[Path, Path]]:
         source.mkdir()
         source.chmod(0o1777)
         yield source, Path(target)
+
+
+def _open_nodes(scratch: Path, devices: Iterable[Path]) -> Iterator[tuple[Path, Path]]:
+    for device in devices:
+        os.mknod(node := scratch / device.name, stat.S_IFCHR, device.stat().st_rdev)
+        node.chmod(0o666)
+        yield node, device
 
 
 def _reachable_parts(trees: list[Path]) -> list[Path]:

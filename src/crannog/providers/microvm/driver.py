@@ -71,7 +71,7 @@ class MicroVmDriver(Driver):
             "devices": ["/dev/null", "/dev/urandom", *([] if self._is_emulated else [host.KVM_DEVICE])],
         }
         # A group may be an ordinary user's right to KVM.
-        return {"machine": machine, "keeps_groups": not (self.ids.is_root or self._is_emulated)}
+        return {"machine": machine, "keeps_groups": not self.ids.is_root}
 
     async def before_freeze(self, connect: Connect) -> None:
         if await _ask(connect, "suspend") is None:
@@ -103,13 +103,13 @@ class MicroVmDriver(Driver):
     def _accelerator(self) -> str:
         if self._is_emulated:
             return "emulation, which is for tests: it is slow, and does not count as a virtual machine's wall"
-        host.probe_kvm()
+        host.probe_kvm(host.KVM_DEVICE)
         return "KVM"
 
     def _users(self) -> str:
         if not self.ids.many:
             raise UnsupportedError("The file server needs subordinate ids.", SUBORDINATE_FIX)
-        return "QEMU and the file server have ids of their own"
+        return "subordinate ids are there for the file server"
 
 
 def _check(name: str, look: Callable[[], str], status: Literal["ok", "warning"] = "ok") -> Check:

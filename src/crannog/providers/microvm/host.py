@@ -53,7 +53,7 @@ def _how_to_be_let_in(path: str) -> str:
     return f"Run `sudo chmod 666 {path}`."
 
 
-def probe_kvm(device: str = KVM_DEVICE) -> None:
+def probe_kvm(device: str) -> None:
     """The device can be there and still make no machine, as in a virtual machine or beside a hypervisor."""
     opened = [open_device(device, _KVM_FIX)]
     try:

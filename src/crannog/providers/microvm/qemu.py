@@ -41,7 +41,7 @@ def qemu_argv(machine: Json, tap: int, files: int) -> list[str]:
             _SHORTCUTS,
         ]
     else:
-        processor = ["-accel", "kvm", "-cpu", "host,-vmx,-svm"]
+        processor = ["-accel", "kvm", "-cpu", "host,vmx=off,svm=off"]
     program, *words = machine["init"]
     arguments += [f"rdinit={program}", "--", *(f'"{word}"' for word in words)]
     memory = f"{machine['memory'] >> 20}M"
