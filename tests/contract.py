@@ -68,26 +68,19 @@ class Contract:
 
     def test_a_port_answers(self, box):
         box.files.write("page", "hello")
-        box.spawn("python3 -m http.server 8000")
-        eventually(
-            lambda: (
-                box.exec(
-                    "python3 -c \"import socket; socket.create_connection(('localhost', 8000))\""
-                ).success
-            )
-        )
+        assert "Serving" in next(box.spawn("python3 -uS -m http.server 8000").output()).data
         assert self.fetch(box.expose_port(8000), "page") == b"hello"
 
     def fetch(self, port, path):
         return urllib.request.urlopen(f"{port.url.rstrip('/')}/{path}").read()
 
     def test_a_name_that_is_not_allowed_is_refused_and_logged(self, box):
-        assert not box.exec("python3 -c \"import socket; socket.gethostbyname('elsewhere.test')\"").success
+        assert not box.exec("python3 -Sc \"import _socket as s; s.gethostbyname('elsewhere.test')\"").success
         eventually(lambda: "elsewhere.test" in [each.host for each in box.denials()])
 
     def test_memory_is_limited_and_the_sandbox_outlives_that(self, place):
         with place.create(size=Size(cpus=1, memory="128M")) as box:
-            assert box.exec("python3 -c \"b'x' * (400 << 20)\"").exit_code == 137
+            assert box.exec("python3 -Sc \"b'x' * (400 << 20)\"").exit_code == 137
             assert out(box, "echo alive") == "alive"
 
     def test_snapshots_and_forks_are_copies(self, place, box):
