@@ -87,7 +87,8 @@ class Contract:
         box.files.write("file", "one")
         snapshot = box.snapshot()
         box.files.write("file", "two")
-        with Sandbox.create(snapshot=snapshot, client=place.client) as old, box.fork()[0] as twin:
+        old = Sandbox.create(snapshot=snapshot, size=place.options.get("size"), client=place.client)
+        with old, box.fork()[0] as twin:
             snapshot.delete()
             box.files.write("file", "three")
             old.hibernate()

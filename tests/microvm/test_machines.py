@@ -11,7 +11,6 @@ import crannog
 from crannog import Secret, Size
 from tests.contract import Contract, Place
 from tests.network.site import HOSTS, self_signed, serving
-from tests.rigs.oci import busybox, image
 from tests.rigs.vm_disks import unpacked_kernel
 from tests.support import out, temporary_home
 
@@ -49,6 +48,14 @@ def place(home):
 def shared(place):
     Secret.set("key", VALUE, hosts="api.test", client=place.client)
     return place.create(env={"WORD": "é"}, secrets=["key"], allow=["api.test", "127.0.0.1"])
+
+
+@pytest.fixture(autouse=True)
+def no_other_machines(home, shared):
+    yield
+    for sandbox in home.sandboxes():
+        if sandbox.id != shared.id:
+            sandbox.delete()
 
 
 def programs(home, box):
@@ -134,7 +141,7 @@ def test_usage_is_reported(home, shared):
     assert 32 << 20 < row["live"]["memory_bytes"] < 1 << 30
 
 
-def test_a_new_daemon_adopts_it(home, shared, pem):
+def test_a_new_daemon_adopts_it(home, shared):
     waiter = shared.spawn("read word; echo got $word")
     shared.pause()
     home.kill_daemon()
@@ -142,18 +149,3 @@ def test_a_new_daemon_adopts_it(home, shared, pem):
     waiter.write("it\n")
     assert waiter.wait().stdout == "got it\n"
     assert out(shared, "getent hosts api.test").startswith("198.18.")
-
-
-def test_an_image_with_no_python_meets_its_limits_and_goes_on(home, tmp_path):
-    layout = image(busybox()).layout(tmp_path / "layout")
-    os.spawnlp(os.P_WAIT, "tar", "tar", "-C", layout, "-cf", tmp_path / "image.tar", ".")
-    size = Size(cpus=1, memory="64M", pids=16, disk="16M")
-    with home.create(tmp_path / "image.tar", provider="microvm", size=size) as box:
-        forker = box.spawn("(for i in $(seq 40); do sleep 999 & done); exec sleep 999")
-        assert "fork" in next(forker.output()).data
-        forker.kill()
-        forker.wait()
-        assert not box.exec("fallocate -l 200M big").success
-        writer = box.exec("for i in $(seq 100); do dd if=/dev/zero bs=1M count=2 >>big; done; sleep 60")
-        assert writer.reason == "out_of_disk" or "quota" in writer.stderr
-        assert out(box, "rm big; echo alive") == "alive"

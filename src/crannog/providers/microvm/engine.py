@@ -105,6 +105,8 @@ class Engine(engine.Engine):
     def _write_plan(self) -> None:
         plan = {name: self.plan[name] for name in ("env", "user", "workdir", "memory", "pids", "disk")}
         plan["open_files"] = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        # More than the file server can be asked for.
+        plan["inodes_per_second"] = 8_000 if self.plan["machine"]["emulated"] else 100_000
         with open(f"{_SERVED}/{PLAN}", "wb") as file:
             file.write(json.dumps(plan).encode())
 

@@ -19,7 +19,6 @@ WORK = f"{_GROUPS}/work"
 SUSPEND, RESUME = b"s", b"r"
 
 _MOST_INODES = 50_000
-_INODES_PER_SECOND = 30_000  # More than the file server can be asked for.
 _LONGEST_NAP = 5
 _REFRESH_SECONDS = 60
 _TICK = 0.01  # The host's file times may be this far behind its clock.
@@ -51,10 +50,10 @@ def main() -> None:
             sys.excepthook(*sys.exc_info())
         os._exit(1)
     theirs.close()
-    _serve(ours, plan["open_files"])
+    _serve(ours, plan["open_files"], plan["inodes_per_second"])
 
 
-def _serve(guest: _socket.socket, open_files: int) -> None:
+def _serve(guest: _socket.socket, open_files: int, inodes_per_second: int) -> None:
     """Until the guest ends. The kernel then panics, which ends QEMU."""
     others, refreshed_at = _cached_inodes(), time.monotonic()
     while True:
@@ -65,7 +64,7 @@ def _serve(guest: _socket.socket, open_files: int) -> None:
             linux.write_file("/proc/sys/vm/drop_caches", "2")
             _set_clock()
             refreshed_at = time.monotonic()
-        nap = min(max(open_files - held, open_files / 4) / _INODES_PER_SECOND, _LONGEST_NAP)
+        nap = min(max(open_files - held, open_files / 4) / inodes_per_second, _LONGEST_NAP)
         if select.select([guest], [], [], nap)[0]:
             if not (word := guest.recv(1)):
                 return
