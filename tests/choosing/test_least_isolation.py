@@ -82,7 +82,7 @@ def test_nothing_runs_on_less_than_the_workspace_requires_and_files_stay_reachab
     with member.create(snapshot=old.snapshot()) as heir:
         assert (heir.last_seen.provider, heir.files.read_text("file")) == ("gvisor", "work\n")
     Workspace(admin.client).require_isolation("virtual-machine")
-    with pytest.raises(ForbiddenError, match="requires the isolation virtual-machine"):
+    with pytest.raises(UnsupportedError, match="microvm is not available"):
         member.create()
     session.delete()
     old.delete()
@@ -158,3 +158,35 @@ def test_a_runner_gives_the_isolation_and_the_memory_of_its_provider(admin):
         with admin.create() as other:
             assert other.last_seen.provider == "gvisor"
         sandbox.delete()
+
+
+def test_memory_stays_with_its_owner_and_counts_in_the_quota(admin):
+    def disk_used():
+        return admin.call("GET", "/v1/workspaces")[0]["used"]["disk"]
+
+    member = admin.invite("ada")
+    sandbox = member.create()
+    sandbox.spawn("sleep 1000")
+    before = disk_used()
+    sandbox.hibernate()
+    asleep, snapshot = disk_used(), sandbox.snapshot(memory=True)
+    assert asleep - before == snapshot.info.memory > 0
+    assert disk_used() - asleep == snapshot.info.memory + snapshot.info.size
+
+    theirs = Sandbox.get(sandbox.id, client=admin.client)
+    for attempt in (
+        lambda: theirs.snapshot(memory=True),
+        lambda: theirs.fork(memory=True),
+        lambda: admin.create(snapshot=snapshot),
+    ):
+        with pytest.raises(ForbiddenError, match="secrets"):
+            attempt()
+    with theirs.fork()[0] as fork:
+        assert "Only ada" in fork.last_seen.processes_lost and not fork.processes()
+    Workspace(admin.client).remove_member("ada")
+    state = admin.server.state.path
+    assert not theirs.info().processes_kept and not [
+        *state.glob("layers/snap-*/saved"),
+        *state.glob("sandboxes/*/memory/saved"),
+    ]
+    theirs.delete()
