@@ -71,6 +71,7 @@ class Startup:
                 **extras,
             }
             held = msgspec.structs.asdict(driver.allowance(launch.limits))
+            note["allowance"] = held["memory"]
         request = {
             "idmaps": [
                 self._ids.idmaps_for(os.stat(mount["source"]), launch.rootfs.sharer) for mount in shared

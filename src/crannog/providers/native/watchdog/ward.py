@@ -103,12 +103,13 @@ class Ward:
                 self._tell_guest("out_of_memory", 0, _SOON)
         if "memory" in note["work"]:
             return
-        if self._in_memfds > note["memory"]:
+        most = note.get("allowance", note["memory"])  # An engine takes some for itself.
+        if self._in_memfds > most:
             self._in_memfds = 0
             self.halt("out_of_memory")
-        elif sum(memory_by_process(members, exact=False).values()) > note["memory"]:
+        elif sum(memory_by_process(members, exact=False).values()) > most:
             usage = memory_by_process(members, exact=True)
-            if sum(usage.values()) > note["memory"]:
+            if sum(usage.values()) > most:
                 self.halt("out_of_memory", max(usage, key=usage.__getitem__))
 
     def publish_memory(self) -> None:
