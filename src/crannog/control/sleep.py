@@ -8,8 +8,8 @@ from crannog.control.lifecycle import Lifecycle
 from crannog.control.principal import Principal
 from crannog.control.registry import Entry, Registry
 from crannog.control.sandboxes import describe
-from crannog.control.transitions import not_usable
-from crannog.model.errors import InvalidRequestError
+from crannog.control.transitions import HIBERNATED, not_usable, state_of
+from crannog.model.errors import ConflictError, InvalidRequestError
 from crannog.model.sandbox import Holder, SandboxInfo, Term
 
 
@@ -35,12 +35,16 @@ class Sleep:
         await self._lifecycle.apply(entry, lambda: "pause")
         return _usable(entry)
 
-    async def hibernate(self, principal: Principal, reference: str) -> SandboxInfo:
+    async def hibernate(
+        self, principal: Principal, reference: str, memory: bool | None = None
+    ) -> SandboxInfo:
         """Whoever hibernates a sandbox means to keep it, so it is no longer held."""
         entry = self._registry.find(principal, reference, "manage")
         if entry.record.holder:
             self._registry.update(entry, holder=None)
-        await self._lifecycle.hibernate(entry)
+        await self._lifecycle.hibernate(entry, memory)
+        if memory and state_of(entry.record) == HIBERNATED and not entry.is_saved:
+            raise ConflictError(f"The sandbox {entry.record.name} is hibernated without its processes.")
         return _usable(entry)
 
     async def wake(self, principal: Principal, reference: str) -> SandboxInfo:

@@ -7,7 +7,7 @@ import os
 import resource
 import struct
 
-from crannog.guest import linux
+from crannog.guest import linux, trees
 from crannog.guest.accounts import Account
 from crannog.model.errors import CommandError
 
@@ -73,20 +73,25 @@ class Confinement:
 
     def enter(self) -> None:
         """In the child: join the workload's limits."""
-        self._join()
+        self.join()
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._open_files, self._open_files))
 
     def _clone(self) -> int:
         return linux.clone3(0, self._cgroup, self.cookie)
 
-    def _join(self) -> None:
+    def join(self) -> None:
         for tasks in self._tasks:
             os.write(tasks, b"0")  # A thread that moves itself takes no global lock.
         linux.syscall("unshare", linux.CLONE_NEWCGROUP, cookie=self.cookie)
 
+    def pipe_of(self, uid: int) -> tuple[int, int]:
+        reading, writing = os.pipe()
+        os.fchown(reading, uid, -1)
+        return reading, writing
+
     def take_tag(self, tag: int) -> None:
         """In the child: take the number that all its descendants will keep."""
-        linux.syscall("prlimit64", 0, linux.RLIMIT_LOCKS, struct.pack("2Q", tag, tag), cookie=self.cookie)
+        linux.syscall("prlimit64", 0, trees.tag_limit, struct.pack("2Q", tag, tag), cookie=self.cookie)
 
     def become(self, account: Account) -> None:
         if self.many_ids:
@@ -96,6 +101,15 @@ class Confinement:
         if account.uid == 0 or not self.many_ids:  # Leaving uid 0 has dropped them already.
             linux.capset(WORKLOAD_CAPABILITIES if account.uid == 0 else 0)
         linux.syscall("prctl", linux.PR_SET_DUMPABLE, 0)  # A change of user resets it.
+
+    def attend_terminal(self) -> None:
+        """In the child, once it has its terminal. Linux needs no help with this, nor with the next two."""
+
+    def type_in(self, leader: int, master: int, data: bytes) -> int:
+        return os.write(master, data)
+
+    def resized(self, leader: int) -> None:
+        pass
 
     def read_events(self) -> bytes:
         """The cgroup's counters of kills and refused forks, to compare later with `limit_hit_since`."""
@@ -121,5 +135,5 @@ class ContainerConfinement(Confinement):
     def _clone(self) -> int:
         return os.fork()  # Runtimes' filters refuse clone3.
 
-    def _join(self) -> None:
+    def join(self) -> None:
         linux.write_file("/proc/self/oom_score_adj", "1000")  # So that the guest is the last to go.
