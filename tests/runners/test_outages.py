@@ -41,6 +41,17 @@ def test_transfers_are_whole_though_the_link_breaks_again_and_again(runner):
     assert box.info().generation == 1
 
 
+def test_a_refusal_is_logged_though_the_runner_is_slow_to_report_it(runner):
+    box = runner.create()
+    box.exec("getent hosts slow.test")
+    os.kill(runner.process.pid, signal.SIGSTOP)
+    try:
+        box.denials()
+    finally:
+        os.kill(runner.process.pid, signal.SIGCONT)
+    eventually(lambda: "slow.test" in [each.host for each in box.denials()])
+
+
 def test_what_is_decided_during_an_outage_holds_afterwards(runner):
     box, doomed = runner.create(allow=["a.test"]), runner.create()
     session = Session.start("shell", client=runner.admin.client)

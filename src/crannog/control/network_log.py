@@ -21,8 +21,6 @@ from crannog.store.definitions import NetworkLogRecord
 MAX_PAST_SANDBOXES = 200
 MAX_LISTED = 1000
 
-_RUNNER_SECONDS = 2
-
 
 class NetworkLog:
     def __init__(self, store: Store, registry: Registry, fleet: Fleet, clock: Callable[[], float]) -> None:
@@ -110,9 +108,7 @@ class NetworkLog:
 
 
 async def _take(node: Node) -> list[tuple[Node, str, list[NetworkEvent]]]:
-    """One runner must not hold up the log of all."""
     try:
-        async with asyncio.timeout(_RUNNER_SECONDS if node.kind == RUNNER else None):
-            return [(node, *each) for each in (await node.take_events()).items()]
-    except (TimeoutError, CrannogError):
+        return [(node, *each) for each in (await node.take_events()).items()]
+    except CrannogError:
         return []

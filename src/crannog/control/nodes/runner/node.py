@@ -5,6 +5,7 @@ import contextlib
 import logging
 import socket
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import IO, Protocol
 
@@ -31,6 +32,8 @@ from crannog.store.runners import RunnerRecord
 
 _COLLECT_SECONDS = 600
 _ARRIVALS_PER_SECOND = 2
+_EVENTS_SECONDS = 2
+_MAX_FETCHED = 16
 _MAX_EVENT_BYTES = 4096
 _NO_LOGIN = "A runner is not sent the workspace's login for that registry."
 _MAX_FIGURE = 1 << 60
@@ -66,6 +69,8 @@ class RunnerNode(Node):
         self._keeping = keeping
         self._arriving: asyncio.Task[None] | None = None
         self._collected_at = 0.0
+        self._fetched: deque[dict[str, list[NetworkEvent]]] = deque(maxlen=_MAX_FETCHED)
+        self._fetching: set[asyncio.Task[None]] = set()
         self.follow(record)
 
     def follow(self, record: RunnerRecord) -> None:
@@ -196,8 +201,13 @@ class RunnerNode(Node):
         await self.link.tell(Network({**grants}))
 
     async def take_events(self) -> dict[str, list[NetworkEvent]]:
-        found = await self.link.tell(Ask("events"), dict[protocol.SandboxId, list[NetworkEvent]]) or {}
-        return {name: list(filter(_is_sound, events[-2 * MAX_EVENTS :])) for name, events in found.items()}
+        """One runner must not hold up the log of all, so a late answer is kept for the next time."""
+        await asyncio.wait([self._fetch_events()], timeout=_EVENTS_SECONDS)
+        taken: dict[str, list[NetworkEvent]] = {}
+        while self._fetched:
+            for name, events in self._fetched.popleft().items():
+                taken.setdefault(name, []).extend(filter(_is_sound, events[-2 * MAX_EVENTS :]))
+        return taken
 
     async def unpack(
         self, archive: IO[bytes], layer: str, saved: RootFileSystem, many_ids: bool
@@ -212,20 +222,36 @@ class RunnerNode(Node):
 
     async def _arrive(self) -> None:
         link = self.link
-        while link.is_stale and link.is_connected:
-            link.is_stale, epoch = False, self.epoch
-            try:
-                await self._keeping.finish_rotation(self)
-                await self._keeping.news.arrived(
-                    self, set(await link.call(Ask("alive"), protocol.SandboxIds))
-                )
-                self._collect()
-            except CrannogError as error:
-                logger.warning("The runner %s could not be taken back: %s", self.name, error)
-                if self.epoch == epoch and not link.is_stale:
-                    link.reset()
-        if link.is_connected:
-            self.online.set()
+        while link.is_connected:
+            if link.is_stale:
+                await self._agree()
+            # Its gateway answers in order, so rules that changed meanwhile hold before any new command.
+            await self._fetch_events()
+            if link.is_connected and not link.is_stale:
+                return self.online.set()
+        return None
+
+    async def _agree(self) -> None:
+        link = self.link
+        link.is_stale, epoch = False, self.epoch
+        try:
+            await self._keeping.finish_rotation(self)
+            await self._keeping.news.arrived(self, set(await link.call(Ask("alive"), protocol.SandboxIds)))
+            self._collect()
+        except CrannogError as error:
+            logger.warning("The runner %s could not be taken back: %s", self.name, error)
+            if self.epoch == epoch and not link.is_stale:
+                link.reset()
+
+    def _fetch_events(self) -> asyncio.Task[None]:
+        async def fetch() -> None:
+            with contextlib.suppress(CrannogError):
+                if found := await self.link.call(Ask("events"), dict[protocol.SandboxId, list[NetworkEvent]]):
+                    self._fetched.append(found)
+
+        self._fetching.add(task := asyncio.create_task(fetch()))
+        task.add_done_callback(self._fetching.discard)
+        return task
 
     def _collect(self) -> None:
         self._collected_at = time.monotonic()
