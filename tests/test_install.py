@@ -23,7 +23,7 @@ venv/bin/crannog run -- sh -c "$4"
 """
 
 
-def first_minute(run, directory, requirement):
+def first_minute(run, directory, requirement, job=JOB):
     argv = [
         "sh",
         "-c",
@@ -32,7 +32,7 @@ def first_minute(run, directory, requirement):
         sys._base_executable,
         CHECKOUT / "constraints.txt",
         requirement,
-        JOB,
+        job,
     ]
     done = run(argv, cwd=directory, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     assert done.returncode == 0, done.stderr
@@ -48,4 +48,4 @@ def test_a_wheel_works_for_an_ordinary_user_with_nothing_else_installed(tmp_path
 
 
 def test_a_git_url_works_for_root(tmp_path):
-    first_minute(subprocess.run, tmp_path, f"git+file://{CHECKOUT}")
+    first_minute(subprocess.run, tmp_path, f"git+file://{CHECKOUT}", "python -V | cut -c8-")

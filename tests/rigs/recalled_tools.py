@@ -1,4 +1,4 @@
-"""Has pip and npm report their settings once. Each daemon asks, which takes as long as the rest of its start."""
+"""Has pip and npm report their settings once. Each daemon asks, which is half the cost of its start."""
 
 import atexit
 import functools
