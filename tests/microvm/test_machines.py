@@ -16,7 +16,7 @@ from tests.support import out, temporary_home
 
 pytestmark = pytest.mark.slow
 
-SMALL = Size(cpus=1, memory="256M")
+SMALL = Size(cpus=1, memory="256M", disk="190M")
 VALUE = "the-real-value-0123456789"
 # It keeps the mapping, so only the machine's kernel knows of the write.
 MAPPER = """
@@ -122,6 +122,10 @@ def test_the_guest_does_not_answer_a_workload(shared):
 def test_a_refusal_arrives_although_the_upload_was_not_read(shared):
     with pytest.raises(crannog.CrannogError, match="/usr/nowhere"):
         shared.files.write("/usr/nowhere", bytes(8 << 20))
+
+
+def test_preallocation_cannot_outrun_the_disk_limit(shared):
+    assert "fallocate failed" in shared.exec("fallocate -l 200M big; rm big").stderr
 
 
 def test_a_pause_writes_out_shared_mappings_and_the_clock_goes_on(home, shared):

@@ -36,7 +36,6 @@ def as_the_user(kernel, archive):
         forker.kill()
         forker.wait()
 
-        assert "not supported" in box.exec("fallocate -l 200M big").stderr
         writer = box.exec("for i in $(seq 40); do dd if=/dev/zero bs=1M count=2 >>big; done; sleep 200")
         assert writer.reason == "out_of_disk", writer
         print(out(box, "rm big; echo alive"))
