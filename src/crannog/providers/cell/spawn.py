@@ -29,6 +29,9 @@ def become_keeper(plan: Json, parent: int, daemon: int) -> Loop:
     spawn.leave_host()
     network = engine.open_network()
     listener, output, tasks = spawn.take_place(plan, daemon)
+    while tasks and os.geteuid():  # On v1, an ordinary user cannot move a child that has become another.
+        os.write(descriptor := tasks.pop(), b"0")
+        os.close(descriptor)
     user_limits = os.open("/proc/sys/user", os.O_PATH)
     work = None
     if plan["delegated"]:  # A mount of its own, so that `..` leads nowhere.
