@@ -76,7 +76,7 @@ def test_a_host_without_kvm_is_told_so_and_gets_no_emulation(tmp_path, monkeypat
     offer = MicroVmDriver(settings, Ids(1500, 1500)).offer(None)
     failed = {check.name: check.fix for check in offer.checks if check.status == "failed"}
     assert offer.isolation == "virtual-machine"
-    assert "modprobe kvm" in failed["microvm accelerator"]
+    assert "modprobe kvm" in failed["microvm KVM"]
     assert "add-subuids" in failed["microvm users"]
     assert "microvm kernel" not in failed
 

@@ -91,9 +91,9 @@ class MicroVmDriver(Driver):
 
     def _look(self) -> Offer:
         checks = (
-            _check("accelerator", self._accelerator, "warning" if self._is_emulated else "ok"),
+            _check("KVM", self._accelerator, "warning" if self._is_emulated else "ok"),
             _check("QEMU", host.find_qemu),
-            _check("file server", host.find_file_server),
+            _check("files", host.find_file_server),
             _check("kernel", lambda: _describe(find_kernel(self.settings.microvm_kernel))),
             _check("tap", _tap),
             _check("users", self._users),
@@ -102,9 +102,9 @@ class MicroVmDriver(Driver):
 
     def _accelerator(self) -> str:
         if self._is_emulated:
-            return "emulation, which is for tests: it is slow, and does not count as a virtual machine's wall"
+            return "not used: emulation is slow, is for tests, and does not count as a virtual machine"
         host.probe_kvm(host.KVM_DEVICE)
-        return "KVM"
+        return f"{host.KVM_DEVICE} makes machines"
 
     def _users(self) -> str:
         if not self.ids.many:
