@@ -72,6 +72,7 @@ def test_a_device_that_makes_no_machine_is_not_kvm(tmp_path):
 
 def test_a_host_without_kvm_is_told_so_and_gets_no_emulation(tmp_path, monkeypatch):
     monkeypatch.setattr(host, "KVM_DEVICE", str(tmp_path / "kvm"))
+    monkeypatch.delenv("CRANNOG_MICROVM_ACCELERATOR", raising=False)
     settings = msgspec.structs.replace(read_settings(tmp_path), microvm_kernel=str(install(tmp_path, "6.1")))
     offer = MicroVmDriver(settings, Ids(1500, 1500)).offer(None)
     failed = {check.name: check.fix for check in offer.checks if check.status == "failed"}
