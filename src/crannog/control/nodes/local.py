@@ -5,6 +5,7 @@ import copy
 import logging
 import os
 import socket
+import time
 from typing import IO, Self
 
 import msgspec
@@ -27,8 +28,10 @@ from crannog.model.providers import DECLARATIONS, NATIVE, Isolation
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.settings import Settings
 from crannog.model.usage import LiveUsage
-from crannog.providers.base import Launch, Provider
+from crannog.providers.base import Launch, Offer, Provider
 from crannog.providers.guest_client import GuestCall, GuestGoneError
+
+_OFFER_SECONDS = 1
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +65,7 @@ class LocalNode(Node):
         self.gateway = Gateway(sources.endpoints, own_authority, sources.ca_bundle, private)
         self.gateway.on_restart.append(self._attach_all_again)
         self._saves_at_once = asyncio.Semaphore(int(self.cpus))
+        self._offers: dict[str, tuple[float, Offer]] = {}
         self._grants: dict[str, Grant] = {}
         self._reattaching: asyncio.Future[list[None]] | None = None
 
@@ -74,16 +78,17 @@ class LocalNode(Node):
 
     @property
     def isolation(self) -> Isolation:
-        return self._provider.offer(self.name).isolation
+        return self._offer().isolation
 
     @property
     def lack(self) -> Check | None:
-        return self._provider.offer(self.name).lack
+        return self._offer().lack
 
     async def open(self, news: News) -> None:
         write_runtime(self._home, self._trusted, self.sources.pip_conf, self.sources.npmrc)
         await self.gateway.start()
         await news.arrived(self, await self._provider.open(lambda sandbox_id: news.exited(self, sandbox_id)))
+        self._offers.clear()  # More is known of the host now.
         self.online.set()
 
     async def close(self) -> None:
@@ -170,6 +175,14 @@ class LocalNode(Node):
 
     def discard(self, layer: str) -> None:
         self._library.discard(layer)
+
+    def _offer(self) -> Offer:
+        """A create asks many times, and a look along PATH would slow a pool's claim."""
+        until, offer = self._offers.get(self.name, (0, None))
+        if not offer or time.monotonic() > until:
+            offer = self._provider.offer(self.name)
+            self._offers[self.name] = time.monotonic() + _OFFER_SECONDS, offer
+        return offer
 
     def _attach_all_again(self) -> None:
         self._reattaching = asyncio.gather(*map(self._hand_over, self._grants))
