@@ -43,15 +43,24 @@ def test_clones_go_on_from_one_instant_with_their_network(home):
         )
 
 
-def test_what_would_end_the_sandbox_is_refused_and_it_goes_on(sandbox):
-    holder = sandbox.spawn(["sh", "-c", "exec 3>gone; rm gone; : >ready; read line; echo $line"])
-    eventually(lambda: sandbox.exec("test -e ready").success)
+@pytest.mark.parametrize(
+    ("holding", "named"),
+    [
+        ("held = open('gone', 'w'); os.unlink('gone')", "deleted /workspace/gone"),
+        ("held = socket.create_server(('', 80)); (poll := select.epoll()).register(held)", "epoll"),
+    ],
+    ids=["a deleted file", "a socket in epoll"],
+)
+def test_what_would_end_the_sandbox_is_refused_and_it_goes_on(sandbox, holding, named):
+    script = f"import os, select, socket; {holding}; print(flush=True); print(input())"
+    holder = sandbox.spawn(["python3", "-S", "-c", script])
+    eventually(lambda: holder.info().output_bytes)
     try:
         sandbox.hibernate(memory=True)
     except ConflictError as error:  # Later releases of runsc can save it.
-        assert "deleted /workspace/gone" in error.message
+        assert named in error.message
     holder.write("alive\n")
-    assert holder.wait().stdout == "alive\n"
+    assert holder.wait().stdout == "\nalive\n"
 
 
 @pytest.mark.parametrize("fault", ["damaged", "another runsc", "has changed"])

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 _AT_NO_AUTOMOUNT = 0x800
 _SHIM = f"{KIT}/statx.so"
 _NO_TAG = (1 << 64) - 1
-_SIGNALS = [number for number in range(1, 32) if number not in (signal.SIGKILL, signal.SIGSTOP)]
+# Naming them all spares the C library a call to ask about each.
+_SIGNALS = [*range(1, 32), *range(signal.SIGRTMIN, signal.NSIG)]
 
 
 class SpawningChildren(Children):

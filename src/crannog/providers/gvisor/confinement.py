@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import os
+import resource
 import signal
 import time
 
 from crannog.guest import census, linux
 from crannog.guest.confinement import WORKLOAD_CAPABILITIES, ContainerConfinement
-from crannog.guest.overlay import mount
 from crannog.providers.gvisor import terminals
-from crannog.providers.gvisor.door import OWN
 from crannog.providers.native.seccomp.bpf import ALLOW, compile_filter, equals, fail, load_filter, low
 from crannog.providers.native.seccomp.rules import rules
 
-_GROUP = f"{OWN}/pids/work"
 _SETTLE_SECONDS = 0.5
 _GROWTH_PAGES = 4096
 
@@ -22,11 +20,8 @@ _GROWTH_PAGES = 4096
 class GvisorConfinement(ContainerConfinement):
     def __init__(self, pids: int) -> None:
         super().__init__(pids, [])
-        os.mkdir(top := os.path.dirname(_GROUP))
-        mount("cgroup", top, 0, "pids")
-        os.mkdir(_GROUP)
-        linux.write_file(f"{_GROUP}/pids.max", str(pids + 1))
-        linux.write_file(f"{_GROUP}/cgroup.procs", "0")  # Its children are born there.
+        # For each user. gVisor's pids cgroup would count them all, but later releases seldom enforce it.
+        resource.setrlimit(resource.RLIMIT_NPROC, (pids, pids))
         for number in range(linux.CAP_SETFCAP + 1):
             if not WORKLOAD_CAPABILITIES >> number & 1:  # Or root would get it back with any program.
                 linux.syscall("prctl", linux.PR_CAPBSET_DROP, number)
@@ -54,8 +49,8 @@ class GvisorConfinement(ContainerConfinement):
         terminals.tell(leader, signal.SIGWINCH)
 
     def limit_hit_since(self, before: bytes) -> str | None:
-        """gVisor counts no refusals, so this goes by whether the group was full until that process ended."""
-        return "out_of_pids" if int(linux.read_file(f"{_GROUP}/pids.current")) >= self._pids else None
+        """gVisor counts no refusals, so this goes by whether the sandbox was full until that process ended."""
+        return "out_of_pids" if sum(map(str.isdigit, os.listdir("/proc"))) >= self._pids else None
 
 
 def _load_filter(cookie: int) -> None:
@@ -73,14 +68,14 @@ class Victims:
         self._sizes: dict[int, int] = {}
         self._chosen_at = 0.0
 
-    def choose(self) -> int | None:
+    def choose(self, noticed_at: float) -> int | None:
         """Memory comes free a little after a kill. Meanwhile, only a process that still grows is chosen."""
         before = self._sizes
         self._sizes = {pid: int(fields[21]) for pid, fields in census.statuses().items() if fields[0] != "Z"}
         candidates = list(self._sizes)
-        if time.monotonic() - self._chosen_at < _SETTLE_SECONDS:
+        if noticed_at - self._chosen_at < _SETTLE_SECONDS:
             candidates = [pid for pid in candidates if self._sizes[pid] > before.get(pid, 0) + _GROWTH_PAGES]
         if not candidates:
             return None
-        self._chosen_at = time.monotonic()
+        self._chosen_at = time.time()
         return max(candidates, key=self._sizes.__getitem__)

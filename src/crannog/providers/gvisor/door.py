@@ -17,8 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
 # Where the sandbox has Crannog's own files. gVisor makes /dev, so this leaves no trace in a layer.
-OWN = "/dev/.crannog"
-KIT, OUTPUT = f"{OWN}/kit", f"{OWN}/output"
+KIT, OUTPUT = "/dev/.crannog/kit", "/dev/.crannog/output"
 
 # A message is one of these bytes and its content. The guest answers with the same byte.
 PLAN = b"p"  # With a file that holds it. The answer says that the guest is ready.

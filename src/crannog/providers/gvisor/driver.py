@@ -25,7 +25,7 @@ from crannog.providers.native.instance import RUN_DIRECTORY, load_instance
 
 _NAME = "gvisor"
 _INSTALL = "Install gVisor's runsc, as with `sudo apt install runsc`."
-_OWN_MEMORY = 48 << 20  # Of gVisor's kernel and file server, and the guest.
+_OWN_MEMORY = 64 << 20  # Of gVisor's kernel and file server, and the guest.
 _TIME_TO_REACT = 384 << 20  # What a workload can take between passing its limit and being killed.
 
 

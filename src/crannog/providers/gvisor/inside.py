@@ -78,7 +78,7 @@ class GvisorGuest(Guest):
 
     def _halt(self, connection: Connection, request: wire.Json) -> None:
         """The host cannot tell the processes apart, so it names 0 for the largest."""
-        if pid := request["pid"] or self._victims.choose():
+        if pid := request["pid"] or self._victims.choose(request["at"]):
             self._commands.halt(connection, request | {"pid": pid})
         else:
             connection.finish({})

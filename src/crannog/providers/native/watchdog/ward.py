@@ -103,7 +103,7 @@ class Ward:
                 self._tell_guest("out_of_memory", 0, _SOON)
         if "memory" in note["work"]:
             return
-        most = note.get("allowance", note["memory"])  # An engine takes some for itself.
+        most: int = note.get("allowance", note["memory"])  # An engine takes some for itself.
         if self._in_memfds > most:
             self._in_memfds = 0
             self.halt("out_of_memory")
@@ -156,7 +156,9 @@ class Ward:
             guest.settimeout(patience)
             guest.connect(f"{self.note['directory']}/guest.sock")
             guest.sendall(
-                wire.message(wire.EVENT, {"op": "halt", "version": 1, "reason": reason, "pid": pid})
+                wire.message(
+                    wire.EVENT, {"op": "halt", "version": 1, "reason": reason, "pid": pid, "at": time.time()}
+                )
             )
             guest.recv(64)
 
