@@ -49,7 +49,7 @@ class GvisorConfinement(ContainerConfinement):
         terminals.tell(leader, signal.SIGWINCH)
 
     def limit_hit_since(self, before: bytes) -> str | None:
-        """gVisor counts no refusals, so this goes by whether the sandbox was full until that process ended."""
+        """gVisor counts no refusals, so this goes by whether the sandbox was full until now."""
         return "out_of_pids" if sum(map(str.isdigit, os.listdir("/proc"))) >= self._pids else None
 
 

@@ -103,7 +103,7 @@ class Ward:
                 self._tell_guest("out_of_memory", 0, _SOON)
         if "memory" in note["work"]:
             return
-        most: int = note.get("allowance", note["memory"])  # An engine takes some for itself.
+        most = note.get("allowance") or note["memory"]  # An engine takes some for itself.
         if self._in_memfds > most:
             self._in_memfds = 0
             self.halt("out_of_memory")
