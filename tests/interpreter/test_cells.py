@@ -186,3 +186,12 @@ def test_a_pause_and_a_new_daemon_keep_the_state_and_a_hibernation_is_told_once(
         assert (lost.restarted, lost.error.name) == (True, "NameError")
         assert "hibernated" in lost.stderr
         assert not sandbox.run_code("1").restarted
+
+
+def test_the_kernel_holds_no_tcp_socket_which_would_keep_gvisor_from_saving_it(box):
+    code = """
+import glob, os
+held = {os.stat(path).st_ino for path in glob.glob("/proc/self/fd/*") if os.path.exists(path)}
+[row for row in open("/proc/net/tcp").readlines()[1:] if int(row.split()[9]) in held]
+"""
+    assert box.run_code(code).text == "[]"

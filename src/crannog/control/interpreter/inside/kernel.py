@@ -12,11 +12,14 @@ import pkgutil
 import signal
 import site
 import sys
-from typing import Any
+from typing import Any, Iterator  # noqa: UP035
 
 _KIT = [os.path.join(os.path.dirname(__file__), part) for part in ("pure.zip", "compiled")]
 sys.path[:1] = _KIT  # First while the kernel is imported, and last from then on.
 
+import zmq  # noqa: E402
+from ipykernel import kernelapp  # noqa: E402
+from ipykernel.iostream import IOPubThread  # noqa: E402
 from ipykernel.ipkernel import IPythonKernel  # noqa: E402
 from ipykernel.kernelapp import IPKernelApp  # noqa: E402
 
@@ -140,6 +143,31 @@ class Kernel(IPythonKernel):
         return ({**_as_data(value), **formats} if formats and self._wants_data else formats), metadata
 
 
+class Publisher(IOPubThread):
+    """Hears forked children on a unix socket, since older gVisors cannot save a process that polls TCP."""
+
+    address = ""
+
+    def _setup_pipe_in(self) -> None:
+        with _socket_method("bind_to_random_port", lambda socket, *_: socket.bind(self.address) and 0):
+            super()._setup_pipe_in()
+
+    def _setup_pipe_out(self) -> Any:
+        connect = zmq.Socket.connect
+        with _socket_method("connect", lambda socket, _: connect(socket, self.address)):
+            return super()._setup_pipe_out()
+
+
+@contextlib.contextmanager
+def _socket_method(name: str, replacement: Any) -> Iterator[None]:
+    original = getattr(zmq.Socket, name)
+    setattr(zmq.Socket, name, replacement)
+    try:
+        yield
+    finally:
+        setattr(zmq.Socket, name, original)
+
+
 def _set_env(values: dict[str, str | None]) -> None:
     for name, value in values.items():
         if value is None:
@@ -151,6 +179,8 @@ def _set_env(values: dict[str, str | None]) -> None:
 def main(connection_file: str) -> None:
     as_given = {name: os.environ.get(name) for name in ("MPLBACKEND", "IPYTHONDIR")}
     os.environ["IPYTHONDIR"] = os.path.dirname(connection_file)
+    Publisher.address = f"ipc://{os.path.dirname(connection_file)}/socket-forks"
+    kernelapp.IOPubThread = Publisher
     # Output goes straight to the pipes, so it keeps its order with subprocesses' and outlives a crash.
     app = IPKernelApp.instance(kernel_class=Kernel, outstream_class=None, log_level="CRITICAL")
     sys.stdout.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
