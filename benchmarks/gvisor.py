@@ -77,8 +77,8 @@ def timed(action):
     return f"{1000 * (time.perf_counter() - start):.0f} ms", result
 
 
-def claim(home, provider, image):
-    Profile.create(provider, provider=provider, image=image, client=home.client)
+def claim(home, provider):
+    Profile.create(provider, provider=provider, client=home.client)
     Pool.set(provider, PoolConfig(floor=1), client=home.client)
 
     def refill(sandbox=None):
@@ -90,8 +90,8 @@ def claim(home, provider, image):
     return lambda: answered(home.create(profile=provider)), refill
 
 
-def memory(home, image, megabytes):
-    with home.create(image, provider="gvisor") as sandbox:
+def memory(home, megabytes):
+    with home.create(provider="gvisor") as sandbox:
         holder = sandbox.spawn(["python3", "-c", HOLDER.format(megabytes)])
         eventually(lambda: sandbox.exec("test -e /tmp/held").success)
         hibernate, _ = timed(lambda: sandbox.hibernate(memory=True))
@@ -103,26 +103,25 @@ def memory(home, image, megabytes):
 
 
 def main():
-    image = str(debian_rootfs())
     with temporary_home() as home, tempfile.TemporaryDirectory() as directory:
-        bare = BareRunsc(directory, image)
-        home.start().create(image, provider="gvisor").delete()
+        bare = BareRunsc(directory, debian_rootfs())
+        home.start().create(provider="gvisor").delete()
         print("| | Crannog | Beside it | Ratio | Goal |\n|---|---|---|---|---|")
-        first = (lambda: answered(home.create(image, provider="gvisor")), Sandbox.delete)
+        first = (lambda: answered(home.create(provider="gvisor")), Sandbox.delete)
         compare("Create to first result, and `runsc run`", "1.5", first, bare.run)
-        with home.create(image, provider="gvisor") as sandbox, bare.running() as bare_exec:
+        with home.create(provider="gvisor") as sandbox, bare.running() as bare_exec:
             compare("Exec, and `runsc exec`", "0.2", lambda: answered(sandbox), bare_exec)
             up, down = (
                 timed(lambda: sandbox.files.write("large", LARGE)),
                 timed(lambda: sandbox.files.read_bytes("large")),
             )
-        pools = [claim(home, provider, image) for provider in ("gvisor", "native")]
+        pools = [claim(home, provider) for provider in ("gvisor", "native")]
         compare("A warm claim to first result, and the native provider's", "3", *pools)
         print(
             f"\n100 MB in: {up[0]}. Out: {down[0]}.\n\n| Held | Hibernate | Wake | Fork |\n|---|---|---|---|"
         )
         for megabytes in (1, 512):
-            memory(home, image, megabytes)
+            memory(home, megabytes)
 
 
 if __name__ == "__main__":
