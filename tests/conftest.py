@@ -10,7 +10,7 @@ pytest.register_assert_rewrite("tests.contract")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
-LONGEST = ("test_ordinary_user", "test_pods", "test_real_agents")
+LONGEST = ("test_ordinary_user", "test_machines", "test_pods", "test_real_agents")
 
 
 def pytest_collection_modifyitems(items):
