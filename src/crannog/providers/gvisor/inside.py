@@ -88,7 +88,11 @@ class GvisorGuest(Guest):
         self._children.dismiss(kill=True)
         self._suspension.begin()
         obstacle: str | None = "a process does not stop"
-        if all(fields[0] in "TtZ" for fields in census.statuses().values()):
+        is_still = all(fields[0] in "TtZ" for fields in census.statuses().values())
+        commands = [*(process.pid for process in self._commands.running), *self._sudo.running]
+        if any(map(quiet.holds_connection, commands)):  # One so new that it has yet to close the guest's.
+            self._suspension.end()
+        elif is_still:
             files = quiet.files_in_use()
             paths = os.fsencode("\0".join(files))
             if cause := (

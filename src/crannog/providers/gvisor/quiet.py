@@ -74,15 +74,15 @@ def cut_connections(loop: SavableLoop, kept: tuple[int, ...]) -> bool:
             peer.close()
             loop.replace(descriptor, orphan.fileno())
             orphan.close()
-    holders = [
-        pid
-        for pid in census.statuses()
-        if any(target.startswith("host:") for target in _descriptors(pid).values())
-    ]
+    holders = list(filter(holds_connection, census.statuses()))
     for pid in holders:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
     return not holders
+
+
+def holds_connection(pid: int) -> bool:
+    return any(target.startswith("host:") for target in _descriptors(pid).values())
 
 
 def _rows(table: str) -> list[list[str]]:
