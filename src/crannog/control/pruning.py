@@ -135,7 +135,10 @@ class Pruning:
         return await asyncio.shield(visit)
 
     async def _look_for_work(self, entry: Entry) -> tuple[str, ...]:
-        shared = [word for mount in entry.record.spec.mounts for word in ("-o", "-path", mount.target)]
+        # Behind another kernel, the host's /usr looks like part of the sandbox's own file system.
+        of_host = ["/usr"] if entry.record.rootfs and entry.record.rootfs.distribution else []
+        of_host += [mount.target for mount in entry.record.spec.mounts]
+        shared = [word for path in of_host for word in ("-o", "-path", path)]
         command, root = with_quiet_git(_FIND_UNSAVED_WORK, *shared), self._fleet.of(entry.record).root
         try:
             async with self._lifecycle.visited(entry):
