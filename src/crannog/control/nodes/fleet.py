@@ -48,6 +48,8 @@ class Fleet:
     def own(self, least: Isolation = WEAKEST, node_id: str | None = None) -> Node:
         """The server's first provider with that isolation, on that node if it has one. Else its default."""
         nodes = self.preferred(self._own())
+        if least != WEAKEST and not self._settings.providers:
+            nodes.sort(key=lambda node: bool(node.lack))
         fit = (node for node in nodes if least == WEAKEST or strength(node.isolation) >= strength(least))
         return min(fit, key=lambda node: node_id not in (None, node.id), default=nodes[0])
 

@@ -59,6 +59,7 @@ class LocalNode(Node):
         self._admission = admission
         self.sources = sources
         self._home = settings.home
+        self._listed = settings.machine_providers
         own_authority = authority.load_or_create(settings.home / "authority.pem")
         self._trusted = sources.ca_bundle + authority.certificate_in(own_authority)
         private = settings.serving.allow_private if settings.serving else None
@@ -82,6 +83,9 @@ class LocalNode(Node):
 
     @property
     def lack(self) -> Check | None:
+        if self._listed and self.name not in self._listed:  # Or its old sandboxes could wake and multiply.
+            fix = "List it, or start a new sandbox from a snapshot of the old one."
+            return Check(self.name, "failed", "the setting providers leaves it out", fix)
         return self._offer().lack
 
     async def open(self, news: News) -> None:
