@@ -116,6 +116,17 @@ def test_a_profile_takes_its_setup_and_pool_to_a_strong_enough_provider(home):
     Profile.delete("strangers", client=home.client)
 
 
+def test_a_provider_that_is_no_longer_listed_starts_nothing(own_home):
+    home = own_home().start()
+    old = home.create()
+    home.cli("daemon", "stop")
+    home.env["CRANNOG_PROVIDERS"] = "gvisor"
+    home.start()
+    for attempt in (lambda: old.exec("true"), old.fork):
+        with pytest.raises(UnsupportedError, match="the setting providers leaves it out"):
+            attempt()
+
+
 def test_only_who_manages_policy_lowers_a_profile(admin):
     Profile.save("default", ProfileSpec(least_isolation="user-kernel"), client=admin.client)
     editor = admin.with_scopes("profile.manage").client
@@ -139,7 +150,14 @@ def test_a_move_does_not_weaken_a_sandbox_or_go_where_it_is_refused(home, admin)
 
 
 def test_a_runner_gives_the_isolation_and_the_memory_of_its_provider(admin):
-    with running_runner(admin, "--provider", "gvisor"):
+    with running_runner(admin, "--provider", "native") as runner:
+        early = runner.create()
+        runner.stop()
+        runner.until("offline").start("--provider", "gvisor")
+        with pytest.raises(UnsupportedError, match="cannot save processes"):
+            early.hibernate(memory=True)
+        assert early.info().status == "running"
+        early.delete()
         Workspace(admin.client).require_isolation("user-kernel")
         sandbox = admin.create()
         assert (sandbox.last_seen.provider, sandbox.last_seen.isolation) == ("office", "user-kernel")
@@ -148,6 +166,8 @@ def test_a_runner_gives_the_isolation_and_the_memory_of_its_provider(admin):
         [fork] = sandbox.fork()
         for each in (sandbox, fork):
             assert [(one.id, one.last_seen.exit_code) for one in each.processes()] == [(process.id, None)]
+        with pytest.raises(UnsupportedError, match="need the provider office"):
+            admin.create(snapshot=sandbox.snapshot(memory=True), provider="cloud")
         fork.delete()
         sandbox.delete()
 

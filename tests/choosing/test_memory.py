@@ -91,6 +91,9 @@ def test_forks_and_snapshots_clone_processes_and_a_command_goes_on_meanwhile(hom
     for options, need in (({"provider": "native"}, "provider gvisor"), ({"size": "small"}, "size")):
         with pytest.raises(UnsupportedError, match=f"need the {need}"):
             home.create(snapshot=snapshot, **options)
+    Profile.save("pinned", ProfileSpec(provider="native"), client=home.client)
+    with pytest.raises(UnsupportedError, match="need the provider gvisor"):
+        home.create(snapshot=snapshot, profile="pinned")
     plain = home.create(snapshot=snapshot, files_only=True, provider="native")
     assert (plain.last_seen.provider, plain.processes(), out(plain, "cat starts")) == ("native", [], "once")
     snapshot.delete()
@@ -114,6 +117,14 @@ def test_a_restore_that_fails_falls_back_to_the_files_and_says_so(home, caplog):
     clone = home.create(snapshot=snapshot)
     assert "could not be restored" in caplog.text and out(clone, "cat starts") == "once"
     snapshot.delete()
+
+
+def test_a_look_for_unsaved_work_finds_only_that_and_spares_saved_processes(home):
+    sandbox = home.create(provider="gvisor")
+    out(sandbox, "git init -q && touch file")
+    sandbox.hibernate()
+    assert home.cli("prune", "--dry-run").stdout.split("!")[1:] == [" /workspace: uncommitted changes\n"]
+    assert Sandbox.wake(sandbox.id, client=home.client).last_seen.processes_kept
 
 
 def test_what_cannot_keep_memory_refuses_it_by_name(home):

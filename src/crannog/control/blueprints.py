@@ -101,7 +101,7 @@ class Blueprints:
         if spec.files_only and not snapshot:
             raise InvalidRequestError("files_only is for a sandbox that starts from a snapshot.")
         if snapshot and not spec.files_only:
-            wanted = self._with_processes(record, snapshot) or wanted
+            wanted = self._with_processes(record, snapshot, wanted) or wanted
         node = self._placement.place(record, wanted, near, is_session=is_session)
         if outfit and ENVFILE_LABEL not in spec.used_by:  # A file stores its secrets once the sandbox exists.
             self._grants.require_key(record, outfit)
@@ -118,7 +118,9 @@ class Blueprints:
             record.rootfs, record.copy_of = files or snapshot.rootfs, None if is_there else snapshot.id
         return record
 
-    def _with_processes(self, record: SandboxRecord, snapshot: SnapshotRecord) -> str | None:
+    def _with_processes(
+        self, record: SandboxRecord, snapshot: SnapshotRecord, wanted: str | None
+    ) -> str | None:
         """Gives it those that the snapshot holds, if any, and returns the provider that they need."""
         record.processes_lost, node = snapshot.processes_lost, self._fleet.origin_of(snapshot)
         if not (memory := snapshot.memory):
@@ -126,10 +128,10 @@ class Blueprints:
         if node.name != snapshot.provider or node not in self._fleet.known_to(record.workspace):
             record.processes_lost = f"They are on a provider that is gone, {snapshot.provider}."
             return None
-        clones.check_start(record, snapshot, memory)
+        clones.check_start(record, snapshot, memory, wanted)
         clones.take_over(record, memory)
         # A runner may open private ranges, so it is never named on the caller's behalf.
-        return node.name if node.kind != RUNNER or record.spec.provider == node.name else AUTO
+        return node.name if node.kind != RUNNER or wanted == node.name else AUTO
 
     def fork_of(self, principal: Principal, parent: SandboxRecord, rootfs: RootFileSystem) -> SandboxRecord:
         """It is as its parent is now, whatever has become of their profile."""

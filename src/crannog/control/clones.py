@@ -7,6 +7,7 @@ import msgspec
 
 from crannog.control.nodes.base import Node
 from crannog.control.principal import Principal
+from crannog.control.saved_processes import cannot_be_saved
 from crannog.control.transitions import has_processes
 from crannog.model.errors import ConflictError, CrannogError, ForbiddenError, UnsupportedError
 from crannog.model.providers import AUTO, CLOUD
@@ -31,7 +32,7 @@ def obstacle(principal: Principal, record: SandboxRecord, *, is_fork: bool) -> C
             )
     if not has_processes(record):
         return ConflictError(f"The sandbox {record.name} has no processes, since it is not running.")
-    return None
+    return None if record.can_save else cannot_be_saved(record)
 
 
 def wants_memory(
@@ -55,12 +56,15 @@ def take_over(record: SandboxRecord, memory: MemoryImage) -> None:
     record.has_restarts = memory.has_restarts
 
 
-def check_start(record: SandboxRecord, snapshot: SnapshotRecord, memory: MemoryImage) -> None:
+def check_start(
+    record: SandboxRecord, snapshot: SnapshotRecord, memory: MemoryImage, wanted: str | None
+) -> None:
+    fitting = (None, AUTO, snapshot.provider, None if snapshot.from_runner else CLOUD)
     spec, holds = record.spec, f"The snapshot {snapshot.name} holds processes"
     if record.owner != snapshot.owner:
         raise ForbiddenError(f"{holds}, and with them the secrets of {snapshot.owner}.", _FILES_ONLY)
     for differs, need in (
-        (spec.provider not in (None, AUTO, CLOUD, snapshot.provider), f"the provider {snapshot.provider}"),
+        (wanted not in fitting, f"the provider {snapshot.provider}"),
         (spec.size and _amounts(limits_of(spec.size)) != _amounts(memory.limits), "the size that they had"),
         (spec.mounts, "a sandbox with no host directory"),
     ):

@@ -130,6 +130,8 @@ class Recovery:
                     await node.stop(entry.id)
                     if entry.record.is_restoring:
                         await self._record_end(entry, None)
+                    elif not entry.is_saved:  # They may have been dropped while the node was away.
+                        await self._lifecycle.saved.forget(entry)
                 elif is_alive or entry.record.generation != generation:
                     if entry.record.is_restoring:
                         await self._lifecycle.saved.forget(entry)

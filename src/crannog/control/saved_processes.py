@@ -12,8 +12,9 @@ import time
 from crannog.control.egress import Egress
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.registry import Entry, Registry
-from crannog.model.errors import CrannogError, ProviderOfflineError
+from crannog.model.errors import CrannogError, ProviderOfflineError, UnsupportedError
 from crannog.providers.base import Launch
+from crannog.store.records import SandboxRecord
 
 ENDED_UNASKED = "The sandbox ended before they could be saved."
 CUT_SHORT = "Their restore was cut short."
@@ -36,6 +37,8 @@ class SavedProcesses:
     async def save(self, entry: Entry) -> int:
         """Returns their bytes. After a failure it has no network, and may or may not be running."""
         node = self._fleet.of(entry.record)
+        if (size := await self.found(entry)) is not None:  # The store could not record it, as on a full disk.
+            return size
         await node.thaw(entry.id)
         deadline = time.monotonic() + _TRANSFER_SECONDS
         while entry.transfers and time.monotonic() < deadline:  # Unlike commands, they cannot be taken up.
@@ -78,6 +81,11 @@ class SavedProcesses:
         if entry.record.can_save:
             with contextlib.suppress(ProviderOfflineError):  # The next start does it again.
                 await self._fleet.of(entry.record).forget_saved(entry.id)
+
+
+def cannot_be_saved(record: SandboxRecord) -> CrannogError:
+    """It began before its runner changed its provider."""
+    return UnsupportedError(f"{record.name} was started by a provider that cannot save processes.")
 
 
 def explained(verb: str, entry: Entry, error: CrannogError) -> str:

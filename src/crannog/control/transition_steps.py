@@ -21,7 +21,7 @@ from crannog.control.nodes.fleet import Fleet
 from crannog.control.profiles import Profiles
 from crannog.control.quotas import Quotas
 from crannog.control.registry import Entry, Registry
-from crannog.control.saved_processes import SavedProcesses, explained
+from crannog.control.saved_processes import SavedProcesses, cannot_be_saved, explained
 from crannog.control.services import Services
 from crannog.control.setup_failure import SetupFailure
 from crannog.control.transitions import FROZEN, HIBERNATED, RUNNING, state_of
@@ -95,9 +95,11 @@ class TransitionSteps:
         """Before any code runs in it."""
         record = entry.record
         if (required := self._profiles.required_of(record)).least != WEAKEST and not entry.is_over:
-            (node := self._node(entry)).require_available()
+            node, is_live = self._node(entry), state_of(record) in (RUNNING, FROZEN)
+            if not is_live:
+                node.require_available()
             hint = f"`crannog snapshot {record.name}` saves its files, for a new sandbox to start from."
-            given = record.isolation if state_of(record) in (RUNNING, FROZEN) else node.isolation
+            given = record.isolation if is_live else node.isolation
             required.insist(record.provider, given, hint * (record.role == "user" and record.generation > 0))
 
     async def revive(self, entry: Entry) -> None:
@@ -142,8 +144,8 @@ class TransitionSteps:
         loss, is_restored = record.processes_lost, False
         if entry.is_saved or record.memory_from:
             is_restored = not (loss := await self.saved.restore(entry, launch, record.memory_from))
-        else:
-            await self.saved.forget(entry)
+        elif record.can_save:  # It must not start beside an image that could later pass for its own.
+            await node.forget_saved(entry.id)
         if not is_restored:
             if entry.is_saved:
                 self._registry.update(entry, **_NOTHING_SAVED, processes_lost=loss)
@@ -212,6 +214,8 @@ class TransitionSteps:
         record = entry.record
         if memory is None and record.e2b and record.e2b.keeps == "disk":
             memory = False
+        if memory and not record.can_save:
+            raise cannot_be_saved(record)
         if memory is False or not record.can_save or record.role != "user" or self.is_too_weak(entry):
             return await self._retire(entry, None)
         if activity := await self.ask(entry, "activity", _Farewell):
