@@ -22,7 +22,7 @@ SLACK = 1 << 20
 SURVEY_SECONDS = 3.0
 
 _SOON = 0.02
-_STRIKES, _STRIKE_SECONDS = 10, 10
+_STRIKES = 10
 
 
 class Ward:
@@ -44,7 +44,7 @@ class Ward:
         self.survey: int | None = None
         self._surveyed_at = time.monotonic()
         self._just_halted = False
-        self._halts: list[float] = []
+        self._halts = 0
         self.spare_memory: int | None = None  # Where the guest relies on being told.
 
     @property
@@ -143,10 +143,12 @@ class Ward:
         return _kill([victim] if victim else self.members)
 
     def _halt_cell(self, reason: str) -> None:
-        """The host can only end the engine, and so the sandbox. It does once the guest has failed to help."""
-        recent = [moment for moment in self._halts if time.monotonic() - moment < _STRIKE_SECONDS]
-        self._halts = [*recent, time.monotonic()]
-        if len(self._halts) > _STRIKES:
+        """The host can only end the engine, and so the sandbox. It does once the guest has failed to help.
+
+        The count never lapses, because a sandbox sets the pace of halts by how slowly it can be surveyed.
+        """
+        self._halts += 1
+        if self._halts > _STRIKES:
             _kill(self.members)
         else:
             self._tell_guest(reason, -1, 0.2)
