@@ -46,6 +46,8 @@ def become_keeper(plan: Json, parent: int, daemon: int) -> Loop:
     os.close(parent)
     os.sched_setaffinity(0, plan["affinity"])
     spawn.seal()
+    os.set_inheritable(daemon, False)
+    os.write(daemon, b"0")  # The cell is closed. The keeper says so again when the guest is ready.
     loop = Loop()
     confinement = Confinement(
         cookie=0, many_ids=plan["many_ids"], pids=plan["pids"], cgroup=work, tasks=tasks, events=[]

@@ -31,6 +31,7 @@ _LOG = 2
 
 class GvisorGuest(Guest):
     _loop: SavableLoop
+    _begun_at: float
 
     def __init__(self, loop: SavableLoop, socket: _socket.socket, plan: wire.Json) -> None:
         os.chmod(door.OUTPUT, 0o700)
@@ -64,6 +65,7 @@ class GvisorGuest(Guest):
 
     def begin(self, plan: wire.Json) -> None:
         """At the start, and after each restore."""
+        self._begun_at = time.time()
         self._commands.env = env = plan["env"]
         if "PATH" in env and not os.path.exists(BECOME) and os.path.exists("/usr/bin/sudo"):
             env["PATH"] = f"{door.KIT}/tools:{env['PATH']}"  # The image's own cannot work here.
@@ -78,7 +80,8 @@ class GvisorGuest(Guest):
 
     def _halt(self, connection: Connection, request: wire.Json) -> None:
         """The host cannot tell the processes apart, so it names 0 for the largest."""
-        if pid := request["pid"] or self._victims.choose(request["at"]):
+        is_stale = request["at"] < self._begun_at  # A restore takes memory of its own for a while.
+        if pid := request["pid"] or (not is_stale and self._victims.choose(request["at"])):
             self._commands.halt(connection, request | {"pid": pid})
         else:
             connection.finish({})

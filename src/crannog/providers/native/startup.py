@@ -26,6 +26,7 @@ from crannog.providers.native.refusals import explain_failure
 from crannog.providers.native.views import Views
 
 _TTY_GROUP = 5
+_LAST_WORDS = 2000
 
 
 class Startup:
@@ -96,8 +97,10 @@ class Startup:
             with contextlib.suppress(BrokenPipeError):  # It has failed already, and says why.
                 child.send(b"!")
             await _hear(child, log)
-        # Only now may the watchdog see it: before the pivot, its root was the host's.
-        os.rename(draft, f"{self._home}/{RUN_DIRECTORY}/{launch.id}")
+            # Only now may the watchdog see it: before the pivot, its root was the host's.
+            os.rename(draft, f"{self._home}/{RUN_DIRECTORY}/{launch.id}")
+            if driver:  # Restored memory runs before its guest is ready, so the watch begins first.
+                await _hear(child, log)
         return note
 
     def _note(self, launch: Launch, groups: SandboxGroups) -> dict[str, Any]:
@@ -140,8 +143,15 @@ async def _hear(child: socket.socket, log: Path) -> int:
     except ConnectionResetError:  # It ended without reading ours. What it said is still there.
         word = child.recv(1 << 16)
     if not word:
-        last_words = log.read_text(errors="replace")[-2000:].strip() if log.exists() else ""
-        raise SandboxFailedError(f"The sandbox ended while it was starting. {last_words}".strip())
+        raise SandboxFailedError(f"The sandbox ended while it was starting. {_last_words(log)}".strip())
     if not word.isdigit():
         raise explain_failure(json.loads(word))
     return int(word)
+
+
+def _last_words(log: Path) -> str:
+    """Only its end is read, since the sandbox decides its size."""
+    with contextlib.suppress(FileNotFoundError), log.open("rb") as file:
+        file.seek(max(log.stat().st_size - _LAST_WORDS, 0))
+        return file.read(_LAST_WORDS).decode(errors="replace").strip()
+    return ""
