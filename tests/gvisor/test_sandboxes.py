@@ -41,6 +41,7 @@ def test_an_image_needs_no_python(home, tmp_path):
 def test_sudo_and_a_timeout_that_ends_a_whole_tree(sandbox):
     script = "echo in | sudo sh -c 'cat; id -u; pwd; exit 7'"
     assert ((done := sandbox.exec(script)).stdout.split(), done.exit_code) == (["in", "0", "/workspace"], 7)
+    assert out(sandbox, ["env", "A=b=c", "sudo", "sh", "-c", 'echo "$A,$1,$2"', "-", "", "é"]) == "b=c,,é"
     tree = sandbox.spawn("ulimit -m 5; (setsid sleep 1001 &); sudo sleep 1002")
     eventually(lambda: {"sleep 1001", "sleep 1002"} <= set(commands_in(sandbox)))
     tree.kill()

@@ -6,7 +6,6 @@ signals on, and ends as the command does.
 
 import _signal  # type: ignore[import-not-found]
 import _socket
-import marshal
 import os
 import sys
 
@@ -15,16 +14,10 @@ RELAYED = (1, 2, 3, 10, 12, 15, 28)  # HUP, INT, QUIT, USR1, USR2, TERM and WINC
 
 
 def main() -> None:
+    user, argv = sys.argv[2].removeprefix("--reuid="), sys.argv[sys.argv.index("--") + 1 :]
+    words = [str(os.getpid()), user, os.getcwd(), str(len(argv)), *argv, ""]
     with open("/proc/self/environ", "rb") as file:  # Python has added to its own copy.
-        variables = [os.fsdecode(item).partition("=") for item in file.read().split(b"\0") if item]
-    request = {
-        "pid": os.getpid(),
-        "user": sys.argv[2].removeprefix("--reuid="),
-        "argv": sys.argv[sys.argv.index("--") + 1 :],
-        "env": {name: value for name, _, value in variables},
-        "cwd": os.getcwd(),
-    }
-    body = marshal.dumps(request)
+        body = os.fsencode("\0".join(words)) + file.read()
     guest = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     guest.connect(ADDRESS)
     streams = b"".join(number.to_bytes(4, sys.byteorder) for number in range(3))

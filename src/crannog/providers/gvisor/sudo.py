@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import _socket
 import contextlib
-import marshal
 import os
 import signal
 
@@ -70,15 +69,17 @@ class _Client:
                 self._start()
         except BlockingIOError:
             pass
-        except (OSError, CrannogError, ValueError, EOFError, LookupError, TypeError):
+        except (OSError, CrannogError, ValueError, OverflowError, LookupError):
             self.finish(1)
         return None
 
     def _start(self) -> None:
-        request, children = marshal.loads(self._received[4:]), self._sudo.children
-        tag = trees.tag_of(request["pid"]) or 0
-        command = (request["argv"], request["env"], request["cwd"], tag, False)
-        self._pid = children.run(children.account(request["user"]), "command", command, self._streams)
+        """Any workload can send this, so it is plain words: marshal is not safe with hostile input."""
+        pid, user, cwd, count, *rest = os.fsdecode(self._received[4:]).split("\0")
+        argv, variables = rest[: int(count)], (item.partition("=") for item in rest[int(count) :] if item)
+        env, children = {name: value for name, _, value in variables}, self._sudo.children
+        command = (argv, env, cwd, trees.tag_of(int(pid)) or 0, False)
+        self._pid = children.run(children.account(user), "command", command, self._streams)
         self._sudo.running[self._pid] = self
         self._close_streams()
 
