@@ -5,7 +5,8 @@ import zlib
 
 import pytest
 
-from crannog import ConflictError, Sandbox
+from crannog import ConflictError, Sandbox, SandboxFailedError
+from crannog.providers.native.instance import RUN_DIRECTORY
 from tests.network.site import serving
 from tests.support import eventually, out
 
@@ -86,4 +87,18 @@ def test_an_image_that_does_not_fit_is_not_restored(home, sandbox, fault):
     (image / "manifest.json").write_text(json.dumps(manifest))
     woken = Sandbox.wake(sandbox.id, client=home.client)
     assert fault in woken.last_seen.processes_lost
-    assert (out(woken, ["cat", "file"]), list(image.parent.iterdir())) == ("kept", [])
+    assert (out(woken, ["cat", "file"]), list(image.parent.rglob("*"))) == (
+        "kept",
+        [image.with_name("draft")],
+    )
+
+
+def test_a_cell_has_only_the_draft_and_its_length_is_not_trusted(home, sandbox):
+    keeper = json.loads((home.path / RUN_DIRECTORY / sandbox.id).read_text())["pid"]
+    draft = home.path / "sandboxes" / sandbox.id / "memory/draft"
+    assert draft.samefile(f"/proc/{keeper}/root/memory")
+    with open(draft / "sparse", "wb") as file:
+        file.truncate(1 << 40)
+    with pytest.raises(SandboxFailedError, match="larger than"):
+        sandbox.hibernate(memory=True)
+    assert not draft.exists()

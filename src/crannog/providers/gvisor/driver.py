@@ -16,7 +16,7 @@ from crannog.model.sizes import Limits
 from crannog.providers.base import Launch, Offer
 from crannog.providers.cell.driver import Driver
 from crannog.providers.gvisor import runsc
-from crannog.providers.gvisor.engine import MEMORY
+from crannog.providers.gvisor.engine import DRAFT, MEMORY
 from crannog.providers.gvisor.kit import GUEST_COMMAND, build_kit
 from crannog.providers.native.cgroups import Hierarchy
 from crannog.providers.native.checks import CGROUP_FIX
@@ -66,6 +66,8 @@ class GvisorDriver(Driver):
         (self.settings.home / "sandboxes" / launch.id).mkdir(0o711, exist_ok=True)
         (memory := self.settings.home / "sandboxes" / launch.id / MEMORY).mkdir(exist_ok=True)
         memory.chmod(0o711)
+        (memory / DRAFT).mkdir(exist_ok=True)
+        (memory / DRAFT).chmod(0o777)  # For the cell's root. Nobody else can get this far.
         return {
             "runsc": program.path,
             "sidecars": program.sidecars,

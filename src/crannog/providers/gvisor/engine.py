@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from crannog.model.wire import Json
     from crannog.providers.cell.keeper import Keeper
 
-# Directories in a sandbox's state directory, which gVisor's kernel and file server never see.
+# In a sandbox's state directory. The cell has only the draft, and gVisor's kernel not even that.
 MEMORY = "memory"
 DRAFT = "draft"
 
@@ -35,6 +35,7 @@ _PANIC = "/tmp/panic"
 _STAMPS = "stamps.json"
 _NAME = "sandbox"
 _LOOKUP_SECONDS = 10
+_QUIET_SECONDS = 30  # Few saves run at once, so a silent guest would hold up the others.
 _MAX_LOOKUPS = 256
 _GUESTS_PART = ("user", "workdir", "env", "disk", "pids")
 
@@ -65,7 +66,7 @@ class Engine(engine.Engine):
                 root.make_directory(target, owner)
                 root.bind(source, target)
         root.make_directory(_MEMORY, owner)
-        root.bind(f"{plan['directory']}/{MEMORY}", _MEMORY, mounts.MS_NOSUID | mounts.MS_NODEV)
+        root.bind(f"{plan['directory']}/{MEMORY}/{DRAFT}", _MEMORY, mounts.MS_NOSUID | mounts.MS_NODEV)
         # runsc makes its mount points here, which must not be in the sandbox's layer.
         root.mount("tmpfs", f"{engine.ROOT}/dev", mounts.MS_NODEV, f"size=64k,uid={owner},gid={owner}")
         # gVisor has no set-id programs, so the guest stands in for the one behind `sudo`.
@@ -177,6 +178,11 @@ class Engine(engine.Engine):
         self._saving, connection.on_close = connection, self._go_on
         connection.close_on_hang_up()
         self._door.send(door.QUIET + " ".join(self.plan["cannot_save"]).encode())
+        self._keeper.loop.later(_QUIET_SECONDS, lambda: self._give_up(connection))
+
+    def _give_up(self, connection: Connection) -> None:
+        if self._saving is connection:
+            self._on_refusal(b"the sandbox does not answer", -1)
 
     def _go_on(self) -> None:
         if not self._is_writing:
@@ -191,18 +197,20 @@ class Engine(engine.Engine):
     def _on_quiet(self, paths: bytes, _descriptor: int) -> None:
         if not (connection := self._saving) or self._is_writing:
             return
-        with open(f"{_MEMORY}/{DRAFT}/{_STAMPS}", "wb") as file:
+        with open(f"{_MEMORY}/{_STAMPS}", "wb") as file:
             file.write(json.dumps(self._stamps(os.fsdecode(paths).split("\0"))).encode())
         self._is_writing = True
 
         def on_exit(code: int) -> None:
             if code:
+                for name in os.listdir(_MEMORY):  # The disk may be full of them.
+                    os.unlink(f"{_MEMORY}/{name}")
                 connection.fail(SandboxFailedError("gVisor could not save its memory."))
             else:
                 connection.finish(self.plan["makings"])
             self._keeper.fail("gVisor has ended with a checkpoint.")
 
-        self._run(["checkpoint", f"--image-path={_MEMORY}/{DRAFT}", *self.plan["save_flags"]], on_exit)
+        self._run(["checkpoint", f"--image-path={_MEMORY}", *self.plan["save_flags"]], on_exit)
 
     def _stamps(self, paths: list[str]) -> dict[str, list[int] | None]:
         """Of the host's files in use, which are in no layer and may be upgraded while the image waits."""

@@ -29,12 +29,15 @@ SAVED, _SPENT = "saved", "spent"
 _MANIFEST = "manifest.json"
 _FOR_CLONES = ("output", "gateway")  # Processes' records, and the addresses that names were given.
 _PATIENCE_SECONDS = 600
+_IMAGE_TO_MEMORY = 2  # At most.
 
 
 class Machine(Protocol):
     async def start(self, launch: Launch, **extras: object) -> None: ...
 
     def connect(self, sandbox_id: str) -> socket.socket: ...
+
+    def allowance(self, sandbox_id: str) -> int | None: ...
 
     def ending(self, sandbox_id: str) -> contextlib.AbstractAsyncContextManager[None]: ...
 
@@ -57,20 +60,19 @@ class GvisorMemories:
     async def save(self, sandbox_id: str) -> int:
         self.forget(sandbox_id)
         draft = self._directory(sandbox_id) / DRAFT
+        most = _IMAGE_TO_MEMORY * (self._machine.allowance(sandbox_id) or 0)
         try:
-            draft.mkdir()
-            draft.chmod(0o777)  # For the cell's root. Nobody else can get this far.
             async with self._machine.ending(sandbox_id), asyncio.timeout(_PATIENCE_SECONDS):
                 with GuestCall(self._machine.connect(sandbox_id)) as call:
                     await call.begin("checkpoint", {})
                     makings = await call.result(dict[str, str])
-            return await asyncio.to_thread(_seal, draft, makings)
+            return await asyncio.to_thread(_seal, draft, makings, most)
         except (GuestGoneError, TimeoutError, ConnectionError, FileNotFoundError):
             raise SandboxFailedError("The sandbox did not answer when its memory was to be saved.") from None
         except OSError as error:
             raise from_os_error(error) from None
         finally:
-            self._discard(draft)
+            self._discard_draft(sandbox_id)
 
     def size(self, sandbox_id: str) -> int | None:
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
@@ -110,8 +112,13 @@ class GvisorMemories:
         directory = self._directory(sandbox_id)
         if self._discard(directory / SAVED):
             _sync(directory)
-        for name in (_SPENT, DRAFT):
-            self._discard(directory / name)
+        self._discard(directory / _SPENT)
+        self._discard_draft(sandbox_id)
+
+    def _discard_draft(self, sandbox_id: str) -> None:
+        """A running cell has it mounted, and ends once it has written there."""
+        if not self._machine.allowance(sandbox_id):
+            self._discard(self._directory(sandbox_id) / DRAFT)
 
     async def _inherit(self, layer: Path, directory: Path) -> None:
         directory.mkdir(0o711, exist_ok=True)
@@ -149,7 +156,10 @@ def _survey(image: Path, *, sync: bool) -> dict[str, list[int]]:
     return files
 
 
-def _seal(draft: Path, makings: dict[str, str]) -> int:
+def _seal(draft: Path, makings: dict[str, str], most: int) -> int:
+    """The sandbox wrote the draft, and a sparse file of any length costs it nothing."""
+    if sum(path.lstat().st_size for path in draft.iterdir()) > most:
+        raise SandboxFailedError("The image is larger than the sandbox's memory can have been.")
     manifest = {"makings": makings, "files": _survey(draft, sync=True)}
     write_durably(str(draft / _MANIFEST), json.dumps(manifest).encode())
     draft.chmod(0o755)

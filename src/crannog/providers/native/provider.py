@@ -191,6 +191,11 @@ class NativeProvider:
             await driver.before_stop(lambda: self.connect(sandbox_id))
         await self._end(sandbox_id)
 
+    def allowance(self, sandbox_id: str) -> int | None:
+        """The memory that its engine may take, if it has one running."""
+        running = self._running.get(sandbox_id)
+        return running.note.get("allowance") if running else None
+
     @contextlib.asynccontextmanager
     async def ending(self, sandbox_id: str) -> AsyncIterator[None]:
         """For a block in which the sandbox is asked to end. If the block fails, it may still run."""
