@@ -35,8 +35,8 @@ def attach(reference: str, after: int | None) -> None:
         after = event.id
     if session.last_seen.status == "ended":
         return
-    # Events, lines that were typed, errors, and None at the end of the input.
-    news: queue.SimpleQueue[SessionEvent | str | CrannogError | None] = queue.SimpleQueue()
+    # Events, lines that were typed, errors, Ctrl+C, and None at the end of the input.
+    news: queue.SimpleQueue[SessionEvent | str | CrannogError | KeyboardInterrupt | None] = queue.SimpleQueue()
 
     def follow(after: int) -> None:
         try:
@@ -55,14 +55,15 @@ def attach(reference: str, after: int | None) -> None:
     if is_typed:
         say(f"attached to {session.name}; type a message, or Ctrl+\\ to detach")
         signal.signal(getattr(signal, "SIGQUIT", signal.SIGTERM), lambda *_: os._exit(0))
+    # As news, so that it cancels the turn even if it comes while something is being printed.
+    usual = signal.signal(signal.SIGINT, lambda *_: news.put(KeyboardInterrupt()))
     threading.Thread(target=follow, args=[after], daemon=True).start()
     threading.Thread(target=read, daemon=True).start()
     while True:
-        try:
-            item = news.get()
-        except KeyboardInterrupt:
+        item = news.get()
+        if isinstance(item, KeyboardInterrupt):
             if session.info().status != "working":
-                raise
+                raise item
             session.cancel()
             continue
         if isinstance(item, CrannogError):
@@ -76,6 +77,7 @@ def attach(reference: str, after: int | None) -> None:
         after = item.id
         if item.type == "closed":
             return
+    signal.signal(signal.SIGINT, usual)
     # What was piped in is seen through.
     if not is_typed and (last := session.info().turns):
         session.turn(last, wait=True)
