@@ -26,7 +26,7 @@ def test_callers_who_leave_do_not_multiply_the_visits_to_sleeping_sandboxes():
         lifecycle = SimpleNamespace(on_destroyed=[], visited=visited, in_background=asyncio.create_task)
         fleet = SimpleNamespace(of=lambda _: SimpleNamespace(root="root"))
         pruning = Pruning(None, lifecycle, fleet, SimpleNamespace(run=run))
-        record = SimpleNamespace(changed_at=1, status="paused", spec=SimpleNamespace(mounts=()))
+        record = SimpleNamespace(changed_at=1, status="paused", rootfs=None, spec=SimpleNamespace(mounts=()))
         for number in range(3 * _AT_ONCE):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(pruning._unsaved_work(SimpleNamespace(id=number, record=record)), 0.01)

@@ -36,7 +36,9 @@ def attach(reference: str, after: int | None) -> None:
     if session.last_seen.status == "ended":
         return
     # Events, lines that were typed, errors, Ctrl+C, and None at the end of the input.
-    news: queue.SimpleQueue[SessionEvent | str | CrannogError | KeyboardInterrupt | None] = queue.SimpleQueue()
+    news: queue.SimpleQueue[SessionEvent | str | CrannogError | KeyboardInterrupt | None] = (
+        queue.SimpleQueue()
+    )
 
     def follow(after: int) -> None:
         try:
