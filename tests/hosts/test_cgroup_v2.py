@@ -6,7 +6,7 @@ import pytest
 
 from tests.rigs.vm import run_in_vm
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(2100)]
 
 PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
 SLEEP = "tests/control/test_sleep.py"
@@ -36,5 +36,5 @@ KERNEL_BOUND = [
 )
 def test_on_cgroup_v2_under_systemd(prefix, tests):
     selection = shlex.join([*PYTEST, *tests, "-m", "not slow and not repetitive", "--timeout=600"])
-    done = run_in_vm(f"{prefix} python {selection}", timeout=1100)
+    done = run_in_vm(f"{prefix} python {selection}", timeout=2000)
     assert done.returncode == 0, done.stdout

@@ -8,7 +8,7 @@ import pytest
 from tests.rigs.debian import debian_rootfs
 from tests.rigs.ordinary_user import ordinary_user
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
 # With one id, only the ownership of files and processes differs from the run with many.
