@@ -218,8 +218,7 @@ class TransitionSteps:
             raise cannot_be_saved(record)
         if memory is False or not record.can_save or record.role != "user" or self.is_too_weak(entry):
             return await self._retire(entry, None)
-        if activity := await self.ask(entry, "activity", _Farewell):
-            self._registry.note(entry, branch=activity.branch and activity.branch[:256])
+        await self._take_leave(entry, "activity")
         with entry.being_saved():
             try:
                 size = await (self._save(entry) if memory else self.saved.save(entry))
@@ -232,10 +231,13 @@ class TransitionSteps:
     async def _retire(self, entry: Entry, loss: str | None) -> None:
         self._registry.transition(entry, "hibernate", processes_lost=loss)
         await self._node(entry).thaw(entry.id)
-        if farewell := await self.ask(entry, "retire", _Farewell, self._stop_grace):
-            self._registry.note(entry, branch=farewell.branch and farewell.branch[:256])
+        await self._take_leave(entry, "retire", self._stop_grace)
         await self._egress.detach(entry)
         await self._node(entry).stop(entry.id)
+
+    async def _take_leave(self, entry: Entry, operation: str, grace: float = 0) -> None:
+        if farewell := await self.ask(entry, operation, _Farewell, grace):
+            self._registry.note(entry, branch=farewell.branch and farewell.branch[:256])
 
     async def _save(self, entry: Entry) -> int:
         """After a failure it is as it was, or else hibernated."""

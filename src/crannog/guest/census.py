@@ -14,10 +14,10 @@ _REFERENCE = "ref: refs/heads/"
 def statuses() -> dict[int, list[str]]:
     """The fields of each workload's /proc/PID/stat, from the state on."""
     found = {}
-    for name in os.listdir("/proc"):
-        if name.isdigit() and name != "1":
+    for pid in linux.all_pids():
+        if pid != 1:
             with contextlib.suppress(OSError):
-                found[int(name)] = linux.process_status(int(name))
+                found[pid] = linux.process_status(pid)
     return found
 
 

@@ -138,6 +138,10 @@ def write_file(path: str, text: str, directory: int | None = None) -> None:
         os.close(descriptor)
 
 
+def all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
 def process_status(pid: int) -> list[str]:
     """The fields of /proc/PID/stat, numbered from zero at the state."""
     return read_file(f"/proc/{pid}/stat").rpartition(") ")[2].split()

@@ -40,7 +40,7 @@ def _published_tag(pid: int) -> int | None:
 
 def signal_tree(tag: int, number: int) -> None:
     newest = _newest_pid()
-    _signal_tagged(pids := _all_pids(), tag, number)
+    _signal_tagged(pids := linux.all_pids(), tag, number)
     if number != signal.SIGKILL:
         return None
     if not newest:  # gVisor does not tell it.
@@ -58,14 +58,10 @@ def signal_tree(tag: int, number: int) -> None:
 
 def _kill_newcomers(seen: set[int], tag: int) -> None:
     for _ in range(_MAX_ROUNDS):
-        if not (newcomers := [pid for pid in _all_pids() if pid not in seen]):
+        if not (newcomers := [pid for pid in linux.all_pids() if pid not in seen]):
             return
         _signal_tagged(newcomers, tag, signal.SIGKILL)
         seen.update(newcomers)
-
-
-def _all_pids() -> list[int]:
-    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
 def _signal_tagged(pids: list[int] | range, tag: int, number: int) -> None:

@@ -46,6 +46,15 @@ def write_all(descriptor: int, data: bytes | bytearray | memoryview) -> None:
             select.select([], [descriptor], [])
 
 
+def sync_path(path: str | os.PathLike[str]) -> None:
+    """Of a file or a directory."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def write_durably(path: str, data: bytes) -> None:
     """Only its owner can read the file, and it survives a power cut."""
     directory = os.open(os.path.dirname(path), os.O_RDONLY)

@@ -57,8 +57,8 @@ class Placement:
             return self.put(
                 record, self._fleet.named(Principal(record.workspace, record.owner), wanted, least)
             )
-        own = self._fleet.own(least, near.id if near else None)
         default, known = self._fleet.own(least), self._fleet.known_to(record.workspace)
+        own = self._fleet.own(least, near.id) if near else default
         candidates = [node for node in known if node.kind == RUNNER and node.status == "online"]
         if candidates:
             loads = self._loads()

@@ -50,7 +50,7 @@ class GvisorConfinement(ContainerConfinement):
 
     def limit_hit_since(self, before: bytes) -> str | None:
         """gVisor counts no refusals, so this goes by whether the sandbox was full until now."""
-        return "out_of_pids" if sum(map(str.isdigit, os.listdir("/proc"))) >= self._pids else None
+        return "out_of_pids" if len(linux.all_pids()) >= self._pids else None
 
 
 def _load_filter(cookie: int) -> None:

@@ -2,11 +2,11 @@
 
 import hashlib
 import marshal
-import os
 import shutil
 from pathlib import Path
 
 from crannog.guest.sudo_script import sudo_through
+from crannog.model.whole_file import sync_path
 from crannog.providers.gvisor import statx_shim
 from crannog.providers.gvisor.door import KIT
 from crannog.providers.kit import MODULES, kit_command, kit_of, write_kit
@@ -40,9 +40,7 @@ def build_kit(home: Path, others_in_use: bool) -> str:
             (draft / "tools" / name).write_text(text)
         for path in (draft, *draft.rglob("*")):
             path.chmod(0o755)
-            descriptor = os.open(path, os.O_RDONLY)
-            os.fsync(descriptor)
-            os.close(descriptor)
+            sync_path(path)
         draft.rename(kit)
     return str(kit.relative_to(home))
 

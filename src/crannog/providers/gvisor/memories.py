@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from crannog.model.errors import CrannogError, SandboxFailedError, from_os_error
-from crannog.model.whole_file import write_durably
+from crannog.model.whole_file import sync_path, write_durably
 from crannog.providers.base import Launch
 from crannog.providers.guest_client import GuestCall, GuestGoneError
 from crannog.providers.gvisor.engine import DRAFT, MEMORY
@@ -87,7 +87,7 @@ class GvisorMemories:
                 await self._inherit(self._home / layer, directory.parent)
             else:
                 image = (directory / SAVED).rename(directory / _SPENT)
-                await asyncio.to_thread(_sync, directory)
+                await asyncio.to_thread(sync_path, directory)
             await asyncio.to_thread(_verify, image, await self._makings())
         except (OSError, ValueError, LookupError, TypeError):
             raise SandboxFailedError("The saved memory is missing or damaged.") from None
@@ -111,7 +111,7 @@ class GvisorMemories:
     def forget(self, sandbox_id: str) -> None:
         directory = self._directory(sandbox_id)
         if self._discard(directory / SAVED):
-            _sync(directory)
+            sync_path(directory)
         self._discard(directory / _SPENT)
         self._discard_draft(sandbox_id)
 
@@ -163,7 +163,7 @@ def _seal(draft: Path, makings: dict[str, str], most: int) -> int:
     manifest = {"makings": makings, "files": _survey(draft, sync=True)}
     write_durably(str(draft / _MANIFEST), json.dumps(manifest).encode())
     draft.chmod(0o755)
-    _sync(draft.rename(draft.with_name(SAVED)).parent)
+    sync_path(draft.rename(draft.with_name(SAVED)).parent)
     return _size(manifest)
 
 
@@ -178,11 +178,3 @@ def _verify(image: Path, makings: dict[str, str]) -> None:
 
 def _size(manifest: dict[str, Any]) -> int:
     return sum(size for size, _ in manifest["files"].values())
-
-
-def _sync(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

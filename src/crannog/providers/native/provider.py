@@ -81,8 +81,6 @@ class NativeProvider:
     def offer(self, provider: str) -> Offer:
         if provider == self.name:
             return Offer()
-        if provider not in self._drivers:
-            return Offer(checks=(Check(provider, "failed", "this build of Crannog does not have it"),))
         return self._drivers[provider].offer(self._fork_server.hierarchies if self._fork_server else None)
 
     def adopt(self) -> None:

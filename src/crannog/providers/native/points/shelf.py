@@ -18,6 +18,7 @@ from crannog.model.errors import InvalidRequestError, from_wire
 from crannog.model.helper import helper_argv
 from crannog.model.restore_points import Restored
 from crannog.model.snapshots import Change
+from crannog.model.whole_file import sync_path
 from crannog.providers.native import git_guards, host_directory
 from crannog.providers.native.jobs import Jobs
 from crannog.providers.native.sharing import Sharing
@@ -68,7 +69,7 @@ class NativePoints:
             )
             if saved:
                 draft.rename(self._shelf / point)
-                await asyncio.to_thread(_sync, self._shelf)
+                await asyncio.to_thread(sync_path, self._shelf)
         finally:
             self._trash.put(draft)
         return Saved(**saved) if saved else None
@@ -113,9 +114,3 @@ def _run_by_host(top: Path, repositories: list[Path]) -> set[Path]:
 
 def _within(top: Path, paths: Iterable[Path]) -> list[str]:
     return [str(path.relative_to(top)) for path in paths if path.is_relative_to(top)]
-
-
-def _sync(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
-    os.fsync(descriptor)
-    os.close(descriptor)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from crannog.guest.linux import process_status, read_counters, read_file
+from crannog.guest.linux import all_pids, process_status, read_counters, read_file
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
@@ -20,7 +20,7 @@ class Census:
         newest = read_file("/proc/loadavg").split()[-1]
         if newest == self._newest and guests == self._guests:
             return
-        pids = {int(name) for name in os.listdir("/proc") if name.isdigit()}
+        pids = set(all_pids())
         # A guest that is new to us may have children that were counted as outsiders.
         stale = {0} if any(guest in self._guest_of for guest in guests - self._guests) else set()
         self._guest_of = {
