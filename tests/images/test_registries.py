@@ -12,12 +12,13 @@ import pytest
 import crannog
 from crannog import Image
 from crannog.gateway.trust import host_ca_bundle
+from crannog.images.oci.documents import ARCHITECTURE
 from crannog.images.oci.registry import ATTEMPTS, RemoteRepository
 from crannog.model.images import Login
 from crannog.model.references import parse_reference
 from crannog.model.settings import read_settings
 from crannog.sdk.sync.api import Api
-from tests.rigs.oci import entry, image, layer
+from tests.rigs.oci import entry, image, index, layer
 from tests.rigs.registry import PASSWORD, USER, basic_auth, docker_registry
 from tests.rigs.registry_servers import (
     BASIC,
@@ -173,6 +174,31 @@ def test_credentials_do_not_follow_a_redirect_or_answer_a_strangers_challenge(fe
             fetch(at(front, name), login)
     assert "hush" not in str(refusal.value)
     assert [each.headers["authorization"] for each in storage.requests] == [None] * 3
+
+
+def test_a_name_for_another_registry_works_over_one_connection_and_passes_on_no_login(
+    fetch, registry, with_tokens
+):
+    name = registry.push(made := unique(), "public/named:latest")
+
+    def redirect(request):
+        return Reply(307, b"Moved", {"location": f"http://{real.host}{request.path}"})
+
+    with Front(with_tokens, protocol="HTTP/1.1") as real, Server(redirect, "HTTP/1.1") as vanity:
+        assert fetch(at(vanity, name), Login("", USER, PASSWORD)) == stored(made)
+        with pytest.raises(crannog.InvalidRequestError, match="denies access"):
+            fetch(at(vanity, registry.push(made, "private/named:latest")), Login("", USER, PASSWORD))
+    assert [len({each.client_address for each in server.requests}) for server in (vanity, real)] == [2, 2]
+
+
+def test_of_an_index_the_image_with_the_oldest_variant_is_taken(fetch, registry, front):
+    variants = {f"linux/{ARCHITECTURE}/v{number}": unique() for number in (1, 8, 4, 2)}
+    name, listed = registry.push(made := index(variants)), made.document["manifests"]
+    listed[0]["artifactType"], listed[1]["mediaType"] = "application/spdx+json", "application/x-unknown"
+    front.fault = lambda request, _: (
+        request.path.endswith(name.rpartition(":")[2]) and Reply(200, made.content)
+    )
+    assert fetch(at(front, name)) == stored(made.children[3])
 
 
 def test_tls_is_checked_against_the_hosts_bundle_and_goes_through_its_proxy(

@@ -47,7 +47,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self.end_headers()
                 self.wfile.write(reply.body[: reply.cut_at])
 
-    do_POST = do_CONNECT = do_GET
+    do_POST = do_PUT = do_DELETE = do_CONNECT = do_GET
 
     def log_message(self, *_):
         pass
@@ -58,8 +58,8 @@ class Server(ThreadingHTTPServer):
 
     request_queue_size = 64
 
-    def __init__(self, answer):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, answer, protocol="HTTP/1.0"):
+        super().__init__(("127.0.0.1", 0), type("Handler", (_Handler,), {"protocol_version": protocol}))
         self.answer, self.requests, self.host = answer, [], f"127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -74,8 +74,8 @@ class Server(ThreadingHTTPServer):
 class Front(Server):
     """Passes requests to a registry. `fault` gets each with its reply, and may give another."""
 
-    def __init__(self, registry):
-        super().__init__(self._relay)
+    def __init__(self, registry, **options):
+        super().__init__(self._relay, **options)
         self._registry = registry
         self.fault = lambda request, reply: None
 

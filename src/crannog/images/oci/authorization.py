@@ -11,7 +11,7 @@ from urllib3 import BaseHTTPResponse
 
 from crannog.images.oci.documents import gather
 from crannog.images.oci.replies import body_of, raise_if_transient
-from crannog.images.oci.transport import Transport
+from crannog.images.oci.transport import Transport, discard
 from crannog.model.errors import UnreachableError
 from crannog.model.images import Login
 
@@ -39,7 +39,7 @@ class Authorization:
         # A challenge from wherever a redirect led is not the registry's, and gets no credentials.
         if response.status != 401 or not (response.url or "").startswith(f"{origin}/"):
             return response
-        response.close()
+        discard(response)
         with self._lock:
             if self._headers is sent:
                 self._headers = self._answer(response.headers.get("www-authenticate", "")[:_MAX_CHALLENGE])
@@ -67,9 +67,8 @@ class Authorization:
                 realm, {"Content-Type": "application/x-www-form-urlencoded"}, form
             )
         if response is None or response.status in (404, 405):  # Not every server has OAuth 2.
-            response = self._transport.send(
-                f"{realm}{'&' if '?' in realm else '?'}{urlencode(wanted)}", _basic(login)
-            )
+            query = urlencode(wanted | {"scope": wanted["scope"].split()}, doseq=True)  # One for each scope.
+            response = self._transport.send(f"{realm}{'&' if '?' in realm else '?'}{query}", _basic(login))
         with response:
             raise_if_transient(response)
             if response.status != 200:

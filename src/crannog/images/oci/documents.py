@@ -26,14 +26,15 @@ MANIFEST_TYPES = (
     "application/vnd.docker.distribution.manifest.list.v2+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 )
-ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(os.uname().machine, os.uname().machine)
+_GO_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}  # Some builders write the kernel's.
+ARCHITECTURE = _GO_NAMES.get(os.uname().machine, os.uname().machine)
 
 _CONFIG_TYPES = (
     "",
     "application/vnd.oci.image.config.v1+json",
     "application/vnd.docker.container.image.v1+json",
 )
-_BASELINE_VARIANTS = (None, "", "v1", "v8")
+_BASELINE_VARIANTS = ("v1", "v8")
 _MAX_NESTING = 4
 
 _Digest = Annotated[str, msgspec.Meta(pattern=rf"^{DIGEST}\Z")]
@@ -46,7 +47,8 @@ class Platform(msgspec.Struct):
 
     @property
     def runs_here(self) -> bool:
-        return self.os in ("", "linux") and self.architecture in ("", ARCHITECTURE)
+        architecture = _GO_NAMES.get(self.architecture, self.architecture)
+        return self.os in ("", "linux") and architecture in ("", ARCHITECTURE)
 
 
 class Descriptor(msgspec.Struct, rename="camel"):
@@ -55,6 +57,7 @@ class Descriptor(msgspec.Struct, rename="camel"):
     media_type: str = ""
     platform: Platform | None = None
     annotations: dict[str, str] | None = None
+    artifact_type: str | None = None
 
 
 class Manifest(msgspec.Struct, rename="camel"):
@@ -172,8 +175,12 @@ def blueprint_of(configuration: bytes, blobs: list[Blob]) -> Blueprint:
 
 
 def _choose(manifests: list[Descriptor]) -> Descriptor:
-    def preference(entry: Descriptor) -> tuple[bool, bool]:
-        return not entry.platform, bool(entry.platform and entry.platform.variant not in _BASELINE_VARIANTS)
+    """An index may also list signatures, disk images and the like. The oldest variant runs on most CPUs."""
+
+    def preference(entry: Descriptor) -> tuple[bool, bool, str]:
+        is_image = entry.media_type in ("", *MANIFEST_TYPES) and (entry.artifact_type or "") in _CONFIG_TYPES
+        variant = (entry.platform and entry.platform.variant) or ""
+        return not is_image, not entry.platform, "" if variant in _BASELINE_VARIANTS else variant
 
     if usable := [entry for entry in manifests if not entry.platform or entry.platform.runs_here]:
         return min(usable, key=preference)

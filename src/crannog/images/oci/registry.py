@@ -10,7 +10,7 @@ from crannog.images.oci.authorization import Authorization
 from crannog.images.oci.documents import MANIFEST_TYPES, Blueprint, Manifest, gather, parse, read_image
 from crannog.images.oci.replies import body_of, host_of, raise_if_transient
 from crannog.images.oci.streams import digest_of, drain, verified
-from crannog.images.oci.transport import Guard, TransientError, Transport
+from crannog.images.oci.transport import Guard, TransientError, Transport, discard
 from crannog.model.errors import CrannogError, InvalidRequestError, NotFoundError, UnreachableError
 from crannog.model.images import Login
 from crannog.model.references import DIGEST, DOCKER_HUB, Reference
@@ -25,6 +25,10 @@ _HUB_API = "registry-1.docker.io"
 
 def api_host(registry: str) -> str:
     return _HUB_API if registry == DOCKER_HUB else registry
+
+
+def _origin_of(url: str) -> str:
+    return "/".join(url.split("/", 3)[:3])
 
 
 class RemoteRepository:
@@ -43,6 +47,7 @@ class RemoteRepository:
         self._transport = Transport(host, settings.insecure_registries, ca_bundle, guard)
         self._origins = [f"{scheme}://{host}" for scheme in self._transport.schemes]
         self._authorization = Authorization(self._transport, reference.repository, login)
+        self._stand_ins: dict[str, Authorization] = {}  # By origin.
         self._closed = threading.Event()
         self._claimed_digest = ""
 
@@ -99,14 +104,22 @@ class RemoteRepository:
         if len(self._origins) > 1:
             self._origins = [self._find_origin()]
         url = f"{self._origins[0]}/v2/{self._reference.repository}/{path}"
-        response = self._authorization.send(
-            lambda credentials: self._transport.send(url, headers | credentials), self._origins[0]
-        )
+        response = self._send(self._authorization, url, headers)
+        # A registry may be only a name for another, to which it redirects. That one gets no login.
+        if response.status == 401 and (origin := _origin_of(url := response.url or "")) != self._origins[0]:
+            if path.startswith("manifests/") and origin not in self._stand_ins:
+                self._stand_ins[origin] = Authorization(self._transport, self._reference.repository, None)
+            if origin in self._stand_ins:
+                discard(response)
+                response = self._send(self._stand_ins[origin], url, headers)
         raise_if_transient(response)
         if response.status not in (200, 206):
             response.close()
             raise self._refusal(response, path)
         return response
+
+    def _send(self, authorization: Authorization, url: str, headers: dict[str, str]) -> BaseHTTPResponse:
+        return authorization.send(lambda login: self._transport.send(url, headers | login), _origin_of(url))
 
     def _find_origin(self) -> str:
         """Of a registry that may speak plain HTTP. One that wants TLS answers that with 400, or hangs up."""
@@ -117,7 +130,7 @@ class RemoteRepository:
             except TransientError as error:
                 failures.append(error)
                 continue
-            response.close()
+            discard(response)
             raise_if_transient(response)
             if response.status != 400:
                 return origin

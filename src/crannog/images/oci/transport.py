@@ -20,6 +20,7 @@ _TIMEOUT = urllib3.Timeout(connect=10, read=60)
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MAX_REDIRECTS = 8
 _CONNECTIONS = 8
+_WORTH_DRAINING = 16 << 10
 _FAILURES = (OSError, exceptions.HTTPError)
 _HEADERS = {"User-Agent": f"crannog/{__version__}", "Accept-Encoding": "identity"}
 
@@ -72,7 +73,7 @@ class Transport:
             if response.status not in _REDIRECTS or "location" not in response.headers:
                 response.url = target.url
                 return response
-            response.close()
+            discard(response)
             target = _parse(response.headers["location"], target.url)
         raise UnreachableError(f"{first.netloc} redirects more than {_MAX_REDIRECTS} times.")
 
@@ -125,6 +126,14 @@ class Transport:
                 else urllib3.PoolManager(maxsize=_CONNECTIONS, ssl_context=context)
             )
         return self._pools[url.scheme, proxy]
+
+
+def discard(response: BaseHTTPResponse) -> None:
+    """A short body is read, so that the next request needs no new connection and handshake."""
+    if response.length_remaining is not None and response.length_remaining <= _WORTH_DRAINING:
+        response.drain_conn()
+        response.release_conn()
+    response.close()
 
 
 def _proxy_for(url: Url) -> str | None:
