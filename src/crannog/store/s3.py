@@ -6,9 +6,9 @@ import io
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
-from typing import IO
+from typing import IO, Any
 
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
@@ -18,6 +18,8 @@ from crannog.model.errors import InvalidRequestError, NotFoundError, Unreachable
 _URL = re.compile(r"s3://([A-Za-z0-9][\w.-]*)((?:/[\w=+-][\w.=+-]*)*)/?", re.ASCII)
 _CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_", "AWS_METADATA_ENDPOINT")
 _PIECE = 1 << 20
+_PART, _MAX_PARTS = 32 << 20, 10_000
+_ABORT_SECONDS = 30
 
 
 class S3Blobs:
@@ -48,7 +50,7 @@ class S3Blobs:
                     "allow_http": endpoint.startswith("http://"),
                     "timeout": timedelta(minutes=5),
                 },
-                retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=15)},
+                retry_config={"max_retries": 5},  # Its default of ten would keep a refusal waiting.
             )
 
     async def check(self) -> None:
@@ -59,19 +61,33 @@ class S3Blobs:
         await self.delete(key)
 
     async def put(self, key: str, content: IO[bytes]) -> None:
+        size = content.seek(0, os.SEEK_END)
         content.seek(0)
         with self._reporting():
-            await self._store.put_async(key, content, chunk_size=32 << 20, max_concurrency=4)
+            if size > _PART:
+                await self._put_in_parts(key, content, max(_PART, size // _MAX_PARTS + 1))
+            else:
+                await self._store.put_async(key, content, use_multipart=False)
 
     async def get(self, key: str, sink: IO[bytes]) -> None:
+        """It goes on where a request broke off. The library does so only in a request's first minutes."""
+        position, rest = 0, dict[str, Any]()
         with self._reporting():
-            try:
-                reply = await self._store.get_async(key)
-            except FileNotFoundError:
-                raise NotFoundError(f"The storage has no {key}.") from None
-            async for piece in reply.stream(_PIECE):
-                await asyncio.to_thread(sink.write, piece)
-            sink.flush()
+            while True:
+                try:
+                    reply = await self._store.get_async(key, options=rest)  # type: ignore[arg-type]
+                except FileNotFoundError:
+                    raise NotFoundError(f"The storage has no {key}.") from None
+                began, version = position, reply.meta["e_tag"]
+                try:
+                    async for piece in reply.stream(_PIECE):
+                        await asyncio.to_thread(sink.write, piece)
+                        position += len(piece)
+                    return sink.flush()
+                except BaseError:
+                    if position == began:
+                        raise
+                rest = {"range": {"offset": position}, "if_match": version}
 
     async def delete(self, key: str) -> None:
         with self._reporting(), contextlib.suppress(FileNotFoundError):
@@ -82,6 +98,27 @@ class S3Blobs:
             return [
                 each["path"] async for batch in self._store.list(folder, chunk_size=1000) for each in batch
             ]
+
+    async def _put_in_parts(self, key: str, content: IO[bytes], part: int) -> None:
+        """The library aborts an upload whose source fails. If it were cancelled, its parts would stay."""
+        given_up = asyncio.Event()
+
+        async def parts() -> AsyncIterator[bytes]:
+            while piece := await asyncio.to_thread(content.read, part):
+                if given_up.is_set():
+                    raise InterruptedError
+                yield piece
+
+        upload = asyncio.ensure_future(
+            self._store.put_async(key, parts(), chunk_size=part, max_concurrency=4)
+        )
+        try:
+            await asyncio.shield(upload)
+        except asyncio.CancelledError:
+            given_up.set()
+            with contextlib.suppress(Exception):
+                await asyncio.wait_for(upload, _ABORT_SECONDS)
+            raise
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
