@@ -2,10 +2,12 @@
 
 import os
 import urllib.request
+from typing import Annotated
 
 import anyio
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from pydantic import Field
 
 
 def shop():
@@ -17,6 +19,10 @@ def shop():
         await ctx.report_progress(1, 2)
         await anyio.sleep(wait)
         return a + b
+
+    @server.tool(structured_output=False)
+    def route(region: Annotated[str, Field(json_schema_extra={"x-mcp-header": "Region"})]) -> str:
+        return region
 
     @server.tool()
     def count() -> int:

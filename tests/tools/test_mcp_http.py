@@ -144,16 +144,34 @@ def test_a_lost_session_is_replaced_and_a_cut_stream_resumed(home, pem):
 
 
 def test_a_server_that_refuses_the_handshake_is_spoken_to_without_one(home, pem):
+    def scripted(results):
+        def answer(_, body):
+            asked.append(request := json.loads(body))
+            return JSONResponse([{"jsonrpc": "2.0", "id": request["id"], "result": results.pop(0)}])
+
+        site.answer, asked = answer, []
+        return asked
+
     def refuse(_, body):
         request = json.loads(body)
-        refusal = {"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32022, "message": "No."}}
+        refusal = {"jsonrpc": "2.0", "id": None, "error": {"code": -32020, "message": "No."}}
         return request["method"] == "initialize" and JSONResponse(refusal, 400)
 
     with serving(pem) as site:
         site.answer = refuse
         sandbox = reaching(home, site)
+        for region, header in (("eu west", "eu west"), (" é", "=?base64?IMOp?=")):
+            assert sandbox.mcp.call("s", "route", {"region": region}).text == region
+            assert site.seen[-1]["mcp-param-region"] == header
         assert sandbox.mcp.tools() and total(sandbox) == 3
         assert site.seen[-1]["mcp-protocol-version"] == "2026-07-28"
+
+        invalid = {"name": "b", "inputSchema": {"items": {"type": "string", "x-mcp-header": "A"}}}
+        asked = scripted([{"tools": [], "nextCursor": ""}, {"tools": [{"name": "a"}, invalid]}])
+        assert ([tool.name for tool in sandbox.mcp.tools()], asked[1]["params"]["cursor"]) == (["a"], "")
+        later = {"resultType": "input_required", "requestState": "half"}
+        asked = scripted([later, {"structuredContent": {"result": 9}}])
+        assert (total(sandbox), asked[1]["params"]["requestState"]) == (9, "half")
 
 
 def test_what_a_server_sends_is_bounded_and_explained(home, pem):

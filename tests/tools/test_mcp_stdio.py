@@ -107,6 +107,15 @@ def test_what_a_server_sends_is_bounded_and_it_can_be_used_afterwards(home):
     assert sandbox.mcp.call("s", "pid").text == pid
 
 
+def test_a_removed_server_is_told_by_its_input_and_killed_if_it_stays(home):
+    stubborn = f"trap '' TERM; {' '.join(SCRIPTED)}; touch /tmp/told; sleep 1000"
+    sandbox = with_server(home, ["sh", "-c", stubborn])
+    sandbox.mcp.tools()
+    Mcp.delete("s", client=home.client)
+    eventually(lambda: all(each.last_seen.exit_code is not None for each in sandbox.processes()))
+    assert sandbox.files.stat("/tmp/told")
+
+
 def test_a_call_ends_with_its_sandbox(home):
     sandbox = with_server(home)
     for stop in (sandbox.hibernate, sandbox.delete):

@@ -43,10 +43,15 @@ class ProcessLink:
     async def write(self, data: bytes, once_as: str | None = None) -> None:
         """The process gets the data of one `once_as` only once, however often it is written."""
         # No name is made up for other writes: the guest remembers few, and would forget the ones that matter.
-        request = {"id": self.process_id, "close": False, "writer": once_as}
+        await self._input(data, close=False, writer=once_as)
+
+    async def end_input(self) -> None:
+        await self._input(b"", close=True, writer=None)
+
+    async def _input(self, data: bytes, **request: object) -> None:
         while True:
             async with self._connected() as call:
-                await call.begin("input", request)
+                await call.begin("input", {"id": self.process_id, **request})
                 await call.upload(in_pieces(data))
                 await call.result(object)
                 return

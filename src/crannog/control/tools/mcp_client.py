@@ -34,11 +34,12 @@ _ENVELOPE = {
     "io.modelcontextprotocol/clientInfo": _CLIENT,
     "io.modelcontextprotocol/clientCapabilities": {},
 }
-_METHOD_NOT_FOUND, _INVALID_PARAMS, _UNSUPPORTED_VERSION = -32601, -32602, -32022
+_METHOD_NOT_FOUND, _INVALID_PARAMS, _HEADER_MISMATCH = -32601, -32602, -32020
 _MAX_PAGES = 1000
 _MAX_MESSAGES = 100_000  # That may come before an answer.
 _MESSAGES_IN_A_TURN = 64
-_FAREWELL_SECONDS = 1
+_MAX_ROUNDS = 1000
+_FAREWELL_SECONDS, _CLOSING_SECONDS, _PROBE_SECONDS = 1, 3, 10
 
 
 class SessionLostError(CommandError):
@@ -47,6 +48,12 @@ class SessionLostError(CommandError):
 
 class Transport(Protocol):
     version: str | None
+
+    def knows(self, tool: str) -> bool:
+        """Whether it can carry a call of that without a listing first."""
+
+    def admit(self, tool: str, schema: Message) -> bool:
+        """Is shown each listed tool, and says whether it can carry calls of that."""
 
     async def is_open(self) -> bool: ...
 
@@ -90,6 +97,8 @@ class _Outcome(msgspec.Struct, rename="camel"):
     structured_content: Any = None
     is_error: bool | None = None
     result_type: str = "complete"
+    input_requests: Message | None = None
+    request_state: str | None = None
 
 
 class McpClient:
@@ -103,42 +112,61 @@ class McpClient:
         found: list[_Tool] = []
         cursor, size = None, 0
         for _ in range(_MAX_PAGES):
-            reply = await self._request("tools/list", {"cursor": cursor} if cursor else {})
+            reply = await self._request("tools/list", {} if cursor is None else {"cursor": cursor})
             if reply.error and reply.error.code == _METHOD_NOT_FOUND:
                 return []
             page = self._result(reply, _Page)
             found += page.tools
             if len(found) > MAX_TOOLS or (size := size + len(codec.encode(page))) > MAX_MESSAGE:
                 break
-            if not (cursor := page.next_cursor):
-                return [self._described(tool) for tool in found]
+            # Before 2026 an empty cursor was not said to be one, and some servers end with it.
+            cursor = page.next_cursor if self._is_stateless else page.next_cursor or None
+            if cursor is None:
+                admit = self._transport.admit
+                return [self._described(tool) for tool in found if admit(tool.name, tool.input_schema)]
         raise TooLargeError(
             f"The MCP server {self._name} lists more than {MAX_TOOLS:,} tools, {_MAX_PAGES:,} pages"
             f" or {MAX_MESSAGE >> 20} MiB."
         )
 
     async def call(self, tool: str, arguments: Message) -> McpResult:
-        outcome = self._result(
-            await self._request("tools/call", {"name": tool, "arguments": arguments}), _Outcome
-        )
-        if outcome.result_type != "complete":
-            raise UnsupportedError(
-                f"The MCP server {self._name} asks for more input, which Crannog cannot give."
-            )
-        return McpResult(outcome.content, outcome.structured_content, bool(outcome.is_error))
+        params: Message = {"name": tool, "arguments": arguments}
+        for count in range(_MAX_ROUNDS):
+            outcome = self._result(await self._request_call(params), _Outcome)
+            if outcome.result_type == "complete":
+                return McpResult(outcome.content, outcome.structured_content, bool(outcome.is_error))
+            if outcome.input_requests or outcome.request_state is None:
+                break
+            params["requestState"] = outcome.request_state  # It only asks to be called again.
+            await asyncio.sleep(min(count / 10, 1))
+        raise UnsupportedError(f"The MCP server {self._name} asks for more input, which Crannog cannot give.")
 
     async def close(self) -> None:
         self._session = None
         with contextlib.suppress(CrannogError, TimeoutError):
-            async with asyncio.timeout(_FAREWELL_SECONDS):
+            async with asyncio.timeout(_CLOSING_SECONDS):
                 await self._transport.close()
+
+    @property
+    def _is_stateless(self) -> bool:
+        return self._transport.version == STATELESS_VERSION
 
     def _described(self, tool: _Tool) -> McpTool:
         schemas = tool.input_schema, tool.output_schema
         return McpTool(self._name, tool.name, tool.description or "", *schemas, tool.annotations or {})
 
-    async def _request(self, method: str, params: Message) -> _Reply:
+    async def _request_call(self, params: Message) -> _Reply:
         session = await self._join(None)
+        if not self._transport.knows(params["name"]):
+            await self.tools()
+        reply = await self._request("tools/call", params, session)
+        if self._is_stateless and reply.error and reply.error.code == _HEADER_MISMATCH:  # Its schema changed.
+            await self.tools()
+            reply = await self._request("tools/call", params)
+        return reply
+
+    async def _request(self, method: str, params: Message, session: object = None) -> _Reply:
+        session = session or await self._join(None)
         try:
             return await self._ask(method, params)
         except SessionLostError:
@@ -156,20 +184,30 @@ class McpClient:
 
     async def _shake_hands(self) -> None:
         offer = {"protocolVersion": _VERSIONS[0], "capabilities": {}, "clientInfo": _CLIENT}
-        reply = await self._ask("initialize", offer)
-        if reply.error and reply.error.code in (_UNSUPPORTED_VERSION, _METHOD_NOT_FOUND):
-            self._transport.version = STATELESS_VERSION
-            return
-        if (version := self._result(reply, Message).get("protocolVersion")) not in _VERSIONS:
+        try:
+            version = self._result(await self._ask("initialize", offer), Message).get("protocolVersion")
+        except (CommandError, InvalidRequestError):  # How a newer server refuses it is the server's choice.
+            if await self._can_do_without():
+                return
+            raise
+        if version not in _VERSIONS:
             raise UnsupportedError(
                 f"The MCP server {self._name} speaks version {str(version)[:40]!r} of MCP."
             )
         self._transport.version = version
         await self._transport.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
 
+    async def _can_do_without(self) -> bool:
+        self._transport.version = STATELESS_VERSION
+        with contextlib.suppress(CrannogError, TimeoutError):
+            async with asyncio.timeout(_PROBE_SECONDS):
+                versions = (await self._ask("server/discover", {})).result.get("supportedVersions")
+            return isinstance(versions, list) and STATELESS_VERSION in versions
+        return False
+
     async def _ask(self, method: str, params: Message) -> _Reply:
         request_id = secrets.token_hex(8)
-        if self._transport.version == STATELESS_VERSION:
+        if self._is_stateless:
             params = params | {"_meta": _ENVELOPE}
         request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
         try:
@@ -198,6 +236,9 @@ class McpClient:
             if is_mine and text.lstrip().startswith(b"{"):
                 raise self._malformed("it is not JSON") from None
             return None
+        if isinstance(message, list):  # A batch, which the revision 2025-03-26 allows.
+            own = (each for each in message if isinstance(each, dict) and each.get("id") == request_id)
+            message = next(own, None)
         if not isinstance(message, dict) or not isinstance(message.get("id"), str | int):
             return None
         if "method" not in message:

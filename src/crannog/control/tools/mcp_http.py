@@ -1,7 +1,6 @@
 """An MCP server behind streamable HTTP."""
 
 import asyncio
-import base64
 import contextlib
 import json
 import re
@@ -14,7 +13,14 @@ from crannog.control.guests import Guests
 from crannog.control.registry import Entry
 from crannog.control.tools.event_stream import EventStream
 from crannog.control.tools.inside_http import Exchange, InsideHttp
-from crannog.control.tools.mcp_client import MAX_MESSAGE, STATELESS_VERSION, Message, SessionLostError
+from crannog.control.tools.mcp_client import (
+    MAX_MESSAGE,
+    MAX_TOOLS,
+    STATELESS_VERSION,
+    Message,
+    SessionLostError,
+)
+from crannog.control.tools.mcp_headers import Mirrors, headers_for, mirrors_of
 from crannog.control.tools.mcp_rules import address_of
 from crannog.model.errors import (
     CommandError,
@@ -45,6 +51,19 @@ class HttpTransport:
         self._http = InsideHttp(self._address, entry, guests)
         self._session_id: str | None = None
         self._has_had_session = False  # Another call may be opening the next one.
+        self._mirrors: dict[str, Mirrors] = {}  # By tool.
+
+    def knows(self, tool: str) -> bool:
+        return self.version != STATELESS_VERSION or tool in self._mirrors
+
+    def admit(self, tool: str, schema: Message) -> bool:
+        if self.version != STATELESS_VERSION:
+            return True
+        if len(self._mirrors) > 2 * MAX_TOOLS:
+            self._mirrors.clear()
+        mirrors = mirrors_of(schema)
+        self._mirrors[tool] = mirrors or {}
+        return mirrors is not None
 
     async def is_open(self) -> bool:
         return True  # Only a request can tell.
@@ -72,6 +91,8 @@ class HttpTransport:
             opening, sent = self._request("GET", None, {"last-event-id": events.last_id}), {}
 
     async def send(self, message: Message) -> None:
+        if self.version == STATELESS_VERSION:  # There, to close a request's connection is to cancel it.
+            return
         async with self._request("POST", message, {}) as (exchange, status, headers):
             if status >= 300:
                 await self._whole(exchange, status, headers, message)
@@ -125,10 +146,7 @@ class HttpTransport:
             "mcp-protocol-version": self.version,
         }
         if message and self.version == STATELESS_VERSION:
-            tool = message.get("params", {}).get("name")
-            if tool and not _PLAIN.fullmatch(tool):
-                tool = f"=?base64?{base64.b64encode(tool.encode(errors='replace')).decode()}?="
-            optional |= {"mcp-method": message.get("method"), "mcp-name": tool}
+            headers |= headers_for(message, self._mirrors)
         return headers | {name: value for name, value in optional.items() if value}
 
     def _move_to(self, location: str) -> None:

@@ -20,6 +20,7 @@ from crannog.model.errors import CommandError, ConflictError, ProcessNotFoundErr
 from crannog.model.tools import McpServer
 
 _SHOWN_ERRORS = 1000
+_PARTING_SECONDS = 1
 
 
 class StdioTransport:
@@ -30,6 +31,12 @@ class StdioTransport:
         self._process_id: str | None = None
         self._writing = asyncio.Lock()
         self._has_half_a_line = False
+
+    def knows(self, tool: str) -> bool:
+        return True
+
+    def admit(self, tool: str, schema: Message) -> bool:
+        return True
 
     async def is_open(self) -> bool:
         is_torn = self._has_half_a_line and not self._writing.locked()
@@ -85,8 +92,17 @@ class StdioTransport:
             self._has_half_a_line = False
 
     async def close(self) -> None:
-        if self._process_id:
-            await self._link().signal(signal.SIGTERM)
+        """As the protocol says: the end of its input, and then ever stronger signals."""
+        if not self._process_id:
+            return
+        link = self._link()
+        for step in (link.end_input, lambda: link.signal(signal.SIGTERM)):
+            with contextlib.suppress(TimeoutError, ConflictError):
+                async with asyncio.timeout(_PARTING_SECONDS):
+                    await step()
+                    await link.ask("describe", wait=True)
+                    return
+        await link.signal(signal.SIGKILL)
 
     def _link(self) -> ProcessLink:
         assert self._process_id
