@@ -67,6 +67,10 @@ class Parrot:
             await self.say(session_id, "hanging")
             await self.cancelled.wait()
             return acp.PromptResponse(stop_reason="cancelled")
+        elif verb == "warn":
+            notice = {"sessionUpdate": "notice", "severity": "warning", "title": "Slow", "description": rest}
+            message = {"method": "session/update", "params": {"sessionId": session_id, "update": notice}}
+            os.write(1, json.dumps(message).encode() + b"\n")
         elif verb == "fail":
             raise acp.RequestError(-32000, "the model is overloaded")
         elif verb == "refuse":

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 
 import pytest
 
@@ -19,6 +20,7 @@ from crannog import (
     TooLargeError,
     UnsupportedError,
 )
+from crannog.control.sessions import shell_state
 from tests.agents.support import GATE, kinds, reply, start
 from tests.support import eventually, out
 
@@ -38,6 +40,25 @@ def test_a_shells_messages_are_commands_that_keep_their_directory(home):
     info = session.info()
     assert (info.status, info.turns, info.provider) == ("idle", 2, "native")
     assert session.sandbox().last_seen.used_by == {"conversation": "talk"}
+
+
+@pytest.mark.parametrize("shell", ["bash", "sh"])
+def test_a_shells_variables_carry_over_and_its_secrets_stay_off_the_disk(tmp_path, shell):
+    def send(text, **more):
+        env = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin", "GONE": "1", "KEY": "the-key", **more}
+        env |= shell_state.env_for(["KEY"])
+        env["_crannog"] = env["_crannog"].replace("/dev/shm/.crannog-variables", str(tmp_path / "memory"))
+        done = subprocess.run([shell, "-c", shell_state.command_for(text)], env=env, capture_output=True)
+        assert not done.stderr
+        return done.stdout.decode(), done.returncode
+
+    text = """set -eu; own=1; export ODD="it's \\$(x)\nA=b" COPY="Bearer $KEY" PATH=/x:$PATH"""
+    assert send(f"{text}; unset GONE; exit 3") == ("", 3)
+    send("true")
+    shown = send("echo $own ${GONE-gone} $PATH $KEY; printenv ODD COPY own _crannog", KEY="the-key")
+    assert shown[0] == "1 gone /x:/usr/bin:/bin the-key\nit's $(x)\nA=b\nBearer the-key\n"
+    assert "the-key" not in (tmp_path / ".crannog-variables").read_text()
+    assert send("echo $KEY", KEY="a-new-key")[0] == "a-new-key\n"
 
 
 def test_messages_run_in_order_and_events_replay_from_any_point(home):
@@ -87,9 +108,13 @@ def test_an_acp_agent_is_set_up_allowed_its_tools_and_heard_out(home):
     assert (failed.status, failed.error) == ("failed", "the model is overloaded")
     assert (refused.status, refused.stop_reason, refused.success) == ("completed", "refusal", False)
 
+    warned = session.send("warn It goes on.")
+    notices = [event.text for event in session.events(turn=warned.number) if event.type == "notice"]
+    assert (warned.text, notices) == ("", ["Slow: It goes on."])
+
     died = session.send("die")
     assert (died.status, died.error) == ("interrupted", "The agent exited with 3: last words")
-    assert reply(session, "recall").endswith("fail;refuse;die;")
+    assert reply(session, "recall").endswith("fail;refuse;warn It goes on.;die;")
 
 
 @pytest.mark.parametrize(("agent", "message"), [("shell", "echo hanging; sleep 1000"), ("parrot", "hang")])

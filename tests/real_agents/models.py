@@ -79,6 +79,9 @@ class ModelHandler(Handler):
         if self.headers["Host"] == TOOL_HOST:
             answer = text and respond(json.loads(text), "remote_probe")
             return self.reply_json(answer) if answer else self.reply(b"", 202 if text else 405)
+        if text.rfind("note-refused") == text.rfind("note-") >= 0:
+            refusal = {"type": "error", "error": {"type": "authentication_error", "message": "invalid key"}}
+            return self.reply(json.dumps(refusal).encode(), 401, {"Content-Type": "application/json"})
         for ending, dialect in _DIALECTS.items():
             if path.endswith(ending):
                 return self.stream(dialect(json.loads(text), *next_step(text)))

@@ -76,6 +76,13 @@ def test_a_conversation_outlives_its_process_and_its_sandbox(home, models, agent
         check_outfit(agent, request)
         assert "finished-one" in request.text and "finished-two" in request.text
         assert "<earlier_conversation>" not in request.text  # Its own memory, and not Crannog's retelling.
+        if agent.name == "claude":  # By itself it would try for minutes.
+            refused = session.send("note-refused")
+            assert (refused.status, refused.error) == (
+                "failed",
+                "The model's API refuses the agent's key (401).",
+            )
+            say(session, "four")
 
 
 @each_agent

@@ -24,7 +24,7 @@ class Previews:
         for entry in registry:
             if entry.record.previews and not entry.is_over:  # The domain may have changed.
                 moved = [
-                    msgspec.structs.replace(each, origin=domain.origin(each.label) if domain else "")
+                    msgspec.structs.replace(each, origin=self._origin_of(each))
                     for each in entry.record.previews
                 ]
                 registry.note(entry, previews=tuple(moved))
@@ -58,6 +58,16 @@ class Previews:
         """Without a port, all of them."""
         self._keep(entry, tuple(each for each in entry.record.previews if port not in (None, each.port)))
 
+    def take_over(self, entry: Entry, previews: tuple[Preview, ...], *, may_be_public: bool) -> None:
+        """Those of a sandbox that is gone, at the same URLs."""
+        taken = {
+            each.port: msgspec.structs.replace(
+                each, origin=self._origin_of(each), public=each.public and may_be_public
+            )
+            for each in previews
+        }
+        self._keep(entry, tuple((taken | {each.port: each for each in entry.record.previews}).values()))
+
     def forget(self, entry: Entry) -> None:
         for preview in entry.record.previews:
             self._sandbox_ids.pop(preview.label, None)
@@ -68,6 +78,9 @@ class Previews:
             if entry and preview.label == label:
                 return entry, preview
         raise NotFoundError("No port is published at this address.")
+
+    def _origin_of(self, preview: Preview) -> str:
+        return self.domain.origin(preview.label) if self.domain else ""
 
     def _keep(self, entry: Entry, previews: tuple[Preview, ...]) -> None:
         earlier = entry.record.previews

@@ -115,11 +115,13 @@ class Secrets:
 
     def hand_down(self, parent: Entry, child: Entry) -> None:
         """Not to another member's fork, where their owner could not take them back."""
-        if child.record.owner != parent.record.owner:
-            return
-        for name, record in self.granted(parent.record, ()).items():
-            owner = Principal(record.workspace, record.owner)
-            self.keep(self._sealed(owner, f"sandbox {child.id}/{name}", record.use, self.value_of(record)))
+        if child.record.owner == parent.record.owner:
+            self.copy_to(child, self.granted(parent.record, ()).values())
+
+    def copy_to(self, entry: Entry, records: Iterable[SecretRecord]) -> None:
+        for record in records:
+            owner, name = Principal(record.workspace, record.owner), record.name.rpartition("/")[2]
+            self.keep(self._sealed(owner, f"sandbox {entry.id}/{name}", record.use, self.value_of(record)))
 
     def forget_sandbox(self, entry: Entry) -> None:
         for record in self.granted(entry.record, ()).values():
@@ -134,7 +136,9 @@ class Secrets:
         """A crash may have come between a sandbox's end and that of its secrets."""
         for record in self._catalog:
             kind, _, sandbox_id = record.name.rpartition("/")[0].partition(" ")
-            if kind == "sandbox" and (not (entry := self._registry.get(sandbox_id)) or entry.is_over):
+            entry = self._registry.get(sandbox_id)
+            is_for_next = entry and entry.record.session and entry.record.status == "failed"
+            if kind == "sandbox" and (not entry or entry.is_over) and not is_for_next:
                 self._catalog.remove(record)
 
     def _runner_of(self, scope: str) -> str | None:

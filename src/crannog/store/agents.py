@@ -4,7 +4,8 @@ import msgspec
 
 from crannog.model.agents import AgentSpec, Outfit, Package
 from crannog.model.sandbox import SandboxSpec
-from crannog.store.records import Record
+from crannog.store.definitions import SecretRecord
+from crannog.store.records import Preview, Record
 
 
 class AgentRecord(Record, kw_only=True):
@@ -35,6 +36,14 @@ class Checkpoint(msgspec.Struct, frozen=True):
     stopped: tuple[str, int] | None
 
 
+class LeftBehind(msgspec.Struct, frozen=True):
+    """By a session's last sandbox, for its next."""
+
+    secrets: tuple[SecretRecord, ...]
+    ports: tuple[tuple[int, int], ...] = ()
+    previews: tuple[Preview, ...] = ()
+
+
 class SessionRecord(Record, kw_only=True):
     """Its sandbox is the one that has its id as a name. Its queue and its turns are in its events."""
 
@@ -56,3 +65,4 @@ class SessionRecord(Record, kw_only=True):
     settled: int = 0  # Every turn up to this one has ended. The store may be behind.
     stored_bytes: int = 0
     ended: bool = False
+    left_behind: LeftBehind | None = None

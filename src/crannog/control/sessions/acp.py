@@ -33,6 +33,9 @@ _FIRST_PROMPT = 1000  # Lower ids are for setting up.
 _SHARE_OF_TIME = 0.25
 _BURST_SECONDS = 1
 _LINE_SECONDS = 0.00002  # What it takes to find a line and to sleep.
+_EARLY_NOTICES = 20
+_KEY_REFUSED = "The model's API refuses the agent's key (401)."
+_KEY_HINT = "`crannog secret set` stores another, which holds from the next message on."
 _STOPPED = "The sandbox stopped."
 
 
@@ -50,9 +53,11 @@ class AcpAgent(Driver):
         self._is_listened_to = False  # What it says while it is set up is the past, told again.
         self._last_said: str | None = None
         self._departure: CrannogError = cut_off()
+        self._early_notices = 0
+        self._is_key_refused = False
 
     def take(self, turn: int) -> Place:
-        self._is_listened_to, self._last_said = True, None
+        self._is_listened_to, self._last_said, self._is_key_refused = True, None, False
         return super().take(turn)
 
     def rejoin(self, conversation: str | None) -> None:
@@ -72,7 +77,8 @@ class AcpAgent(Driver):
             raise UnsupportedError(f"The agent cannot use {names[0]}, an MCP server over HTTP.")
         if spec.acp_auth:
             await self._request("authenticate", {"methodId": spec.acp_auth}, object)
-        where = {"cwd": directory, "mcpServers": [messages.server(*each) for each in servers.items()]}
+        listed = [messages.server(*each) for each in servers.items()]
+        where = {"cwd": directory, "mcpServers": listed, "_meta": messages.SESSION_META}
         problem = earlier and await self._continue(offers, where | {"sessionId": earlier})
         if earlier and not problem:
             self.conversation = earlier
@@ -161,6 +167,8 @@ class AcpAgent(Driver):
     async def _act_on(self, message: messages.Incoming) -> None:
         if message.method == "session/update":
             self._take_update(msgspec.convert(message.params, messages.Update))
+        elif message.method == messages.RETRY_METHOD and message.id is None:
+            await self._take_retry(msgspec.convert(message.params, messages.Retrying))
         elif message.method and message.id is not None:
             await self._send(messages.answer_to(message, is_cancelled=self._is_cancelled))
         elif self._turn and message.id == _FIRST_PROMPT + self._turn:
@@ -169,14 +177,24 @@ class AcpAgent(Driver):
             answered.set_result(message)
 
     def _take_update(self, news: messages.Update) -> None:
-        if not self._is_listened_to:
-            return
         kind, text, data = messages.event_of(news, self.conversation)
+        if not self._is_listened_to:
+            if kind == "notice" and self._early_notices < _EARLY_NOTICES:  # Those are never told again.
+                self._early_notices += 1
+                self._transcript.note(text)
+            return
         if kind == "text" and self._last_said == "tool":
             text = f"\n\n{text}"  # Or its words before and after the tool would run together.
         if kind == "text" or (kind == "tool" and self._last_said):
             self._last_said = kind
         self._transcript.add_output(kind, self._turn, text, data, self.place)
+
+    async def _take_retry(self, news: messages.Retrying) -> None:
+        if self._turn and news.is_hopeless:
+            self._is_key_refused = True
+            await self._ask_to_stop()
+        elif self._turn:
+            self._transcript.add_output("notice", self._turn, news.explained(), {}, self.place)
 
     def _take_result(self, message: messages.Incoming) -> None:
         if message.error:
@@ -185,4 +203,6 @@ class AcpAgent(Driver):
             reason = messages.understood(message.result, messages.Stop, "session/prompt").stop_reason
         except CrannogError as error:
             return self._end("failed", error=error.message)
+        if reason == "cancelled" and self._is_key_refused:
+            return self._end("failed", error=_KEY_REFUSED, hint=_KEY_HINT)
         return self._end("cancelled") if reason == "cancelled" else self._end("completed", stop_reason=reason)

@@ -18,11 +18,15 @@ VERSION = 1
 # With no `fs` or `terminal` on offer, the agent works in the sandbox by itself.
 HELLO = {
     "protocolVersion": VERSION,
-    "clientCapabilities": {},
+    "clientCapabilities": {"session": {"notices": {}}},  # Or its warnings would be part of the reply.
     "clientInfo": {"name": "crannog", "version": __version__},
 }
 
-_METHOD_NOT_FOUND = -32601
+# Claude Code tries a request again for minutes, and its adapter tells of that only in this way.
+SESSION_META = {"claudeCode": {"emitRawSDKMessages": [{"type": "system", "subtype": "api_retry"}]}}
+RETRY_METHOD = "_claude/sdkMessage"
+
+_METHOD_NOT_FOUND, _INVALID_PARAMS = -32601, -32602
 _MAX_QUOTED = 2000
 _SPOKEN: dict[object, EventType] = {"agent_message_chunk": "text", "agent_thought_chunk": "thought"}
 
@@ -79,6 +83,26 @@ class Update(_Message):
     update: dict[str, Any]
 
 
+class _Retry(msgspec.Struct):
+    attempt: int
+    max_retries: int
+    error_status: int | None = None
+
+
+class Retrying(_Message):
+    message: _Retry
+
+    @property
+    def is_hopeless(self) -> bool:
+        """After the first 401 it looks for a newer login."""
+        return self.message.error_status == 401 and self.message.attempt > 1
+
+    def explained(self) -> str:
+        status, attempt = self.message.error_status, f"{self.message.attempt} of {self.message.max_retries}"
+        cause = f"answered {status}" if status else "cannot be reached"
+        return f"The model's API {cause}. The agent tries again ({attempt})."
+
+
 class _Option(_Message):
     option_id: Name
     kind: str
@@ -101,7 +125,9 @@ def server(name: str, definition: McpServer) -> dict[str, object]:
 
     if definition.url:
         return {"type": "http", "name": name, "url": definition.url, "headers": pairs(definition.headers)}
-    command, *arguments = definition.command
+    # The protocol wants an absolute path, and only the sandbox can search its PATH.
+    search = [] if definition.command[0].startswith("/") else ["/bin/sh", "-c", 'exec "$@"', "sh"]
+    command, *arguments = (*search, *definition.command)
     return {"name": name, "command": command, "args": arguments, "env": pairs(definition.env)}
 
 
@@ -109,7 +135,11 @@ def answer_to(request: Incoming, *, is_cancelled: bool) -> dict[str, Any]:
     """Whatever the agent asks leave for is allowed, since the sandbox is the boundary."""
     if request.method != "session/request_permission":
         return {"id": request.id, "error": {"code": _METHOD_NOT_FOUND, "message": "Method not found"}}
-    options = {each.kind: each.option_id for each in msgspec.convert(request.params, _Question).options[::-1]}
+    try:
+        question = msgspec.convert(request.params, _Question)
+    except msgspec.ValidationError as error:  # Without an answer it would wait for ever.
+        return {"id": request.id, "error": {"code": _INVALID_PARAMS, "message": str(error)}}
+    options = {each.kind: each.option_id for each in question.options[::-1]}
     chosen = None if is_cancelled else options.get("allow_once") or options.get("allow_always")
     outcome = {"outcome": "selected", "optionId": chosen} if chosen else {"outcome": "cancelled"}
     return {"id": request.id, "result": {"outcome": outcome}}
@@ -125,4 +155,7 @@ def event_of(news: Update, conversation: str | None) -> tuple[EventType, str, di
             return _SPOKEN[kind], text, {}
         case {"sessionUpdate": "tool_call" | "tool_call_update"}:
             return "tool", str(update.get("title") or "")[:_MAX_QUOTED], update
+        case {"sessionUpdate": "notice", "title": str(title)}:
+            detail = update.get("description")
+            return "notice", (f"{title.rstrip('.')}: {detail}" if detail else title)[:_MAX_QUOTED], update
     return "update", "", update

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import secrets
 
+import msgspec
+
 from crannog.control.agents.launcher import launch_of
 from crannog.control.errands import Errands
 from crannog.control.grants import Grants
@@ -93,7 +95,13 @@ class Drivers:
         return "".join(f"{part}\n\n" for part in parts)
 
     def _shell(self, transcript: Transcript, entry: Entry, place: Place) -> Shell:
-        return Shell(self._fleet, transcript, place, lambda: self._grants.variables(entry.record))
+        def variables() -> tuple[dict[str, str], list[str]]:
+            given = self._grants.variables(entry.record)
+            # A setup gets just those that may be written into a snapshot.
+            harmless = self._grants.variables(msgspec.structs.replace(entry.record, role="builder"))
+            return given, [name for name in given if given[name] != harmless.get(name)]
+
+        return Shell(self._fleet, transcript, place, variables)
 
     async def _prepare_shell(self, entry: Entry) -> None:
         launch = launch_of(entry, "acp", ["true"])

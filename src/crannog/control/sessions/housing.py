@@ -1,7 +1,7 @@
 """A session's sandbox: making it, waking it, and the checkpoints from which another can be made."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import msgspec
 
@@ -65,6 +65,8 @@ class Housing:
         self._copies = copies
         self._storage = storage
         self._clock = clock
+        self.on_left: list[Callable[[Entry], None]] = []  # By its session, which goes on in another.
+        self.on_ready: list[Callable[[SessionRecord, Entry], Awaitable[None]]] = []
 
     def sandbox_of(self, session: SessionRecord, *, even_if_let_go: bool = False) -> Entry | None:
         entry = self._registry.holder(owner_of(session), "name", session.id)
@@ -98,6 +100,8 @@ class Housing:
         if not entry or self.is_lost(entry):
             entry = await self._replace(session, transcript)
         await self._fleet.of(entry.record).until_online(0)
+        for listener in self.on_ready:
+            await listener(session, entry)
         await self._guests.wake(owner_of(session), entry.id)
         return entry
 
@@ -135,11 +139,13 @@ class Housing:
 
     async def let_go(self, session: SessionRecord) -> None:
         """Its sandbox stays, stopped, as one like any other."""
+        self._drop_left_behind(session)
         if entry := self.sandbox_of(session):
             await self._lifecycle.stop_anywhere(entry)
             self._registry.update(entry, session=None)
 
     async def clear(self, session: SessionRecord) -> None:
+        self._drop_left_behind(session)
         if entry := self.sandbox_of(session):
             await self._lifecycle.destroy(entry)
 
@@ -153,6 +159,11 @@ class Housing:
     def drop_checkpoints(self, session: SessionRecord) -> None:
         self._snapshots.drop_checkpoints(owner_of(session), session.id)
         session.checkpoint = None
+
+    def _drop_left_behind(self, session: SessionRecord) -> None:
+        if session.ended and session.left_behind:
+            session.left_behind = None
+            self._store.save(session)
 
     async def _replace(self, session: SessionRecord, transcript: Transcript) -> Entry:
         owner, checkpoint = owner_of(session), session.checkpoint
@@ -168,6 +179,8 @@ class Housing:
                 await self._copies.on(self._fleet.of(record), record.copy_of)
             if left:
                 await self._lifecycle.stop_anywhere(left)
+                for listener in self.on_left:
+                    listener(left)
                 self._registry.rename(left, new_id(f"{session.name[:40]}-left"), session=None)
             session.provider, session.bound_to = record.provider, record.node
             session.conversation, session.process = checkpoint.conversation if checkpoint else None, None

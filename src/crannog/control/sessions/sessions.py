@@ -16,7 +16,7 @@ from crannog.control.sandboxes import describe
 from crannog.control.sessions.conversation import Conversation
 from crannog.control.sessions.housing import Housing
 from crannog.control.sessions.roster import Roster
-from crannog.control.sessions.shell import command_for
+from crannog.control.sessions.shell_state import command_for
 from crannog.control.sessions.transcript import Transcript
 from crannog.control.sessions.upkeep import Upkeep
 from crannog.control.snapshots import Snapshots

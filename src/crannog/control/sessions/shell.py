@@ -7,21 +7,13 @@ from collections.abc import Callable
 from crannog.control.errands import ending_of
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.sessions.driver import Driver
+from crannog.control.sessions.shell_state import command_for, env_for
 from crannog.control.sessions.transcript import Place, Transcript
 from crannog.model import wire
 from crannog.model.errors import CommandInterruptedError, CrannogError, cut_off
 from crannog.model.sessions import EventType
 
-# The directory is kept in a file, so that a checkpoint has it. Variables are not, since they may be secrets.
-_RETURN = (
-    '_kept=$HOME/.crannog-directory; { IFS= read -r _at <"$_kept" && cd "$_at"; } 2>/dev/null; '
-    "trap '{ pwd >\"$_kept\"; } 2>/dev/null' EXIT\n"
-)
 _KINDS: dict[int, EventType] = {wire.DATA: "text", wire.STDERR: "stderr"}
-
-
-def command_for(text: str) -> str:
-    return _RETURN + text.replace("\r\n", "\n")
 
 
 class Shell(Driver):
@@ -30,8 +22,9 @@ class Shell(Driver):
         fleet: Fleet,
         transcript: Transcript,
         place: Place,
-        variables: Callable[[], dict[str, str]],
+        variables: Callable[[], tuple[dict[str, str], list[str]]],
     ) -> None:
+        """`variables` gives the sandbox's, and the names of those that are readable secrets."""
         super().__init__(fleet, transcript, place)
         self._variables = variables
 
@@ -44,7 +37,10 @@ class Shell(Driver):
         link = self._link()
         decoders = {kind: codecs.getincrementaldecoder("utf-8")("replace") for kind in _KINDS}
         try:
-            await link.ask("start", command=command_for(text), variables=self._variables(), background=True)
+            variables, secret = self._variables()
+            await link.ask(
+                "start", command=command_for(text), env=env_for(secret), variables=variables, background=True
+            )
             if self._is_cancelled:  # Before there was a process to tell.
                 await self.cancel(by_force=True)
             async for kind, data, offset in link.output(self.place.offset):
