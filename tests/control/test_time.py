@@ -13,12 +13,17 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from crannog import CrannogError, SandboxNotFoundError
+from crannog.control import deadlines
 from crannog.control.control import Control
+from crannog.control.events import Events
 from crannog.control.principal import Principal
+from crannog.control.registry import Registry
+from crannog.control.sorted_entries import place
 from crannog.gateway.sources import PackageSources
 from crannog.model import wire
 from crannog.model.sandbox import SandboxFilter, SandboxSpec, Term
 from crannog.model.settings import read_settings
+from crannog.store.database import Store
 from tests.support import eventually, temporary_home
 
 ME = Principal("local", "me")
@@ -164,6 +169,42 @@ def test_asking_for_deletion_after_an_expiry_gives_a_new_term_first(world):
     assert world.state(box) == HIBERNATED
     world.wait(1)
     assert world.state(box) == DESTROYED
+
+
+def test_the_clock_passes_over_a_hibernated_sandbox_until_it_has_a_deadline(world, monkeypatch):
+    box = world.create()
+    world.run(world.control.sleep.hibernate(ME, box))
+    considered, next_step = set(), deadlines.next_step
+    monkeypatch.setattr(
+        deadlines, "next_step", lambda record, *more: considered.add(record.id) or next_step(record, *more)
+    )
+    world.wait(1)
+    assert box not in considered
+    world.run(world.control.sleep.set_term(ME, box, Term(100, on_timeout="delete")))
+    world.wait(101)
+    assert (box in considered, world.state(box)) == (True, DESTROYED)
+
+
+def test_thousands_of_stored_sandboxes_come_back_whole_and_in_order(world, tmp_path):
+    model = world.control.sandboxes.record_for(ME, world.create(), "read")
+    records = [
+        msgspec.structs.replace(
+            model,
+            id=f"sb-{number * 7 % 2000}",
+            created_at=number,
+            image=f"\udc80{number // 3}",
+            status="paused",
+            kept="disk",
+        )
+        for number in range(2000)
+    ]
+    with contextlib.closing(Store(tmp_path / "db")) as store:
+        for record in records:
+            store.add(record)
+        registry = Registry(store, Events(), lambda: 0)
+    assert ([entry.record for entry in registry.of(ME)], registry.active()) == (records, [])
+    rest = registry.in_workspace(ME.workspace, place(1997, records[1997].id))
+    assert [entry.record for entry in rest] == records[1998:]
 
 
 def test_a_default_ttl_waits_for_work_and_a_given_one_does_not():

@@ -75,6 +75,7 @@ class _Exchange:
         server, route, request = self._server, self._route, self._request
         if route.scopes is not ANYONE:
             self.principal = server.authenticate(request)
+            request.scope["is_known"] = True  # Its connection no longer counts as a stranger's.
             if self.principal.key:
                 self._audited = Audited(server.control.audit, route, request, self.principal)
         if not route.for_browsers and credential_of(request):
@@ -95,6 +96,8 @@ class _Exchange:
         pairs = parsing.read_pairs(request.scope["query_string"])
         own = [pair for pair in pairs if not route.order or pair[0] not in paging.Page.__struct_fields__]
         call = Call(server, request, self.principal, parsing.read_query(own, route.query), body)
+        if route.order:
+            call.page = parsing.read_query([pair for pair in pairs if pair not in own], paging.Page)
         if self._audited and not (route.is_audited and repeats.is_repeat(request)):
             self._audited.begin(sandbox, call.query, body)
         # The page would take the notice from the client that it is meant for.
@@ -104,7 +107,7 @@ class _Exchange:
             reply = await route.handler(call)
             if self._audited:
                 self._audited.succeed(reply)
-            await self._reply(call, reply, pairs, own)
+            await self._reply(call, reply, own)
         if self._audited and route.is_audited:
             repeats.note_success(request)
 
@@ -142,9 +145,7 @@ class _Exchange:
         receive = request.receive if route.waits and isinstance(request, Request) else None
         return OpenCall(self._server.open_calls, self._authorise_again, receive)
 
-    async def _reply(
-        self, call: Call, reply: object, pairs: list[tuple[str, str]], own: list[tuple[str, str]]
-    ) -> None:
+    async def _reply(self, call: Call, reply: object, own: list[tuple[str, str]]) -> None:
         route, responder = self._route, self.responder
         if route.method == SOCKET:
             await responder.close_socket()
@@ -155,8 +156,7 @@ class _Exchange:
         elif isinstance(reply, RawStream):
             await responder.raw_stream(reply)
         elif route.order and isinstance(reply, list):
-            page = parsing.read_query([pair for pair in pairs if pair not in own], paging.Page)
-            items, link = paging.cut(reply, route.order, page, route.path, own)
+            items, link = paging.cut(reply, route.order, call.page, route.path, own)
             await responder.json(route.status, items, {"link": link} if link else {})
         else:
             await responder.json(route.status, reply)

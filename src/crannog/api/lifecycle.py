@@ -73,7 +73,9 @@ async def stay_present(call: Call) -> None:
 )
 async def list_inactive(call: Call) -> list[Inactive]:
     """List paused, failed and destroyed sandboxes, with the Git work that only they hold."""
-    return await call.control.pruning.candidates(call.principal, call.query)
+    return await call.control.pruning.candidates(
+        call.principal, call.query, call.page.cursor, call.page.enough
+    )
 
 
 @routes.add("POST", f"{SANDBOX}/prune", MANAGE, query=PruneQuery, returns=bool)

@@ -1,5 +1,6 @@
 """Routes for the dashboard's list, details and clean-up. None of them wakes a sandbox or keeps it awake."""
 
+import contextlib
 import functools
 from collections.abc import AsyncGenerator
 from typing import cast
@@ -27,8 +28,10 @@ async def follow_sandboxes(call: Call) -> RawStream:
     """Follow the list of sandboxes: all of them in one line, and then those that change."""
 
     async def lines() -> AsyncGenerator[bytes]:
-        async for update in call.control.list_feed.follow(lambda: call.server.authenticate(call.request)):
-            yield codec.encode(update) + b"\n"
+        updates = call.control.list_feed.follow(lambda: call.server.authenticate(call.request))
+        async with contextlib.aclosing(updates):
+            async for update in updates:
+                yield codec.encode(update) + b"\n"
 
     return RawStream(lines(), _LINES)
 

@@ -1,7 +1,7 @@
 """What a route is. One description serves to parse requests and to write the OpenAPI document."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
 import msgspec
@@ -9,7 +9,7 @@ from starlette.requests import HTTPConnection, Request
 from starlette.websockets import WebSocket
 
 from crannog.api.open_calls import OpenCalls
-from crannog.api.paging import Order
+from crannog.api.paging import Order, Page
 from crannog.control.control import Control
 from crannog.control.principal import Need, Principal
 from crannog.model import wire
@@ -75,6 +75,7 @@ class Call:
     principal: Principal
     query: Any
     body: Any
+    page: Page = field(default_factory=Page, kw_only=True)  # For a route whose list has an order.
 
     @property
     def request(self) -> Request:

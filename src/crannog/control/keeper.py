@@ -71,9 +71,10 @@ class Keeper:
     def tick(self) -> None:
         """Each sandbox is seen to in a task of its own, so that a stuck one holds up no other."""
         now = self._clock()
-        crowded_out = self._crowded_out()
-        self._drop_old_failures()
-        for entry in self._registry:
+        active = self._registry.active()
+        crowded_out = self._crowded_out(active)
+        self._drop_old_failures(active)
+        for entry in active:
             is_in_reach = self._is_in_reach(entry)
             if entry.record.status == "destroyed":
                 is_awaited = entry.record.role == "tombstone" and not is_in_reach
@@ -108,21 +109,23 @@ class Keeper:
     def _is_in_reach(self, entry: Entry) -> bool:
         return self._fleet.of(entry.record).online.is_set()
 
-    def _drop_old_failures(self) -> None:
+    def _drop_old_failures(self, active: list[Entry]) -> None:
         """No quota counts a failed sandbox."""
         counts: Counter[str] = Counter()
-        for entry in reversed([each for each in self._registry if each.record.status == "failed"]):
+        failed = [each for each in active if each.record.status == "failed"]
+        failed.sort(key=lambda each: each.record.created_at)
+        for entry in reversed(failed):
             counts[entry.record.workspace] += 1
             if counts[entry.record.workspace] > MAX_FAILED and not entry.lock.locked():
                 self._lifecycle.in_background(self._lifecycle.destroy(entry))
 
-    def _crowded_out(self) -> Entry | None:
+    def _crowded_out(self, active: list[Entry]) -> Entry | None:
         """One at a time, oldest first, since each may free enough."""
         if self._admission.available_memory() >= 2 * self._settings.memory_reserve:
             return None
         paused = [
             entry
-            for entry in self._registry
+            for entry in active
             if entry.record.status == "paused"
             and entry.record.role == "user"
             and entry.record.node == self._fleet.local.id

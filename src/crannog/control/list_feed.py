@@ -2,40 +2,67 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 
 from crannog.control.principal import Principal
-from crannog.control.registry import Registry
+from crannog.control.registry import Entry, Registry, is_visible
 from crannog.model.dashboard import ListUpdate, Row
 from crannog.store.records import SandboxRecord
 
 _LOOK_SECONDS = 0.2
 _HEARTBEAT_SECONDS = 15
+_ROWS_IN_A_TURN = 2000
 
 
 class ListFeed:
-    """It compares, so no change goes untold, a burst is one update, and it costs nothing unwatched."""
+    """It compares the records that were written to, so a burst is one update and the rest cost nothing."""
 
     def __init__(self, registry: Registry, clock: Callable[[], float]) -> None:
         self._registry = registry
         self._clock = clock
 
-    async def follow(self, caller: Callable[[], Principal]) -> AsyncIterator[ListUpdate]:
+    async def follow(self, caller: Callable[[], Principal]) -> AsyncGenerator[ListUpdate]:
         told: dict[str, object] = {}
-        principal, told_at = caller(), float("-inf")
-        while True:
-            earlier, principal = principal, caller()
-            records = {entry.id: entry.record for entry in self._registry.of(principal)}
-            states: dict[str, object] = {name: _state(record) for name, record in records.items()}
-            kept = told if principal == earlier else {}
-            rows = [
-                _row(records[name], principal) for name, state in states.items() if kept.get(name) != state
-            ]
-            gone = [name for name in told if name not in states]
-            if rows or gone or time.monotonic() - told_at >= _HEARTBEAT_SECONDS:
-                told, told_at = states, time.monotonic()
-                yield ListUpdate(self._clock(), rows, gone)
-            await asyncio.sleep(_LOOK_SECONDS)
+        written: set[str] = set()
+        principal, told_at = None, float("-inf")
+
+        def note(entry: Entry) -> None:
+            if principal and entry.record.workspace == principal.workspace:
+                written.add(entry.id)
+
+        self._registry.on_change.append(note)
+        try:
+            while True:
+                earlier, principal = principal, caller()
+                names = sorted(written)
+                written.clear()
+                if principal != earlier:  # Any row may differ, or be hidden now.
+                    told = dict.fromkeys(told)
+                    names = list(dict.fromkeys(entry.id for entry in self._registry.of(principal)) | told)
+                rows, gone = await self._compare(names, told, principal)
+                if rows or gone or time.monotonic() - told_at >= _HEARTBEAT_SECONDS:
+                    told_at = time.monotonic()
+                    yield ListUpdate(self._clock(), rows, gone)
+                await asyncio.sleep(_LOOK_SECONDS)
+        finally:
+            self._registry.on_change.remove(note)
+
+    async def _compare(
+        self, names: list[str], told: dict[str, object], principal: Principal
+    ) -> tuple[list[Row], list[str]]:
+        """Those that differ from `told` and those that are gone. It brings `told` up to date."""
+        rows, gone = [], []
+        for count, name in enumerate(names, 1):
+            if (entry := self._registry.get(name)) and is_visible(entry, principal):
+                if told.get(name) != (state := _state(entry.record)):
+                    told[name] = state
+                    rows.append(_row(entry.record, principal))
+            elif name in told:
+                del told[name]
+                gone.append(name)
+            if count % _ROWS_IN_A_TURN == 0:
+                await asyncio.sleep(0)
+        return rows, gone
 
 
 def _state(record: SandboxRecord) -> object:

@@ -1,7 +1,8 @@
 """Clearing away sandboxes that do not run, in two steps, so that a person can see what would go."""
 
 import asyncio
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.nodes.fleet import Fleet
@@ -49,29 +50,19 @@ class Pruning:
         self._findings: dict[str, tuple[float, tuple[str, ...]]] = {}  # With when it was paused.
         lifecycle.on_destroyed.append(lambda entry: self._findings.pop(entry.id, None))
 
-    async def candidates(self, principal: Principal, wanted: SandboxFilter) -> list[Inactive]:
-        return (await self.plan(principal, wanted, check=True)).inactive
+    async def candidates(
+        self, principal: Principal, wanted: SandboxFilter, after: str = "", at_most: int | None = None
+    ) -> list[Inactive]:
+        entries = (each for each in self._inactive(principal, wanted, after) if not self.is_spared(each))
+        return await self._examine(principal, list(itertools.islice(entries, at_most)), check=True)
 
     async def plan(self, principal: Principal, wanted: SandboxFilter, *, check: bool) -> CleanupPlan:
-        async def examine(entry: Entry) -> Inactive:
-            info, token = describe(entry), _token(entry)
-            unsaved = await self._unsaved_work(entry) if check and info.status == "paused" else ()
-            if unsaved and not principal.may("open", entry.record):  # Its paths are its owner's to see.
-                unsaved = (_UNKNOWN,) if unsaved == (_UNKNOWN,) else ("has unsaved work",)
-            return Inactive(info, unsaved, token)
-
-        entries = [
-            entry
-            for entry in self._registry
-            if entry.record.status in _INACTIVE
-            and matches(entry.record, principal, wanted)
-            and principal.may("manage", entry.record)
-        ]
+        entries = list(self._inactive(principal, wanted))
         spared = [
             Spared(each.id, each.record.name, _NO_CHECKPOINT) for each in entries if self.is_spared(each)
         ]
-        inactive = await asyncio.gather(*(examine(each) for each in entries if not self.is_spared(each)))
-        return CleanupPlan(inactive, spared)
+        doomed = [each for each in entries if not self.is_spared(each)]
+        return CleanupPlan(await self._examine(principal, doomed, check=check), spared)
 
     async def destroy(self, principal: Principal, reference: str, token: str) -> bool:
         """Only if it is still as inactive as when `token` was given."""
@@ -106,6 +97,29 @@ class Pruning:
 
         await asyncio.gather(*map(remove, tokens, tokens.values()))
         return result
+
+    def _inactive(self, principal: Principal, wanted: SandboxFilter, after: str = "") -> Iterator[Entry]:
+        return (
+            entry
+            for entry in self._registry.in_workspace(principal.workspace, after)
+            if entry.record.status in _INACTIVE
+            and matches(entry.record, principal, wanted)
+            and principal.may("manage", entry.record)
+        )
+
+    async def _examine(self, principal: Principal, entries: list[Entry], *, check: bool) -> list[Inactive]:
+        async def examine(entry: Entry) -> Inactive:
+            info, token = describe(entry), _token(entry)
+            unsaved = await self._unsaved_work(entry) if check and info.status == "paused" else ()
+            if unsaved and not principal.may("open", entry.record):  # Its paths are its owner's to see.
+                unsaved = (_UNKNOWN,) if unsaved == (_UNKNOWN,) else ("has unsaved work",)
+            return Inactive(info, unsaved, token)
+
+        return (
+            await asyncio.gather(*map(examine, entries))
+            if check
+            else [await examine(each) for each in entries]
+        )
 
     async def _remove(
         self, entry: Entry, token: str, announce: Callable[[SandboxRecord], None]

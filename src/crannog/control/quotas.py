@@ -30,17 +30,17 @@ class Quotas:
         self.bytes_in_sessions: Callable[[str], int] = lambda _workspace: 0
         self.bytes_in_uploads: Callable[[str], int] = lambda _workspace: 0
 
-    def used(self, workspace: str, besides: Entry | None = None) -> Quota:
-        present = [each for each in self._registry if each.record.workspace == workspace and not each.is_over]
+    def used(self, workspace: str, besides: Entry | None = None, *, with_disk: bool = True) -> Quota:
         # A hibernated one whose lock is held may be waking.
         live = [
             each.record.limits
-            for each in present
-            if each is not besides and (state_of(each.record) != HIBERNATED or each.lock.locked())
+            for each in self._registry.active()
+            if each.record.workspace == workspace
+            and not each.is_over
+            and each is not besides
+            and (state_of(each.record) != HIBERNATED or each.lock.locked())
         ]
-        disk = sum(each.record.limits.disk + (each.record.saved_memory or 0) for each in present)
-        disk += self.bytes_in_snapshots(workspace)
-        disk += self.bytes_in_sessions(workspace) + self.bytes_in_uploads(workspace)
+        disk = self._disk_used(workspace) if with_disk else None
         return Quota(len(live), sum(limits.memory for limits in live), disk)
 
     def pace_creates(self, workspace: str, count: int = 1) -> None:
@@ -57,6 +57,7 @@ class Quotas:
         self._check(workspace, None, sandboxes=count, memory=count * limits.memory, disk=count * limits.disk)
 
     def admit_wake(self, entry: Entry) -> None:
+        self._registry.rouse(entry)
         self._check(entry.record.workspace, entry, sandboxes=1, memory=entry.record.limits.memory)
 
     def admit_snapshot(self, workspace: str, size: int) -> None:
@@ -65,6 +66,12 @@ class Quotas:
     def admit_message(self, workspace: str, size: int) -> None:
         self._check(workspace, None, disk=size)
 
+    def _disk_used(self, workspace: str) -> int:
+        present = (each.record for each in self._registry.in_workspace(workspace) if not each.is_over)
+        disk = sum(record.limits.disk + (record.saved_memory or 0) for record in present)
+        disk += self.bytes_in_snapshots(workspace)
+        return disk + self.bytes_in_sessions(workspace) + self.bytes_in_uploads(workspace)
+
     def _quota(self, workspace: str) -> Quota:
         record = self._workspaces.get(workspace, workspace)
         return record.quota if record else Quota()
@@ -72,7 +79,7 @@ class Quotas:
     def _check(self, workspace: str, besides: Entry | None, **wanted: int) -> None:
         quota = self._quota(workspace)
         limited = {name: most for name in wanted if (most := getattr(quota, name)) is not None}
-        used = self.used(workspace, besides) if limited else None
+        used = self.used(workspace, besides, with_disk="disk" in limited) if limited else None
         for name, most in limited.items():
             if getattr(used, name) + wanted[name] > most:
                 show = str if name == "sandboxes" else format_bytes

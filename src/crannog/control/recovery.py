@@ -38,7 +38,7 @@ class Recovery:
 
     async def begin(self, last_seen: float) -> None:
         """`last_seen` is when the daemon before this one was last known to live."""
-        for entry in self._registry:
+        for entry in self._registry.active():
             try:
                 self._settle_record(entry)
             except CrannogError as error:
@@ -55,6 +55,7 @@ class Recovery:
             *(
                 self._agree(node, entry, entry.record.generation, entry.id in alive, ended_at)
                 for entry in own.values()
+                if entry.id in alive or entry.record.can_save or not entry.is_dormant
             )
         )
         # Its record is lost. Its files may be all that is left of some work.

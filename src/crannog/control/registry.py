@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import msgspec
@@ -10,12 +11,25 @@ import msgspec
 from crannog.control import deadlines, transitions
 from crannog.control.events import Events
 from crannog.control.principal import Need, Principal
-from crannog.model.errors import SandboxNotFoundError
+from crannog.control.sorted_entries import SortedEntries, place
+from crannog.model.errors import CrannogError, SandboxNotFoundError
 from crannog.model.sandbox import SandboxSpec
 from crannog.store.database import Store
-from crannog.store.records import Record, SandboxRecord, UsageRecord
+from crannog.store.records import UNWATCHED, Record, SandboxRecord, UsageRecord
 
 _OF_THE_MEMBER = ("id", "rootfs", "generation", "contexts", "isolation", "can_save")
+_OFTEN_EQUAL = (
+    "rootfs",
+    "limits",
+    "outfit",
+    "workspace",
+    "owner",
+    "node",
+    "profile",
+    "recipe",
+    "provider",
+    "image",
+)
 
 
 class Entry:
@@ -34,7 +48,7 @@ class Entry:
         self.reading: asyncio.Timeout | None = None  # While it is held still for a snapshot or a diff.
         self.saves = 0  # Each breaks every stream to its guest, though its processes may go on.
         self._is_being_saved = False
-        self._changed = asyncio.Event()
+        self._changed: asyncio.Event | None = None  # Few need one, and it is most of an entry's size.
 
     @contextlib.contextmanager
     def being_saved(self) -> Iterator[None]:
@@ -49,11 +63,13 @@ class Entry:
     async def until_settled(self, *, through_sleep: bool = False) -> None:
         """Until no save is under way; with `through_sleep`, until saved processes are back or gone."""
         while self._is_being_saved or (through_sleep and self.is_saved):
+            self._changed = self._changed or asyncio.Event()
             await self._changed.wait()
 
     def announce(self) -> None:
-        self._changed.set()
-        self._changed.clear()
+        if self._changed:
+            self._changed.set()
+            self._changed.clear()
 
     @property
     def is_saved(self) -> bool:
@@ -72,6 +88,19 @@ class Entry:
     def is_over(self) -> bool:
         return self.record.status in ("failed", "destroyed")
 
+    @property
+    def is_dormant(self) -> bool:
+        """Hibernated, with nothing that time or the daemon will do about it until someone asks."""
+        record = self.record
+        is_doomed = record.on_timeout == "delete" or (record.e2b and record.e2b.retention)
+        return (
+            transitions.state_of(record) == transitions.HIBERNATED
+            and record.role == "user"
+            and record.holder in (None, UNWATCHED)
+            and not (is_doomed and record.expires_at is not None)
+            and not (record.ports or record.session or record.is_restoring or self.lock.locked())
+        )
+
 
 class Registry:
     def __init__(self, store: Store, events: Events, clock: Callable[[], float]) -> None:
@@ -81,18 +110,39 @@ class Registry:
         self._entries: dict[str, Entry] = {}
         self._index: dict[tuple[str, str, str], list[Entry]] = {}
         self._unsaved: set[str] = set()
-        for record in store.load(SandboxRecord):
+        self._by_age: SortedEntries[Entry] = SortedEntries()
+        self._active: dict[str, Entry] = {}
+        self.on_change: list[Callable[[Entry], object]] = []  # Of any field, and when it comes or goes.
+        for record in store.load(SandboxRecord, _sharing()):
             self._enter(Entry(record))
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(list(self._entries.values()))
 
+    def active(self) -> list[Entry]:
+        """All but the dormant, which pile up without limit. What runs often must look only at these."""
+        self._active = {name: entry for name, entry in self._active.items() if not entry.is_dormant}
+        return list(self._active.values())
+
+    def rouse(self, entry: Entry) -> None:
+        """It is among the active for as long as its lock is held."""
+        if self._entries.get(entry.id) is entry:
+            self._active[entry.id] = entry
+
+    def in_workspace(self, workspace: str, after: str = "") -> Iterator[Entry]:
+        """Of any role, oldest first, from a `place` on. Nothing may be awaited while it is read."""
+        return self._by_age.after(workspace, after)
+
+    def candidates(self, principal: Principal, statuses: Collection[str], after: str = "") -> Iterator[Entry]:
+        """As `in_workspace`. If there are `statuses`, it may leave out those that have another."""
+        if not statuses or "paused" in statuses:
+            return self.in_workspace(principal.workspace, after)
+        own = (entry for entry in self.active() if entry.record.workspace == principal.workspace)
+        places = {place(entry.record.created_at, entry.id): entry for entry in own}
+        return (places[where] for where in sorted(places) if where > after)
+
     def of(self, principal: Principal) -> list[Entry]:
-        return [
-            entry
-            for entry in self._entries.values()
-            if _is_for(entry, principal) and principal.may("read", entry.record)
-        ]
+        return [entry for entry in self.in_workspace(principal.workspace) if is_visible(entry, principal)]
 
     def get(self, sandbox_id: str) -> Entry | None:
         return self._entries.get(sandbox_id)
@@ -134,11 +184,17 @@ class Registry:
         if is_ready:
             self._events.publish(record, "start")
 
-    def update(self, entry: Entry, **changes: Any) -> None:
-        """Memory changes only if the store did."""
+    def update(self, entry: Entry, *, is_fact: bool = False, **changes: Any) -> None:
+        """Memory changes only if the store did, except for a fact, which the next `flush` then records."""
         record = msgspec.structs.replace(entry.record, **changes)
-        self._store.save(record)
+        try:
+            self._store.save(record)
+        except CrannogError:
+            if not is_fact:
+                raise
+            self._unsaved.add(entry.id)
         entry.record = record
+        self._tell(entry)
         entry.announce()
 
     def rename(self, entry: Entry, name: str, **changes: Any) -> None:
@@ -151,7 +207,7 @@ class Registry:
     def transition(
         self, entry: Entry, event: transitions.Event, at: float | None = None, **changes: Any
     ) -> None:
-        """`at` is when it really happened, if that was before now."""
+        """`at` is when it really happened, if that was before now. `changes` are as for `update`."""
         record, now = entry.record, self._clock() if at is None else at
         status, kept = transitions.after(record, event)
         seconds = transitions.running_seconds(record, now)
@@ -165,6 +221,7 @@ class Registry:
         for field, value in changes.items():
             setattr(entry.record, field, value)
         self._unsaved.add(entry.id)
+        self._tell(entry)
 
     def note_use(self, entry: Entry) -> None:
         now = self._clock()
@@ -217,6 +274,8 @@ class Registry:
         self._entries[entry.id] = entry
         for key in _keys(entry.record):
             self._index.setdefault(key, []).append(entry)
+        self._by_age.add(entry.record.workspace, place(entry.record.created_at, entry.id), entry)
+        self._tell(entry)
         return entry
 
     def _unlist(self, entry: Entry) -> None:
@@ -225,6 +284,32 @@ class Registry:
             self._index[key].remove(entry)
             if not self._index[key]:
                 del self._index[key]
+        self._by_age.remove(entry.record.workspace, place(entry.record.created_at, entry.id))
+        self._active.pop(entry.id, None)
+        self._tell(entry)
+
+    def _tell(self, entry: Entry) -> None:
+        self.rouse(entry)
+        for listener in self.on_change:
+            listener(entry)
+
+
+def is_visible(entry: Entry, principal: Principal) -> bool:
+    return _is_for(entry, principal) and principal.may("read", entry.record)
+
+
+def _sharing() -> Callable[[SandboxRecord], None]:
+    """Has a record use the very objects of the last one where they are equal, as most are."""
+    last: dict[str, object] = {}
+
+    def share(record: SandboxRecord) -> None:
+        for field in _OFTEN_EQUAL:
+            if (value := getattr(record, field)) == last.get(field):
+                setattr(record, field, last.get(field))
+            else:
+                last[field] = value
+
+    return share
 
 
 def _is_for(entry: Entry, principal: Principal) -> bool:
@@ -240,4 +325,4 @@ def _keys(record: SandboxRecord) -> list[tuple[str, str, str]]:
 
 def _key(workspace: str, owner: str, field: str, value: str) -> tuple[str, str, str]:
     """A name is the workspace's. A key or request id is its member's, so it finds no other's sandbox."""
-    return workspace, field if field == "name" else f"{field} of {owner}", value
+    return workspace, field if field == "name" else sys.intern(f"{field} of {owner}"), value

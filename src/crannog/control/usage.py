@@ -1,5 +1,6 @@
 """Reports running time by size, what it cost, and what sandboxes use now."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from crannog.control.nodes.fleet import Fleet
@@ -9,6 +10,8 @@ from crannog.control.transitions import running_seconds
 from crannog.model.sizes import GIB
 from crannog.model.usage import LiveUsage, SandboxUsage, SizeUsage, UsageReport
 from crannog.store.database import Store
+
+_AT_ONCE = 5000  # Their ids must fit on a command line, and in one message to a runner.
 
 
 def cost_of(prices: dict[str, float], size: str, cpus: float, memory: int, seconds: float) -> float | None:
@@ -34,6 +37,9 @@ class Usage:
         self._prices = prices
         self._clock = clock
 
+    def statuses(self, principal: Principal) -> Counter[str]:
+        return Counter(entry.record.status for entry in self._registry.of(principal))
+
     async def report(self, principal: Principal, reference: str | None) -> UsageReport:
         """Measuring wakes nothing. With `reference`, it covers that sandbox alone."""
         entries = (
@@ -51,9 +57,10 @@ class Usage:
             present = [
                 each.id for each in records if each.node == node.id and each.status in ("running", "paused")
             ]
-            if present and node.online.is_set():
-                measured = await node.usage(present)
-                live |= {name: measured[name] for name in present if name in measured}
+            for start in range(0, len(present), _AT_ONCE):
+                if node.online.is_set():
+                    measured = await node.usage(batch := present[start : start + _AT_ONCE])
+                    live |= {name: measured[name] for name in batch if name in measured}
         sandboxes = []
         for record in records:
             size, seconds = record.limits, running_seconds(record, now)

@@ -1,6 +1,5 @@
 """A server's metrics. Gauges are read from the control layer when they are asked for."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import prometheus_client
@@ -10,7 +9,6 @@ from crannog.api.open_calls import OpenCalls
 from crannog.api.route import Raw
 from crannog.control.control import Control
 from crannog.control.principal import workspace_itself
-from crannog.model.sandbox import SandboxFilter
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 
@@ -48,7 +46,7 @@ class Metrics:
         events = CounterMetricFamily("crannog_sandbox_events", "Transitions", labels=("workspace", "event"))
         for workspace in control.workspaces.select(workspace_itself("")):
             name, principal = workspace.name, workspace_itself(workspace.name)
-            statuses = Counter(each.status for each in control.sandboxes.select(principal, SandboxFilter()))
+            statuses = control.usage.statuses(principal)
             for status in ("creating", "running", "paused", "failed"):
                 sandboxes.add_metric((name, status), statuses[status])
             for resource in ("sandboxes", "memory", "disk"):

@@ -1,11 +1,11 @@
 """Typed JSON.
 
-The text goes through the standard library because msgspec refuses lone surrogates,
-which is how Python spells a file name or argument that is not UTF-8.
+msgspec refuses lone surrogates, which is how Python spells a file name or argument that is not UTF-8.
+So the standard library writes the text, and reads what msgspec will not.
 """
 
 import json
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -24,6 +24,13 @@ def encode(value: object) -> bytes:
     return json.dumps(msgspec.to_builtins(value)).encode()
 
 
+def parse(text: bytes | memoryview | str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeError):
+        return json.loads(text if isinstance(text, str) else bytes(text))
+
+
 def convert(value: object, kind: type[T], *, strict: bool = True) -> T:
     try:
         return msgspec.convert(value, kind, strict=strict)
@@ -33,7 +40,7 @@ def convert(value: object, kind: type[T], *, strict: bool = True) -> T:
 
 def decode(text: bytes | memoryview | str, kind: type[T], *, strict: bool = True) -> T:
     try:
-        value = json.loads(text if isinstance(text, str) else bytes(text))
+        value = parse(text)
     except (ValueError, RecursionError) as error:
         raise InvalidRequestError(f"The JSON is malformed: {error}.") from None
     return convert(value, kind, strict=strict)

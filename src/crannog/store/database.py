@@ -15,6 +15,8 @@ from crannog.store.sqlite import SqliteFile
 
 R = TypeVar("R", bound=Record)
 
+_AT_ONCE = 1000
+
 
 class Database(Protocol):
     def read(self, statement: sa.Executable, values: dict[str, object] | None) -> Sequence[sa.RowMapping]: ...
@@ -37,8 +39,10 @@ class _Table:
     """Statements are built once, since building one takes longer than running it."""
 
     def __init__(self, table: sa.Table) -> None:
-        self.columns = [str(column.name) for column in table.columns if column.name != "details"]
-        self.select = table.select().order_by(table.c.created_at, table.c.id)
+        self.all_columns = [str(column.name) for column in table.columns]
+        self.columns = [name for name in self.all_columns if name != "details"]
+        self.first = table.select().order_by(table.c.id).limit(_AT_ONCE)
+        self.next = self.first.where(table.c.id > sa.bindparam("after"))
         self.insert = table.insert()
         self.update = table.update().where(table.c.id == sa.bindparam("which"))
         self.delete = table.delete().where(table.c.id == sa.bindparam("which"))
@@ -58,13 +62,19 @@ class Store:
         self.write, self.sync, self.confirm = database.write, database.sync, database.confirm
         self.copy_to, self.close = database.copy_to, database.close
 
-    def load(self, kind: type[R]) -> list[R]:
+    def load(self, kind: type[R], compact: Callable[[R], None] = lambda _: None) -> list[R]:
+        """Oldest first. `compact` gets each as it is read, so that no more than that is ever held."""
         table = _TABLES[kind.table]
-        rows = self.read(table.select)
-        return [
-            codec.convert(json.loads(row["details"]) | {name: row[name] for name in table.columns}, kind)
-            for row in rows
-        ]
+        records: list[R] = []
+        rows = self.read(table.first)
+        while True:
+            for row in rows:
+                fields: dict[str, Any] = dict(zip(table.all_columns, row.values(), strict=True))
+                records.append(codec.convert(codec.parse(fields.pop("details")) | fields, kind))
+                compact(records[-1])
+            if len(rows) < _AT_ONCE:
+                return sorted(records, key=lambda record: record.created_at)
+            rows = self.read(table.next, {"after": rows[-1]["id"]})
 
     def add(self, record: Record) -> None:
         table = _TABLES[record.table]

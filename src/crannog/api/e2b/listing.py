@@ -1,6 +1,8 @@
 """Reading about sandboxes: lists, details and metrics."""
 
 import asyncio
+import itertools
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated, Literal
 from urllib.parse import unquote
@@ -9,10 +11,10 @@ import msgspec
 
 from crannog.api import overview, parsing
 from crannog.api.e2b import views
-from crannog.api.e2b.paging import Page, page_of, place
+from crannog.api.e2b.paging import Page, page_of
 from crannog.api.e2b.route import E2bCall, E2bRoutes
 from crannog.api.route import READ, Raw
-from crannog.control.e2b.sandboxes import e2b_of
+from crannog.control.e2b.sandboxes import e2b_of, place_of
 from crannog.model import codec
 from crannog.model.dashboard import Sample
 from crannog.store.records import SandboxRecord
@@ -42,10 +44,10 @@ class ManyMetricsQuery(msgspec.Struct):
 @routes.add("GET", "/v2/sandboxes", query=ListQuery)
 async def list_sandboxes(call: E2bCall) -> Raw:
     states = codec.convert([each for given in call.query.state for each in given.split(",")], list[State])
-    found = {place(e2b_of(record).started_at, record.id): record for record in _matching(call, states)}
-    return page_of(
-        found, call.query, lambda record: views.listed(call, record), newest_first=call.query.order == "desc"
-    )
+    newest_first = call.query.order == "desc"
+    matching = _matching(call, states, call.query.next_token, newest_first)
+    found = {place_of(record): record for record in itertools.islice(matching, call.query.limit + 1)}
+    return page_of(found, call.query, lambda record: views.listed(call, record), newest_first=newest_first)
 
 
 @routes.add("GET", "/sandboxes", query=ListQuery)
@@ -77,22 +79,24 @@ async def get_metrics(call: E2bCall) -> object:
     ]
 
 
-def _matching(call: E2bCall, states: list[State]) -> list[SandboxRecord]:
+def _matching(
+    call: E2bCall, states: list[State], after: str = "", newest_first: bool = False
+) -> Iterator[SandboxRecord]:
     call.principal.require(*READ)
     query, sandboxes = call.query, call.control.e2b
     # Clients quote each name and value, then the pairs, and then the whole.
     pairs = parsing.read_pairs(query.metadata.encode(errors="surrogateescape"))
     metadata = {unquote(name): unquote(value) for name, value in pairs}
-    return [
+    return (
         record
-        for record in sandboxes.select(call.principal)
+        for record in sandboxes.select(call.principal, after, newest_first=newest_first)
         if (not states or ("paused" if sandboxes.is_paused(record) else "running") in states)
         and metadata.items() <= (e2b := e2b_of(record)).metadata.items()
         and (not metadata or call.principal.may("open", record))
         and query.template in (None, e2b.template, record.profile)
         # The times that clients are told are rounded.
         and (not query.started_after or query.started_after.timestamp() <= e2b.started_at + 1e-6)
-    ]
+    )
 
 
 async def _samples(call: E2bCall, record: SandboxRecord) -> list[Sample]:

@@ -16,10 +16,6 @@ class Page(msgspec.Struct, rename="camel"):
     next_token: str = ""
 
 
-def place(timestamp: float, item_id: str) -> str:
-    return f"{timestamp:017.6f}-{item_id}"
-
-
 def page_of(
     items: dict[str, T], page: Page, view: Callable[[T], object], *, newest_first: bool = True
 ) -> Raw:

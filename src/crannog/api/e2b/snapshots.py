@@ -3,10 +3,11 @@
 import msgspec
 
 from crannog.api import snapshots
-from crannog.api.e2b.paging import Page, page_of, place
+from crannog.api.e2b.paging import Page, page_of
 from crannog.api.e2b.route import E2bCall, E2bRoutes
 from crannog.api.route import READ, Raw
 from crannog.control.clones import obstacle
+from crannog.control.sorted_entries import place
 from crannog.model.errors import ConflictError, SandboxFailedError
 from crannog.model.sandbox import Word
 from crannog.store.records import E2bSnapshot, SandboxRecord, SnapshotRecord

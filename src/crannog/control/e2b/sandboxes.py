@@ -14,7 +14,8 @@ from crannog.control.e2b.tokens import Tokens, for_access, key_id_of
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Need, Principal
-from crannog.control.registry import Entry, Registry
+from crannog.control.registry import Entry, Registry, is_visible
+from crannog.control.sorted_entries import SortedEntries, place
 from crannog.model.errors import SandboxNotFoundError
 from crannog.model.settings import Settings
 from crannog.store.records import E2bRecord, SandboxRecord
@@ -25,6 +26,10 @@ _MAX_KEYS = 32
 def e2b_of(record: SandboxRecord) -> E2bRecord:
     assert record.e2b
     return record.e2b
+
+
+def place_of(record: SandboxRecord) -> str:
+    return place(e2b_of(record).started_at, record.id)
 
 
 class E2bSandboxes:
@@ -43,6 +48,13 @@ class E2bSandboxes:
         self._tokens = tokens
         self._settings = settings
         self.clock = clock
+        self._by_start: SortedEntries[Entry] = SortedEntries()
+        self._places: dict[str, str] = {}
+        for entry in sorted(
+            (each for each in registry if each.record.e2b), key=lambda each: place_of(each.record)
+        ):
+            self._file(entry)
+        registry.on_change.append(self._file)
 
     def get(self, sandbox_id: str) -> Entry | None:
         """Whoever asks."""
@@ -56,8 +68,12 @@ class E2bSandboxes:
         principal.insist(need, entry.record)
         return entry
 
-    def select(self, principal: Principal) -> list[SandboxRecord]:
-        return [entry.record for entry in self._registry.of(principal) if self._is_there(entry)]
+    def select(
+        self, principal: Principal, after: str = "", *, newest_first: bool = False
+    ) -> Iterator[SandboxRecord]:
+        """By their last start, from a `place_of` on. Nothing may be awaited while it is read."""
+        entries = self._by_start.after(principal.workspace, after, backwards=newest_first)
+        return (entry.record for entry in entries if self._is_there(entry) and is_visible(entry, principal))
 
     def is_paused(self, record: SandboxRecord) -> bool:
         return record.on_timeout == "stop" and self._has_run_out(record)
@@ -82,9 +98,9 @@ class E2bSandboxes:
         if (key_id := key_id_of(principal)) not in (keys := e2b_of(entry.record).keys):
             self.amend(entry, keys=(*keys[1 - _MAX_KEYS :], key_id))
 
-    def access_tokens(self) -> Iterator[tuple[str, str]]:
+    def access_tokens(self, only: str | None = None) -> Iterator[tuple[str, str]]:
         """Each that was given out, after its sandbox's id. A signed URL names neither."""
-        for entry in self._registry:
+        for entry in filter(None, [self._registry.get(only)]) if only else self._registry:
             if self._is_there(entry):
                 for key_id in e2b_of(entry.record).keys:
                     yield entry.id, self._tokens.token(key_id, for_access(entry.id))
@@ -97,6 +113,16 @@ class E2bSandboxes:
         self._registry.note_use(entry)
         await (wake() if wake else self._lifecycle.wake(entry))
         self.amend(entry, started_at=self.clock(), keeps=e2b_of(entry.record).auto_pause or "memory")
+
+    def _file(self, entry: Entry) -> None:
+        record = entry.record
+        where = place_of(record) if record.e2b and self._registry.get(entry.id) is entry else None
+        if where != self._places.get(entry.id):
+            if earlier := self._places.pop(entry.id, None):
+                self._by_start.remove(record.workspace, earlier)
+            if where:
+                self._places[entry.id] = where
+                self._by_start.add(record.workspace, where, entry)
 
     def _is_there(self, entry: Entry) -> bool:
         record = entry.record

@@ -118,7 +118,7 @@ class Placement:
         return node
 
     def _loads(self, workspace: str | None = None) -> Counter[tuple[str, str]]:
-        records = (entry.record for entry in self._registry if not entry.is_over)
+        records = (entry.record for entry in self._registry.active() if not entry.is_over)
         return Counter(
             (each.node, each.provider)
             for each in records

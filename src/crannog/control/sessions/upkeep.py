@@ -89,7 +89,7 @@ class Upkeep:
 
     def tick(self) -> None:
         """The keeper pauses an idle sandbox. This stops it, and checkpoints whatever has stopped."""
-        for entry in self._registry:
+        for entry in self._registry.active():
             if entry.is_over or not (record := self._roster.get(entry.record.session)) or record.ended:
                 continue
             active = self._roster.active.get(record.id)
