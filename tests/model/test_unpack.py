@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crannog import FileError
-from crannog.model.unpack import unpack
+from crannog.model.tar_headers import header_of
+from crannog.model.unpack import Source, entries, unpack
 
 
 def archive(*entries):
@@ -61,6 +62,45 @@ def test_a_damaged_header_is_not_taken_for_the_end(tmp_path):
     content[1024] ^= 1
     with pytest.raises(FileError, match="damaged"):
         unpack(iter([bytes(content)]), str(tmp_path))
+
+
+def described(**fields):
+    entry = tarfile.TarInfo()
+    for name, value in fields.items():
+        setattr(entry, name, value)
+    entry.size *= entry.isreg()
+    entry.linkname *= entry.issym() or entry.islnk()
+    return entry
+
+
+ENTRIES = st.builds(
+    described,
+    name=st.builds(str.__mul__, st.sampled_from(["a", "é", "\udc80", "a/b"]), st.integers(1, 200)),
+    type=st.just(tarfile.REGTYPE) | KINDS,
+    linkname=st.just("a"),
+    size=st.integers(0, 1100),
+    mode=st.integers(0, 0o7777),
+    uid=st.sampled_from([0, 1000, 8**7 - 1, 8**7]),
+    mtime=st.sampled_from([-1, 0, 1_800_000_000, 8**11]),
+    pax_headers=st.sampled_from([{}, {}, {"mtime": "1800000000.000000001"}, {"SCHILY.xattr.user.a": "b"}]),
+)
+
+
+@given(st.lists(ENTRIES, min_size=1, max_size=6), st.sampled_from([100, 1500, 1 << 20]))
+def test_headers_are_written_and_read_as_tarfile_does(written, step):
+    def facts(entry):
+        return entry.get_info() | {"chksum": entry.offset_data, "pax": entry.pax_headers}
+
+    content = b""
+    for entry in written:
+        form = tarfile.PAX_FORMAT if entry.pax_headers else tarfile.GNU_FORMAT
+        header = header_of(entry, is_pax=bool(entry.pax_headers))
+        assert header == entry.tobuf(form, "utf-8", "surrogateescape")
+        content += header + b"x" * entry.size + bytes(-entry.size % 512)
+    content += bytes(1024)
+    source = Source(content[start : start + step] for start in range(0, len(content), step))
+    with tarfile.open(fileobj=io.BytesIO(content), encoding="utf-8") as tar:
+        assert list(map(facts, entries(source))) == list(map(facts, tar))
 
 
 def test_devices_are_refused(tmp_path):

@@ -7,6 +7,7 @@ import stat
 import tarfile
 
 from crannog.model.errors import FileError
+from crannog.model.tar_headers import header_of
 from crannog.model.wire import CHUNK
 
 TYPE_CHECKING = False
@@ -61,7 +62,11 @@ def _walk(
     directory = _open(name, parent, leaf, os.O_DIRECTORY)
     try:
         for child in sorted(os.listdir(directory)):
-            yield from _walk(f"{name}/{child}", directory, child, os.lstat(child, dir_fd=directory), hollow)
+            status = os.lstat(child, dir_fd=directory)
+            if stat.S_ISDIR(status.st_mode):
+                yield from _walk(f"{name}/{child}", directory, child, status, hollow)
+            else:
+                yield f"{name}/{child}", directory, child, status
     finally:
         os.close(directory)
 
@@ -83,9 +88,9 @@ def _pieces(top: str, amend: Amend | None, hollow: tuple[str, ...]) -> Iterator[
         entry = tarfile.TarInfo(name)
         entry.type, entry.mode, entry.mtime = kind, stat.S_IMODE(status.st_mode), int(status.st_mtime)
         entry.uid, entry.gid = status.st_uid, status.st_gid
-        if entry.issym():
+        if kind == tarfile.SYMTYPE:
             entry.linkname = os.readlink(leaf, dir_fd=parent)
-        elif entry.isreg():
+        elif kind == tarfile.REGTYPE:
             first = (
                 first_names.setdefault((status.st_dev, status.st_ino), name) if status.st_nlink > 1 else name
             )
@@ -95,7 +100,7 @@ def _pieces(top: str, amend: Amend | None, hollow: tuple[str, ...]) -> Iterator[
                 entry.type, entry.linkname = tarfile.LNKTYPE, first
         if amend:
             amend(entry, status)
-        yield entry.tobuf(tarfile.PAX_FORMAT if amend else tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
+        yield header_of(entry, is_pax=amend is not None)
         if entry.size:
             yield from _content(_open(name, parent, leaf, os.O_NONBLOCK), entry)
 

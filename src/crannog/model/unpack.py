@@ -12,6 +12,7 @@ import stat
 import tarfile
 
 from crannog.model.errors import FileError
+from crannog.model.tar_headers import BLOCK, plain_entry
 from crannog.model.whole_file import replacing, write_all
 from crannog.model.wire import CHUNK
 
@@ -73,6 +74,13 @@ def entries(source: Source) -> Iterator[tarfile.TarInfo]:
         archive.pax_headers = {}  # Or every later entry would hold a copy of a global header.
         source.header_bytes = 0
         yield entry
+        while found := plain_entry(source.ahead(archive.offset)):
+            entry, header_size = found
+            source.seek(start := archive.offset + header_size)
+            size = entry.size if entry.type == tarfile.REGTYPE else 0
+            entry.offset_data, archive.offset = start, start + size + -size % BLOCK
+            source.header_bytes = 0
+            yield entry
     if any(source.last_read):  # tarfile takes a damaged header for the end.
         raise tarfile.ReadError("a header is damaged")
 
@@ -114,11 +122,23 @@ class Source:
             self._position += len(piece)
             yield piece
 
+    def ahead(self, position: int) -> memoryview:
+        """What has come already from `position` on."""
+        return self._rest[position - self._position :] if position >= self._position else self._rest[:0]
+
+    def take(self, size: int) -> bytes | memoryview:
+        """It is good only until more is read."""
+        if size > len(self._rest):
+            return b"".join([bytes(piece) for piece in self.pieces(size)])
+        piece, self._rest = self._rest[:size], self._rest[size:]
+        self._position += size
+        return piece
+
     def read(self, size: int) -> bytes:
         self.header_bytes += size
         if size < 0 or self.header_bytes > _MAX_HEADER:
             raise tarfile.ReadError("a header is too large")
-        self.last_read = b"".join([bytes(piece) for piece in self.pieces(size)])
+        self.last_read = bytes(self.take(size))
         return self.last_read
 
     def tell(self) -> int:
@@ -127,6 +147,9 @@ class Source:
     def seek(self, position: int) -> None:
         if position < self._position:
             raise tarfile.ReadError("an entry has a negative size")
+        if position - self._position <= len(self._rest):
+            self._rest, self._position = self.ahead(position), position
+            return
         for _ in self.pieces(position - self._position):
             pass
 
@@ -142,7 +165,9 @@ class Tree:
 
     def add(self, parts: list[str], entry: tarfile.TarInfo, source: Source) -> None:
         try:
-            if entry.isdir():
+            if parts and entry.type == tarfile.REGTYPE and entry.sparse is None:
+                self._add_file(parts, entry, source)
+            elif entry.isdir():
                 if parts or not os.path.isdir(self._top):  # A target that was there keeps its own mode.
                     self._directories.append((parts, entry))
                 self._enter(parts)
@@ -169,6 +194,8 @@ class Tree:
         if not self._descriptors:
             os.makedirs(self._top, exist_ok=True)
             self._descriptors.append(os.open(self._top, os.O_RDONLY | os.O_DIRECTORY))
+        if self._names == parts:
+            return self._descriptors[-1]
         while self._names != parts[: len(self._names)]:
             self._names.pop()
             os.close(self._descriptors.pop())
@@ -185,7 +212,7 @@ class Tree:
     def _add_file(self, parts: list[str], entry: tarfile.TarInfo, source: Source) -> None:
         directory = self._enter(parts[:-1])
         small = 0 <= entry.size <= CHUNK
-        pieces = [source.read(entry.size)] if small else source.pieces(entry.size)
+        pieces = [source.take(entry.size)] if small else source.pieces(entry.size)
         with replacing(directory, parts[-1], at_once=small) as descriptor:
             for piece in pieces:
                 write_all(descriptor, piece)
@@ -212,7 +239,7 @@ class Tree:
             os.chown(leaf, *self._owner(entry), dir_fd=directory, follow_symlinks=False)
 
     def _describe(self, descriptor: int, entry: tarfile.TarInfo) -> None:
-        mode = stat.S_IMODE(entry.mode & 0o7777)
+        mode = entry.mode & 0o7777
         if self._owner:
             os.fchown(descriptor, *self._owner(entry))
         else:

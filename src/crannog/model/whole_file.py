@@ -2,39 +2,44 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import select
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
-@contextlib.contextmanager
-def replacing(directory: int, name: str, *, at_once: bool = False) -> Iterator[int]:
+class replacing:  # noqa: N801
     """A descriptor whose content takes the place of `name` if the block ends well.
 
     With `at_once`, the caller has all the content in hand, so a new file is spared the rename.
     """
-    descriptor, draft = -1, name
-    if at_once:
-        with contextlib.suppress(FileExistsError):
-            descriptor = os.open(name, _CREATE, 0o600, dir_fd=directory)
-    if descriptor < 0:
-        draft = f".crannog-{os.urandom(8).hex()}"
-        descriptor = os.open(draft, _CREATE, 0o600, dir_fd=directory)
-    try:
-        yield descriptor
-        if draft != name:
-            os.rename(draft, name, src_dir_fd=directory, dst_dir_fd=directory)
-    except BaseException:
-        os.unlink(draft, dir_fd=directory)
-        raise
-    finally:
-        os.close(descriptor)
+
+    # A generator would take as long as writing a small file does.
+    def __init__(self, directory: int, name: str, *, at_once: bool = False) -> None:
+        self._directory, self._name, self._at_once = directory, name, at_once
+
+    def __enter__(self) -> int:
+        try:
+            if self._at_once:
+                return self._create(self._name)
+        except FileExistsError:
+            pass
+        return self._create(f".crannog-{os.urandom(8).hex()}")
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        is_whole, directory = False, self._directory
+        try:
+            if not failure and self._draft != self._name:
+                os.rename(self._draft, self._name, src_dir_fd=directory, dst_dir_fd=directory)
+            is_whole = not failure
+        finally:
+            os.close(self._descriptor)
+            if not is_whole:
+                os.unlink(self._draft, dir_fd=directory)
+
+    def _create(self, draft: str) -> int:
+        self._draft, self._descriptor = draft, os.open(draft, _CREATE, 0o600, dir_fd=self._directory)
+        return self._descriptor
 
 
 def write_all(descriptor: int, data: bytes | bytearray | memoryview) -> None:
