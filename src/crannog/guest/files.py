@@ -137,9 +137,13 @@ def _require_regular(path: str, status: os.stat_result) -> None:
         raise FileError(f"{path} is {kind}.")
 
 
-def refuse_own_memory(real: str) -> None:
+def is_own_memory(real: str) -> bool:
     """A worker is a copy of the guest, and the kernel lets any process look into itself."""
-    if f"{real}/".startswith(f"/proc/{os.getpid()}/"):
+    return f"{real}/".startswith(f"/proc/{os.getpid()}/")
+
+
+def refuse_own_memory(real: str) -> None:
+    if is_own_memory(real):
         raise FileError("/proc/self cannot be read as a file.", "Read it with a command.")
 
 

@@ -6,20 +6,24 @@ import fnmatch
 import os
 import re
 import signal
+import stat
 
-from crannog.guest.files import open_regular
+from crannog.guest.files import is_own_memory, open_regular
 from crannog.guest.worker import Channel
 from crannog.model import wire
-from crannog.model.errors import CrannogError, InvalidRequestError, TooLargeError
+from crannog.model.errors import InvalidRequestError, TooLargeError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterable, Iterator
+
+    Matcher = Callable[[str], object]
 
 MAX_RESULTS = 100_000
 MAX_SECONDS = 120
 _MAX_LINE = 2000
 _BLOCK = 1 << 20
+_OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
 def glob(_channel: Channel, path: str, request: wire.Json) -> wire.Json:
@@ -37,8 +41,9 @@ def grep(_channel: Channel, path: str, request: wire.Json) -> wire.Json:
     except re.error as error:
         raise InvalidRequestError(f"The pattern is not a regular expression: {error}.") from None
     if not os.path.isdir(path):
-        return {"items": list(_limited(_matches(open_regular(path), path, expression)))}
-    return {"items": list(_limited(_matches_beneath(path, request["include"], expression)))}
+        found = _matches(open_regular(path), expression)
+        return {"items": list(_limited(_match(path, number, line) for number, line in found))}
+    return {"items": list(_limited(_matches_beneath(path, _matcher(request["include"]), expression)))}
 
 
 def _limited(results: Iterator[object]) -> Iterator[object]:
@@ -56,7 +61,11 @@ def _limited(results: Iterator[object]) -> Iterator[object]:
         yield result
 
 
-def _entries(directory: str) -> list[os.DirEntry[str]]:
+def _matcher(pattern: str) -> Matcher:
+    return re.compile(fnmatch.translate(pattern)).match
+
+
+def _entries(directory: str | int) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(directory) as entries:
             return sorted(entries, key=lambda entry: entry.name)
@@ -81,31 +90,67 @@ def _expand(directory: str, parts: list[str]) -> Iterator[str]:
             if entry.is_dir(follow_symlinks=False):
                 yield from _expand(entry.path, parts)
         elif fnmatch.fnmatchcase(entry.name, part):
-            yield from _expand(entry.path, rest)
+            yield from _expand(entry.path, rest) if rest else (os.path.normpath(entry.path),)
 
 
-def _matches_beneath(directory: str, include: str, expression: re.Pattern[str]) -> Iterator[wire.Json]:
-    for entry in _entries(directory):
-        if entry.is_dir(follow_symlinks=False):
-            yield from _matches_beneath(entry.path, include, expression)
-        elif entry.is_file(follow_symlinks=False) and fnmatch.fnmatchcase(entry.name, include):
-            try:
-                yield from _matches(open_regular(entry.path), os.path.normpath(entry.path), expression)
-            except TooLargeError:
-                raise
-            except (OSError, CrannogError):
-                continue
+def _matches_beneath(directory: str, include: Matcher, expression: re.Pattern[str]) -> Iterator[wire.Json]:
+    try:
+        parent = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:
+        return
+    try:
+        if is_own_memory(os.readlink(f"/proc/self/fd/{parent}")):
+            return
+        for entry in _entries(parent):
+            if entry.is_dir(follow_symlinks=False):
+                yield from _matches_beneath(os.path.join(directory, entry.name), include, expression)
+            elif entry.is_file(follow_symlinks=False) and include(entry.name):
+                try:
+                    for number, line in _matches(os.open(entry.name, _OPEN, dir_fd=parent), expression):
+                        yield _match(os.path.normpath(os.path.join(directory, entry.name)), number, line)
+                except OSError:
+                    continue
+    finally:
+        os.close(parent)
 
 
-def _matches(descriptor: int, path: str, expression: re.Pattern[str]) -> Iterator[wire.Json]:
-    with open(descriptor, "rb") as file:
+def _match(path: str, number: int, line: str) -> wire.Json:
+    return {"path": path, "line": number, "text": line[:_MAX_LINE]}
+
+
+def _matches(descriptor: int, expression: re.Pattern[str]) -> Iterator[tuple[int, str]]:
+    """It closes the descriptor."""
+    try:
         number = 1
-        while block := file.read(_BLOCK) + file.readline(16 * _BLOCK):
-            if number == 1 and b"\0" in block[:8192]:
+        for block in _blocks(descriptor):
+            if number == 1 and block.find(b"\0", 0, 8192) >= 0:
                 return
             text = block.decode(errors="replace").replace("\r\n", "\n")
             if expression.search(text):  # Most blocks are ruled out without looking at each line.
-                for index, line in enumerate(text.removesuffix("\n").split("\n")):
+                for index, line in enumerate(text.removesuffix("\n").split("\n"), number):
                     if expression.search(line):
-                        yield {"path": path, "line": number + index, "text": line[:_MAX_LINE]}
-            number += text.count("\n")
+                        yield index, line
+            if len(block) >= _BLOCK:
+                number += block.count(b"\n")
+    finally:
+        os.close(descriptor)
+
+
+def _blocks(descriptor: int) -> Iterable[bytes]:
+    """Of whole lines. Only the last is shorter than `_BLOCK`."""
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        return ()
+    if 0 < status.st_size < _BLOCK:  # Files of /proc and /sys state a size that they do not have.
+        if len(whole := os.pread(descriptor, status.st_size + 1, 0)) == status.st_size:
+            return (whole,)
+    return _read_blocks(descriptor)
+
+
+def _read_blocks(descriptor: int) -> Iterator[bytes]:
+    with open(descriptor, "rb", closefd=False) as file:
+        while block := file.read(_BLOCK):
+            if len(block) < _BLOCK:
+                yield block
+                return
+            yield block + file.readline(16 * _BLOCK)
