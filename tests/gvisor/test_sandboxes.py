@@ -2,11 +2,13 @@
 
 import hashlib
 import os
+from pathlib import Path
 
 import pytest
 
 from crannog import CommandTimeoutError, Image, Secret, Size, UnsupportedError
-from crannog.guest.confinement import WORKLOAD_CAPABILITIES
+from crannog.guest.confinement import GUEST_CAPABILITIES, WORKLOAD_CAPABILITIES
+from tests.cells import filters_of, programs, status
 from tests.contract import Contract, Place
 from tests.network.site import serving
 from tests.rigs.oci import busybox, image
@@ -48,6 +50,28 @@ def test_sudo_and_a_timeout_that_ends_a_whole_tree(sandbox):
     with pytest.raises(CommandTimeoutError):
         sandbox.exec("sleep 1003", timeout=0.1)
     eventually(lambda: commands_in(sandbox) == [])
+
+
+def test_a_client_of_sudo_cannot_choose_its_tree(sandbox):
+    """This one claims to be the guest, whose tree no command has."""
+    script = """if 1:
+        import os, runpy, sys, glob
+        become = runpy.run_path(glob.glob("/dev/.crannog/kit/**/crannog_become.py", recursive=True)[0])
+        os.getpid = lambda: 1
+        sys.argv = ["become", "-", "--reuid=0", "--", "sleep", "1004"]
+        become["main"]()"""
+    tree = sandbox.spawn(["python3", "-c", script])
+    eventually(lambda: "sleep 1004" in commands_in(sandbox))
+    tree.kill()
+    eventually(lambda: commands_in(sandbox) == [])
+
+
+def test_the_keeper_and_gvisor_are_behind_filters(home, sandbox):
+    keeper = Path("/proc", str(home.note(sandbox)["pid"]))
+    assert int(status(keeper)["CapPrm"][0], 16) == GUEST_CAPABILITIES
+    assert int(status(keeper)["CapBnd"][0], 16) == WORKLOAD_CAPABILITIES
+    assert filters_of(keeper) == 2
+    assert {filters_of(program) for program in programs(home, sandbox)} == {2}  # The cell's, and its own.
 
 
 def test_a_terminal_interrupts_only_its_foreground_and_a_watch_sees_changes(sandbox):

@@ -9,6 +9,7 @@ import pytest
 
 import crannog
 from crannog import Secret, Size
+from tests.cells import filters_of, programs, status
 from tests.contract import Contract, Place
 from tests.network.site import HOSTS, self_signed, serving
 from tests.rigs.vm_disks import unpacked_kernel
@@ -58,17 +59,6 @@ def no_other_machines(home, shared):
             sandbox.delete()
 
 
-def programs(home, box):
-    """The /proc directories of the cell's file server and QEMU."""
-    keeper = home.note(box)["pid"]
-    return [Path("/proc", pid) for pid in Path(f"/proc/{keeper}/task/{keeper}/children").read_text().split()]
-
-
-def status(process):
-    lines = (line.partition(":") for line in (process / "status").read_text().splitlines())
-    return {name: value.split() for name, _, value in lines}
-
-
 class TestMicroVm(Contract):
     @pytest.fixture
     def box(self, shared):
@@ -93,12 +83,13 @@ def test_a_host_directory_is_refused_by_name(place, tmp_path):
 
 def test_qemu_and_the_file_server_have_no_power_over_the_host(home, shared):
     out(shared, "true")
+    assert filters_of(Path("/proc", str(home.note(shared)["pid"]))) == 1
     file_server, qemu = programs(home, shared)
     for process in (file_server, qemu):
         facts = status(process)
         assert "0" not in facts["Uid"] + facts["Gid"] + facts["Groups"]
         assert facts["NoNewPrivs"] == ["1"]
-        assert int(facts["Seccomp_filters"][0]) - int(status(Path("/proc/self"))["Seccomp_filters"][0]) == 2
+        assert filters_of(process) == 2
         for name in ("user", "mnt", "net", "pid"):
             assert (process / "ns" / name).readlink() != Path("/proc/self/ns", name).readlink()
     assert {int(status(qemu)[name][0], 16) for name in ("CapPrm", "CapBnd", "CapAmb")} == {0}

@@ -7,6 +7,7 @@ import os
 import signal
 
 from crannog.guest import linux
+from crannog.guest.confinement import Confinement
 
 _REFERENCE = "ref: refs/heads/"
 
@@ -33,11 +34,11 @@ def signal_all(number: int) -> None:
         os.kill(-1, number)
 
 
-def git_branch() -> str | None:
+def git_branch(confinement: Confinement) -> str | None:
     """The one path of a workload's that the guest itself reads, with no link followed and no waiting."""
     try:
-        head = linux.openat2(
-            linux.AT_FDCWD, "/workspace/.git/HEAD", os.O_RDONLY | os.O_NONBLOCK, linux.RESOLVE_NO_SYMLINKS
+        head = confinement.open(
+            "/workspace/.git/HEAD", os.O_RDONLY | os.O_NONBLOCK, linux.RESOLVE_NO_SYMLINKS
         )
     except OSError:
         return None

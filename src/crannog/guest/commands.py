@@ -7,7 +7,6 @@ import mmap
 import os
 import signal
 
-from crannog.guest import trees
 from crannog.guest.children import Children
 from crannog.guest.confinement import Confinement
 from crannog.guest.connection import Connection
@@ -37,6 +36,7 @@ class Commands:
     ) -> None:
         self._loop = loop
         self._confinement = confinement
+        self._trees = confinement.trees
         self._children = children
         self.env = env
         self._directory = directory
@@ -111,7 +111,7 @@ class Commands:
         pid = request["pid"]
         self._children.dismiss()
         for process in self._by_pid.values():
-            if pid == -1 or trees.tag_of(pid) == process.tag:
+            if pid == -1 or self._trees.tag_of(pid) == process.tag:
                 process.reason = request["reason"]
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
@@ -146,11 +146,11 @@ class Commands:
 
     def _launch(self, request: wire.Json, variables: dict[str, str], output: Output | None = None) -> Process:
         self._serial += 1
-        tag = trees.tag_for(self._serial)
+        tag = self._trees.tag_for(self._serial)
         events = self._confinement.read_events()
         launched = launch(request, self.env | variables, self._children, tag)
         output = output or self._new_output(request)
-        process = Process(request, launched, tag, output, self._loop, self._buffer)
+        process = Process(request, launched, tag, output, self._loop, self._buffer, self._trees)
         process.events_at_start = events
         self._by_id[process.id] = self._by_pid[process.pid] = process
         if process.background:
@@ -178,7 +178,9 @@ class Commands:
             output = self._new_output(known)
             output.restore(record["segments"])
             launched = Launched(known["pid"], known["command"], -1, {})
-            earlier.append(process := Process(known, launched, 0, output, self._loop, self._buffer))
+            earlier.append(
+                process := Process(known, launched, 0, output, self._loop, self._buffer, self._trees)
+            )
             process.recall(known)
             process.restart = record["restart"]
         self._by_id = {process.id: process for process in earlier} | self._by_id

@@ -7,8 +7,9 @@ import os
 import resource
 import struct
 
-from crannog.guest import linux, trees
+from crannog.guest import linux
 from crannog.guest.accounts import Account
+from crannog.guest.trees import Trees
 from crannog.model.errors import CommandError
 
 WORKLOAD_CAPABILITIES = sum(
@@ -38,6 +39,8 @@ GUEST_CAPABILITIES = (
 
 class Confinement:
     """What the provider prepared: the workload's cgroups, and the cookie that seccomp lets through."""
+
+    trees = Trees()
 
     def __init__(
         self,
@@ -89,9 +92,13 @@ class Confinement:
         os.fchown(reading, uid, -1)
         return reading, writing
 
+    def open(self, path: str | bytes, flags: int, resolve: int, mode: int = 0) -> int:
+        """`resolve` names the links that must not be followed, since they may lead to the host's files."""
+        return linux.openat2(linux.AT_FDCWD, path, flags, resolve, self.cookie, mode)
+
     def take_tag(self, tag: int) -> None:
         """In the child: take the number that all its descendants will keep."""
-        linux.syscall("prlimit64", 0, trees.tag_limit, struct.pack("2Q", tag, tag), cookie=self.cookie)
+        linux.syscall("prlimit64", 0, self.trees.limit, struct.pack("2Q", tag, tag), cookie=self.cookie)
 
     def become(self, account: Account) -> None:
         if self.many_ids:

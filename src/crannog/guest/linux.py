@@ -97,6 +97,13 @@ def capset(capabilities: int, inheritable: int = 0) -> None:
     syscall("capset", struct.pack("Ii", 0x20080522, 0), sets)
 
 
+def bound_capabilities(kept: int, last: int) -> None:
+    """No program that is run from here on gets any but those `kept`, even as root."""
+    for number in range(last + 1):
+        if not kept >> number & 1:
+            syscall("prctl", PR_CAPBSET_DROP, number)
+
+
 def memfd_create() -> int:
     """`os` lacks this and the pidfd calls where Python was built for an old libc, as conda's is."""
     return syscall("memfd_create", b"crannog", MFD_CLOEXEC)

@@ -9,6 +9,7 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import _socket
     from collections.abc import Callable
 
 READ = select.EPOLLIN
@@ -39,6 +40,22 @@ class Loop:
             self._epoll.register(descriptor, events)
             self._fresh.add(descriptor)
         self._callbacks[descriptor] = callback
+
+    def accept(self, listener: _socket.socket, on_client: Callable[[int], None]) -> None:
+        """From now on, hands over the descriptor of each connection."""
+
+        def take(_events: int) -> None:
+            try:
+                descriptor, _ = listener._accept()  # type: ignore[attr-defined]
+            except BlockingIOError:
+                pass
+            except OSError:  # Out of descriptors: wait for some to close, without spinning.
+                self.forget(listener.fileno())
+                self.later(0.1, lambda: self.accept(listener, on_client))
+            else:
+                on_client(descriptor)
+
+        self.watch(listener.fileno(), READ, take)
 
     def forget(self, descriptor: int) -> None:
         if self._callbacks.pop(descriptor, None):

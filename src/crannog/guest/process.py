@@ -8,10 +8,10 @@ import os
 import signal
 import time
 
-from crannog.guest import trees
 from crannog.guest.launch import Launched
 from crannog.guest.loop import READ, Loop, Timer
 from crannog.guest.output import Output
+from crannog.guest.trees import Trees
 from crannog.model import wire
 
 TYPE_CHECKING = False
@@ -28,7 +28,14 @@ _MAX_SHOWN_ARGUMENT = 1024
 
 class Process:
     def __init__(
-        self, request: wire.Json, launched: Launched, tag: int, output: Output, loop: Loop, buffer: memoryview
+        self,
+        request: wire.Json,
+        launched: Launched,
+        tag: int,
+        output: Output,
+        loop: Loop,
+        buffer: memoryview,
+        trees: Trees,
     ) -> None:
         self.id: str = request["id"]
         self.pid = launched.pid
@@ -52,6 +59,7 @@ class Process:
         self.streams = launched.outputs
         self._loop = loop
         self._buffer = buffer
+        self._trees = trees
         self._command = [argument[:_MAX_SHOWN_ARGUMENT] for argument in launched.argv[:64]]
         self._started_at = time.time()
         self._status = 0
@@ -88,10 +96,10 @@ class Process:
     def signal(self, number: int, reason: str | None) -> None:
         if self.running:
             self.reason = self.reason or reason
-            if trees.tag_of(self.pid) != self.tag:  # So new that it has not taken its tag yet.
+            if self._trees.tag_of(self.pid) != self.tag:  # So new that it has not taken its tag yet.
                 os.kill(self.pid, number)
         if self.tag:  # One from an earlier start has none.
-            trees.signal_tree(self.tag, number)
+            self._trees.signal(self.tag, number)
 
     def signal_alone(self, number: int, reason: str | None) -> None:
         if self.running:

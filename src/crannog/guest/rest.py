@@ -28,7 +28,7 @@ class Rest:
                 "foreground": any(not process.background for process in running),
                 "terminal_bytes": sum(process.output.end for process in running if process.is_terminal),
                 "cpu_ticks": census.cpu_ticks(),
-                "branch": census.git_branch(),
+                "branch": census.git_branch(self._children.confinement),
             }
         )
 
@@ -59,7 +59,7 @@ class Rest:
     def _await_the_last(self, connection: Connection, deadline: float) -> None:
         overdue = time.monotonic() - deadline
         if not census.statuses() or overdue > _KILL_SECONDS:
-            return connection.finish({"branch": census.git_branch()})
+            return connection.finish({"branch": census.git_branch(self._children.confinement)})
         if overdue > 0:
             census.signal_all(signal.SIGKILL)
         connection.loop.later(_LOOK_AGAIN_SECONDS, lambda: self._await_the_last(connection, deadline))

@@ -49,16 +49,9 @@ class Server:
 
     def listen(self) -> None:
         if self._listener:
-            self._loop.watch(self._listener.fileno(), READ, self._accept)
+            self._loop.accept(self._listener, self._accept)
 
-    def _accept(self, _events: int) -> None:
-        assert self._listener
-        try:
-            descriptor, _ = self._listener._accept()  # type: ignore[attr-defined]
-        except OSError:  # Out of descriptors: wait for some to close, without spinning.
-            self._loop.forget(self._listener.fileno())
-            self._loop.later(0.1, self.listen)
-            return
+    def _accept(self, descriptor: int) -> None:
         accepted = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, descriptor)
         accepted.setblocking(False)
         accepted.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, _SEND_BUFFER)

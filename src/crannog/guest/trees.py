@@ -14,21 +14,59 @@ from crannog.guest import linux
 
 _MAX_ROUNDS = 2000
 
-tag_limit = linux.RLIMIT_LOCKS  # A guest on another kernel may have to choose another.
+tag_limit = linux.RLIMIT_LOCKS
 
 
-def tag_for(serial: int) -> int:
-    """Counts down from the inherited limit, because a limit can only be lowered."""
-    return min(resource.getrlimit(tag_limit)[1] % (1 << 64), 1 << 62) - 1 - serial
+class Trees:
+    limit = tag_limit  # A guest on another kernel may have to choose another.
 
+    def tag_for(self, serial: int) -> int:
+        """Counts down from the inherited limit, because a limit can only be lowered."""
+        return min(resource.getrlimit(self.limit)[1] % (1 << 64), 1 << 62) - 1 - serial
 
-def tag_of(pid: int) -> int | None:
-    try:
-        return resource.prlimit(pid, tag_limit)[1]
-    except PermissionError:  # In a container the guest lacks CAP_SYS_RESOURCE.
-        return _published_tag(pid)
-    except OSError:
+    def tag_of(self, pid: int) -> int | None:
+        try:
+            return resource.prlimit(pid, self.limit)[1]
+        except PermissionError:  # In a container the guest lacks CAP_SYS_RESOURCE.
+            return _published_tag(pid)
+        except OSError:
+            return None
+
+    def signal(self, tag: int, number: int) -> None:
+        if number == signal.SIGKILL:
+            self._kill(tag)
+        else:
+            self._signal_tagged(linux.all_pids(), tag, number)
+
+    def _kill(self, tag: int) -> None:
+        newest = _newest_pid()
+        self._signal_tagged(pids := linux.all_pids(), tag, signal.SIGKILL)
+        if not newest:  # gVisor does not tell it.
+            return self._kill_newcomers(set(pids), tag)
+        # A dying process cannot fork, so the tree is gone once no pid has been handed out behind our back.
+        for _ in range(_MAX_ROUNDS):
+            seen, newest = newest, _newest_pid()
+            if newest == seen:
+                return None
+            if newest < seen:  # The numbers wrapped around.
+                return self._kill(tag)
+            self._signal_tagged(range(newest, seen - 1, -1), tag, signal.SIGKILL)
         return None
+
+    def _kill_newcomers(self, seen: set[int], tag: int) -> None:
+        for _ in range(_MAX_ROUNDS):
+            if not (newcomers := [pid for pid in linux.all_pids() if pid not in seen]):
+                return
+            self._signal_tagged(newcomers, tag, signal.SIGKILL)
+            seen.update(newcomers)
+
+    def _signal_tagged(self, pids: list[int] | range, tag: int, number: int) -> None:
+        for pid in pids:
+            if self.tag_of(pid) == tag:
+                try:  # noqa: SIM105  A hot loop that races with a forking process.
+                    os.kill(pid, number)
+                except ProcessLookupError:
+                    pass
 
 
 def _published_tag(pid: int) -> int | None:
@@ -36,41 +74,6 @@ def _published_tag(pid: int) -> int | None:
         return int(linux.read_file(f"/proc/{pid}/limits").partition("Max file locks")[2].split()[1])
     except (OSError, ValueError, IndexError):
         return None
-
-
-def signal_tree(tag: int, number: int) -> None:
-    newest = _newest_pid()
-    _signal_tagged(pids := linux.all_pids(), tag, number)
-    if number != signal.SIGKILL:
-        return None
-    if not newest:  # gVisor does not tell it.
-        return _kill_newcomers(set(pids), tag)
-    # A dying process cannot fork, so the tree is gone once no pid has been handed out behind our back.
-    for _ in range(_MAX_ROUNDS):
-        seen, newest = newest, _newest_pid()
-        if newest == seen:
-            return None
-        if newest < seen:  # The numbers wrapped around.
-            return signal_tree(tag, number)
-        _signal_tagged(range(newest, seen - 1, -1), tag, number)
-    return None
-
-
-def _kill_newcomers(seen: set[int], tag: int) -> None:
-    for _ in range(_MAX_ROUNDS):
-        if not (newcomers := [pid for pid in linux.all_pids() if pid not in seen]):
-            return
-        _signal_tagged(newcomers, tag, signal.SIGKILL)
-        seen.update(newcomers)
-
-
-def _signal_tagged(pids: list[int] | range, tag: int, number: int) -> None:
-    for pid in pids:
-        if tag_of(pid) == tag:
-            try:  # noqa: SIM105  A hot loop that races with a forking process.
-                os.kill(pid, number)
-            except ProcessLookupError:
-                pass
 
 
 def _newest_pid() -> int:

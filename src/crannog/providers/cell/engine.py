@@ -20,6 +20,10 @@ ROOT, OUTPUT = "/sandbox/root", "/sandbox/output"
 class Engine:
     """The methods are called in this order. Nothing can be imported after `furnish`."""
 
+    # System calls that a sandbox may not make freely, and that the programs which `start` runs need.
+    needs: tuple[str, ...] = ()
+    user_namespaces = 0  # How many they may make.
+
     def __init__(self, plan: Json) -> None:
         self.plan = plan
         # Operations that stay with the keeper. Their requests are short.

@@ -9,19 +9,21 @@ from __future__ import annotations
 import os
 
 from crannog.guest import linux
-from crannog.guest.confinement import Confinement
+from crannog.guest.confinement import GUEST_CAPABILITIES, WORKLOAD_CAPABILITIES, Confinement
 from crannog.guest.loop import Loop
 from crannog.guest.overlay import mount
 from crannog.providers.cell.engine import OUTPUT, ROOT, Engine
 from crannog.providers.cell.keeper import Keeper
 from crannog.providers.native import mounts, spawn
 from crannog.providers.native.mounts import MS_NODEV, MS_NOEXEC, MS_NOSUID, Root
+from crannog.providers.native.seccomp.bpf import ALLOW, compile_filter, load_filter
+from crannog.providers.native.seccomp.rules import rules
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from crannog.model.wire import Json
 
-_NESTED_USER_NAMESPACES = 8  # An engine confines its own parts further.
+_LAST_CAPABILITY = linux.last_capability()
 
 
 def become_keeper(plan: Json, parent: int, daemon: int) -> Loop:
@@ -41,18 +43,26 @@ def become_keeper(plan: Json, parent: int, daemon: int) -> Loop:
     engine.furnish(root)
     mounts.pivot(root)
 
-    spawn.enter_user_namespace(plan, parent, user_limits, _NESTED_USER_NAMESPACES)
+    spawn.enter_user_namespace(plan, parent, user_limits, engine.user_namespaces)
     os.close(user_limits)
     os.close(parent)
     os.sched_setaffinity(0, plan["affinity"])
+    cookie = int.from_bytes(os.urandom(8))
+    table = rules(**plan["filter"], supervised=False)
+    load_filter(compile_filter(table | {name: [([], ALLOW)] for name in engine.needs}), cookie, listen=False)
     spawn.seal()
     os.set_inheritable(daemon, False)
     os.write(daemon, b"0")  # The cell is closed. The keeper says so again when the guest is ready.
     loop = Loop()
     confinement = Confinement(
-        cookie=0, many_ids=plan["many_ids"], pids=plan["pids"], cgroup=work, tasks=tasks, events=[]
+        cookie=cookie, many_ids=plan["many_ids"], pids=plan["pids"], cgroup=work, tasks=tasks, events=[]
     )
     engine.start(Keeper(loop, engine, confinement, listener, network, daemon))
+    # Before it hears from the engine, the keeper is left with no more than a native sandbox's guest.
+    if engine.needs:
+        load_filter(compile_filter(table), cookie, listen=False)
+    linux.bound_capabilities(WORKLOAD_CAPABILITIES, _LAST_CAPABILITY)
+    linux.capset(GUEST_CAPABILITIES)
     return loop
 
 

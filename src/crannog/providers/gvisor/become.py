@@ -15,10 +15,11 @@ RELAYED = (1, 2, 3, 10, 12, 15, 28)  # HUP, INT, QUIT, USR1, USR2, TERM and WINC
 
 def main() -> None:
     user, argv = sys.argv[2].removeprefix("--reuid="), sys.argv[sys.argv.index("--") + 1 :]
-    words = [str(os.getpid()), user, os.getcwd(), str(len(argv)), *argv, ""]
+    words = [user, os.getcwd(), str(len(argv)), *argv, ""]
     with open("/proc/self/environ", "rb") as file:  # Python has added to its own copy.
         body = os.fsencode("\0".join(words)) + file.read()
     guest = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    guest.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)  # The kernel says who is asking.
     guest.connect(ADDRESS)
     streams = b"".join(number.to_bytes(4, sys.byteorder) for number in range(3))
     guest.sendmsg([len(body).to_bytes(4)], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])

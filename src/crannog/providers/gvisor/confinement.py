@@ -9,22 +9,40 @@ import time
 
 from crannog.guest import census, linux
 from crannog.guest.confinement import WORKLOAD_CAPABILITIES, ContainerConfinement
+from crannog.guest.trees import Trees
 from crannog.providers.gvisor import terminals
 from crannog.providers.native.seccomp.bpf import ALLOW, compile_filter, equals, fail, load_filter, low
 from crannog.providers.native.seccomp.rules import rules
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 _SETTLE_SECONDS = 0.5
 _GROWTH_PAGES = 4096
 
 
+class GvisorTrees(Trees):
+    limit = resource.RLIMIT_RSS  # gVisor ignores this one too, and lets it be set.
+
+    def __init__(self) -> None:
+        self.before_kill: list[Callable[[int], None]] = []
+
+    def _kill(self, tag: int) -> None:
+        for listener in self.before_kill:
+            listener(tag)
+        super()._kill(tag)
+
+
 class GvisorConfinement(ContainerConfinement):
+    trees: GvisorTrees
+
     def __init__(self, pids: int) -> None:
         super().__init__(pids, [])
         # For each user. gVisor's pids cgroup would count them all, but later releases seldom enforce it.
         resource.setrlimit(resource.RLIMIT_NPROC, (pids, pids))
-        for number in range(linux.CAP_SETFCAP + 1):
-            if not WORKLOAD_CAPABILITIES >> number & 1:  # Or root would get it back with any program.
-                linux.syscall("prctl", linux.PR_CAPBSET_DROP, number)
+        linux.bound_capabilities(WORKLOAD_CAPABILITIES, linux.CAP_SETFCAP)
+        self.trees = GvisorTrees()
         self.cookie = int.from_bytes(os.urandom(8))
         _load_filter(self.cookie)
 
@@ -38,6 +56,10 @@ class GvisorConfinement(ContainerConfinement):
             return os.pipe()
         finally:
             os.seteuid(0)
+
+    def open(self, path: str | bytes, flags: int, resolve: int, mode: int = 0) -> int:
+        """gVisor has no openat2, and no link that leads to the host's files."""
+        return os.open(path, flags | (os.O_NOFOLLOW if resolve & linux.RESOLVE_NO_SYMLINKS else 0), mode)
 
     def attend_terminal(self) -> None:
         terminals.attend()

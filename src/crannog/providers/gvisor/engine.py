@@ -41,6 +41,14 @@ _GUESTS_PART = ("user", "workdir", "env", "disk", "pids")
 
 
 class Engine(engine.Engine):
+    # runsc confines its own parts further, before they load filters of their own that refuse most of these.
+    needs = (
+        *("clone", "unshare", "setns", "mount", "umount2", "pivot_root"),
+        *("open_tree", "move_mount", "mount_setattr"),  # Later releases.
+        "fallocate",  # gVisor's kernel keeps its memory in a file.
+    )
+    user_namespaces = 8
+
     _keeper: Keeper
     _door: door.Door
 

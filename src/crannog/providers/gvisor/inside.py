@@ -36,7 +36,8 @@ class GvisorGuest(Guest):
     def __init__(self, loop: SavableLoop, socket: _socket.socket, plan: wire.Json) -> None:
         os.chmod(door.OUTPUT, 0o700)
         output = os.open(door.OUTPUT, os.O_RDONLY)
-        commands, children = settle(loop, plan, GvisorConfinement(plan["pids"]), output, SpawningChildren)
+        confinement = GvisorConfinement(plan["pids"])
+        commands, children = settle(loop, plan, confinement, output, SpawningChildren)
         linux.set_signal_handler(signal.SIGPIPE, lambda *_: None)  # gVisor does not shield its PID 1.
         super().__init__(loop, None, commands, children, [])
         self._handlers["halt"] = self._halt
@@ -47,7 +48,7 @@ class GvisorGuest(Guest):
         self._victims = Victims()
         self._suspension = census.Suspension()
         self._next_look: Timer | None = None
-        self._sudo = Sudo(loop, children)
+        self._sudo = Sudo(loop, children, confinement.trees)
         self._door = door.Door(
             loop,
             socket,

@@ -86,7 +86,7 @@ class Redirect:
         for socket in (self._listener, self._lookups):
             socket.bind((b"127.0.0.1", GATEWAY_PORT))
         self._listener.listen(1024)
-        self._listen()
+        loop.accept(self._listener, self._accept)
         loop.watch(self._lookups.fileno(), READ, self._pass_query)
 
     def install(self) -> None:
@@ -138,16 +138,7 @@ class Redirect:
         with contextlib.suppress(OSError):
             self._lookups.sendto(answer, (_socket.inet_ntoa(address).encode(), port))
 
-    def _listen(self) -> None:
-        self._loop.watch(self._listener.fileno(), READ, self._accept)
-
-    def _accept(self, _events: int) -> None:
-        try:
-            descriptor, _ = self._listener._accept()  # type: ignore[attr-defined]
-        except OSError:  # Out of descriptors: wait for some to close, without spinning.
-            self._loop.forget(self._listener.fileno())
-            self._loop.later(0.1, self._listen)
-            return
+    def _accept(self, descriptor: int) -> None:
         client = _socket.socket(_socket.AF_INET, _socket.SOCK_STREAM, 0, descriptor)
         try:
             client.setblocking(False)

@@ -20,8 +20,6 @@ from crannog.providers.microvm import network, qemu
 from crannog.providers.microvm.layout import GUEST_PORT, KEEPER_ADDRESS, PLAN, READY
 from crannog.providers.native import netlink
 from crannog.providers.native.mounts import MS_NOEXEC, MS_NOSUID, STAGE, Root
-from crannog.providers.native.seccomp.bpf import load_filter
-from crannog.providers.native.spawn import filter_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -68,7 +66,6 @@ class Engine(engine.Engine):
 
     def start(self, keeper: Keeper) -> None:
         self._keeper = keeper
-        self._filter = filter_for(self.plan, supervised=False)
         self._console = b""
         self._is_ready = False
         self._write_plan()
@@ -124,16 +121,13 @@ class Engine(engine.Engine):
         os.setresuid(DEFAULT_UID, DEFAULT_UID, DEFAULT_UID)
 
     def _confine(self, log: int, kept: tuple[int, ...], capabilities: tuple[int, ...]) -> None:
-        """Each gets a native sandbox's filter, beneath its own."""
         for standard in (1, 2):
             os.dup2(log, standard)
         linux.close_all_except(*kept)
         for descriptor in kept:
             os.set_inheritable(descriptor, True)
-        for number in set(range(_LAST_CAPABILITY + 1)) - set(capabilities):
-            linux.syscall("prctl", linux.PR_CAPBSET_DROP, number)
+        linux.bound_capabilities(sum(1 << number for number in capabilities), _LAST_CAPABILITY)
         linux.syscall("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-        load_filter(self._filter, int.from_bytes(os.urandom(8)), listen=False)
 
     def _hear(self, console: int) -> None:
         """The machine may write without end, so only the start is kept."""

@@ -115,9 +115,7 @@ def _enter_root(plan: Json) -> None:
 
 
 def _confine(program: bytes, cookie: int) -> None:
-    for number in range(linux.last_capability() + 1):
-        if not WORKLOAD_CAPABILITIES >> number & 1:
-            linux.syscall("prctl", linux.PR_CAPBSET_DROP, number)
+    linux.bound_capabilities(WORKLOAD_CAPABILITIES, linux.last_capability())
     load_filter(program, cookie, listen=False)
     linux.capset(GUEST_CAPABILITIES)
     sys.meta_path.clear()  # From here on, a module would come from the image.
