@@ -31,7 +31,7 @@ from crannog.model.usage import LiveUsage
 from crannog.providers.base import Launch, Offer, Provider
 from crannog.providers.guest_client import GuestCall, GuestGoneError
 
-_OFFER_SECONDS = 1
+_OFFER_SECONDS = 5
 
 logger = logging.getLogger(__name__)
 

@@ -1,16 +1,31 @@
 """The daemon's side of an engine."""
 
+import contextlib
 import socket
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from crannog.model.settings import Settings
 from crannog.model.sizes import Limits
-from crannog.providers.base import Launch, Offer
+from crannog.providers.base import Launch, Memories, Offer
 from crannog.providers.native.cgroups import Hierarchy
 from crannog.providers.native.ids import Ids
+from crannog.providers.native.jobs import Jobs
+from crannog.providers.native.trash import Trash
 
 Connect = Callable[[], socket.socket]
+
+
+class Machine(Protocol):
+    """What saving and restoring processes need of the provider."""
+
+    async def start(self, launch: Launch, **extras: object) -> None: ...
+
+    def connect(self, sandbox_id: str) -> socket.socket: ...
+
+    def allowance(self, sandbox_id: str) -> int | None: ...
+
+    def ending(self, sandbox_id: str) -> contextlib.AbstractAsyncContextManager[None]: ...
 
 
 class Driver:
@@ -31,6 +46,10 @@ class Driver:
 
     def watched_memory(self, limits: Limits) -> int | None:
         """Past this, the watchdog has the guest end its largest process. None if the engine needs no help."""
+        return None
+
+    def memories(self, machine: Machine, jobs: Jobs, trash: Trash) -> Memories | None:
+        """None if the engine cannot save processes."""
         return None
 
     async def plan(self, launch: Launch) -> dict[str, Any]:

@@ -14,14 +14,17 @@ from crannog.model.errors import UnsupportedError
 from crannog.model.settings import Settings
 from crannog.model.sizes import Limits
 from crannog.providers.base import Launch, Offer
-from crannog.providers.cell.driver import Driver
+from crannog.providers.cell.driver import Driver, Machine
 from crannog.providers.gvisor import runsc
 from crannog.providers.gvisor.engine import DRAFT, MEMORY
 from crannog.providers.gvisor.kit import GUEST_COMMAND, build_kit
+from crannog.providers.gvisor.memories import GvisorMemories
 from crannog.providers.native.cgroups import Hierarchy
 from crannog.providers.native.checks import CGROUP_FIX
 from crannog.providers.native.ids import SUBORDINATE_FIX, Ids
 from crannog.providers.native.instance import RUN_DIRECTORY, load_instance
+from crannog.providers.native.jobs import Jobs
+from crannog.providers.native.trash import Trash
 
 _NAME = "gvisor"
 _INSTALL = "Install gVisor's runsc, as with `sudo apt install runsc`."
@@ -59,6 +62,9 @@ class GvisorDriver(Driver):
     def watched_memory(self, limits: Limits) -> int:
         return limits.memory + _OWN_MEMORY
 
+    def memories(self, machine: Machine, jobs: Jobs, trash: Trash) -> GvisorMemories:
+        return GvisorMemories(self.settings.home, machine, self._current_makings, jobs, trash)
+
     async def plan(self, launch: Launch) -> dict[str, Any]:
         if launch.mounts:
             raise UnsupportedError("The gvisor provider cannot share a host directory.")
@@ -80,7 +86,7 @@ class GvisorDriver(Driver):
             "image": None,
         }
 
-    async def makings(self) -> dict[str, str]:
+    async def _current_makings(self) -> dict[str, str]:
         return _makings(*await self._parts())
 
     async def _parts(self) -> tuple[runsc.Runsc, str]:

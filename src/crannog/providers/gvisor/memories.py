@@ -10,15 +10,15 @@ import json
 import os
 import secrets
 import shutil
-import socket
 import zlib
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from crannog.model.errors import CrannogError, SandboxFailedError, from_os_error
 from crannog.model.whole_file import sync_path, write_durably
 from crannog.providers.base import Launch
+from crannog.providers.cell.driver import Machine
 from crannog.providers.guest_client import GuestCall, GuestGoneError
 from crannog.providers.gvisor.engine import DRAFT, MEMORY
 from crannog.providers.native.jobs import Jobs
@@ -30,16 +30,6 @@ _MANIFEST = "manifest.json"
 _FOR_CLONES = ("output", "gateway")  # Processes' records, and the addresses that names were given.
 _PATIENCE_SECONDS = 600
 _IMAGE_TO_MEMORY = 2  # At most.
-
-
-class Machine(Protocol):
-    async def start(self, launch: Launch, **extras: object) -> None: ...
-
-    def connect(self, sandbox_id: str) -> socket.socket: ...
-
-    def allowance(self, sandbox_id: str) -> int | None: ...
-
-    def ending(self, sandbox_id: str) -> contextlib.AbstractAsyncContextManager[None]: ...
 
 
 class GvisorMemories:

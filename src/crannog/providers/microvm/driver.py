@@ -4,7 +4,6 @@ import asyncio
 import functools
 import math
 import os
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -33,7 +32,6 @@ _PAGE_RECORDS = 50  # The kernel keeps about this fraction of memory to describe
 _QEMU_AND_FILE_SERVER = 256 << 20
 _THREADS = 64
 _MOST_CPUS = 128
-_OFFER_SECONDS = 5
 _ANSWER_SECONDS = 30
 
 
@@ -41,16 +39,20 @@ class MicroVmDriver(Driver):
     engine = "crannog.providers.microvm.engine"
     patience = 300  # An emulated boot takes seconds of CPU, and a sandbox may have a twentieth of one.
 
-    _offered: tuple[float, Offer] = (-math.inf, Offer())
-
     @property
     def _is_emulated(self) -> bool:
         return self.settings.microvm_accelerator == "emulation"
 
     def offer(self, hierarchies: list[Hierarchy] | None) -> Offer:
-        if time.monotonic() - self._offered[0] > _OFFER_SECONDS:
-            self._offered = time.monotonic(), self._look()
-        return self._offered[1]
+        checks = (
+            _check("KVM", self._accelerator, "warning" if self._is_emulated else "ok"),
+            _check("QEMU", host.find_qemu),
+            _check("files", host.find_file_server),
+            _check("kernel", lambda: _describe(find_kernel(self.settings.microvm_kernel))),
+            _check("tap", _tap),
+            _check("users", self._users),
+        )
+        return Offer("shared-kernel" if self._is_emulated else "virtual-machine", checks)
 
     def allowance(self, limits: Limits) -> Limits:
         memory = _machine_memory(limits) + _QEMU_AND_FILE_SERVER + qemu.TRANSLATION_CACHE * self._is_emulated
@@ -88,17 +90,6 @@ class MicroVmDriver(Driver):
         from crannog.providers.microvm.boot_files import BootFiles  # Few daemons need it.
 
         return BootFiles(self.settings.home)
-
-    def _look(self) -> Offer:
-        checks = (
-            _check("KVM", self._accelerator, "warning" if self._is_emulated else "ok"),
-            _check("QEMU", host.find_qemu),
-            _check("files", host.find_file_server),
-            _check("kernel", lambda: _describe(find_kernel(self.settings.microvm_kernel))),
-            _check("tap", _tap),
-            _check("users", self._users),
-        )
-        return Offer("shared-kernel" if self._is_emulated else "virtual-machine", checks)
 
     def _accelerator(self) -> str:
         if self._is_emulated:

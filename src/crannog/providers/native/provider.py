@@ -1,11 +1,10 @@
-"""The native provider, as the daemon sees it."""
+"""A machine, as the daemon sees it: it runs native sandboxes, and the cells of the other providers."""
 
 import asyncio
 import contextlib
 import os
 import signal
 import socket
-import subprocess
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import IO, Any
@@ -15,7 +14,6 @@ import msgspec
 from crannog.guest import linux
 from crannog.model.diagnosis import Check
 from crannog.model.errors import CrannogError, SandboxFailedError, from_os_error
-from crannog.model.helper import helper_argv, helper_environment
 from crannog.model.sandbox import Mount
 from crannog.model.settings import Settings
 from crannog.model.usage import LiveUsage
@@ -23,12 +21,9 @@ from crannog.providers.base import Launch, Offer
 from crannog.providers.cell.driver import Driver
 from crannog.providers.drivers import DRIVERS
 from crannog.providers.guest_client import GuestCall
-from crannog.providers.gvisor.driver import GvisorDriver
-from crannog.providers.gvisor.memories import GvisorMemories
 from crannog.providers.native import cgroups, freezer, meter, quota
-from crannog.providers.native.checks import check_host, require_supported_kernel
-from crannog.providers.native.forkserver_client import ForkServerProcess
-from crannog.providers.native.headroom import Headroom
+from crannog.providers.native.checks import check_host
+from crannog.providers.native.helpers import Helpers
 from crannog.providers.native.ids import recorded_ids
 from crannog.providers.native.instance import RUN_DIRECTORY, load_instance, open_guest
 from crannog.providers.native.jobs import Jobs
@@ -63,25 +58,21 @@ class NativeProvider:
         self.trees = NativeTrees(home, self._jobs, self._ids)
         self._startup = Startup(settings, self._ids)
         self._drivers = {name: driver(settings, self._ids) for name, driver in DRIVERS.items()}
-        gvisor = self._drivers["gvisor"]
-        assert isinstance(gvisor, GvisorDriver)
-        self.memories = GvisorMemories(home, self, gvisor.makings, self._jobs, self._trash)
+        offered = (driver.memories(self, self._jobs, self._trash) for driver in self._drivers.values())
+        (self.memories,) = filter(None, offered)  # With a second, each verb would have to choose.
         self._sharing = Sharing(home)
         self.points = NativePoints(home, self._jobs, self._trash, self._sharing)
         # Sockets are reached through this, because their own paths may be too long for an address.
         self._sandboxes = os.open(home / "sandboxes", os.O_PATH)
         self._running: dict[str, _Running] = {}
         self._deleting: set[asyncio.Task[None]] = set()
-        self._fork_server: ForkServerProcess | None = None
-        self._watchdog: subprocess.Popen[bytes] | None = None
-        self._headroom = Headroom([])
-        self._launching = asyncio.Lock()
+        self._helpers = Helpers(settings, self._ids)
         self._on_exit: Callable[[str], None] = lambda _: None
 
     def offer(self, provider: str) -> Offer:
         if provider == self.name:
             return Offer()
-        return self._drivers[provider].offer(self._fork_server.hierarchies if self._fork_server else None)
+        return self._drivers[provider].offer(self._helpers.hierarchies)
 
     def adopt(self) -> None:
         for sandbox_id in self._noted():
@@ -97,28 +88,18 @@ class NativeProvider:
                 self._clear(sandbox_id)
         if self._settings.machine_providers:
             with contextlib.suppress(CrannogError):  # A host that cannot isolate is told so by each create.
-                await self._helpers()
+                await self._helpers.start()
         self._trash.empty_soon()
         return set(self._running)
 
     async def close(self) -> None:
         await asyncio.gather(*self._deleting)
         await self._trash.empty_now()
-        if self._watchdog and self._watchdog.stdin:
-            self._watchdog.stdin.close()
-            if not self._running:
-                self._watchdog.kill()
-                self._watchdog.wait()
-                (self._home / "watchdog.pid").unlink(missing_ok=True)
-        if self._fork_server:
-            self._fork_server.close()
-            if not self._running:
-                for hierarchy in self._fork_server.hierarchies:
-                    cgroups.release(hierarchy.path)
+        self._helpers.close(any_runs=bool(self._running))
 
     async def tend(self) -> None:
         if self._running:
-            await self._helpers()
+            await self._helpers.start()
 
     async def run_privileged(
         self, argv: list[str], stdin: IO[bytes] | None = None, writes: bool = False
@@ -126,7 +107,7 @@ class NativeProvider:
         return await self._jobs.run(argv, stdin=stdin, writes=writes)
 
     def available_memory(self) -> int:
-        return self._headroom.measure(4 * self._settings.memory_reserve)
+        return self._helpers.headroom.measure(4 * self._settings.memory_reserve)
 
     def layer_owner(self) -> tuple[int, bool, str]:
         return self._ids.outside(0), self._ids.many, repr(self._ids)
@@ -142,7 +123,7 @@ class NativeProvider:
 
     async def start(self, launch: Launch, **extras: object) -> None:
         """`extras` are for the plan of an engine."""
-        fork_server = await self._helpers()
+        fork_server = await self._helpers.start()
         driver = None if launch.provider == self.name else self._drivers[launch.provider]
         try:
             shared = await self._sharing.begin(launch.id, launch.mounts) if launch.mounts else []
@@ -247,28 +228,10 @@ class NativeProvider:
         if not self._settings.machine_providers:
             return []
         try:
-            fork_server = await self._helpers()
+            fork_server = await self._helpers.start()
         except CrannogError as error:
             return [Check("isolation", "failed", error.message, error.hint)]
         return check_host(self._ids, fork_server.hierarchies, self._startup.hard_disk_limit, self._settings)
-
-    async def _helpers(self) -> ForkServerProcess:
-        """Either is started again if it has died."""
-        async with self._launching:
-            if not self._fork_server or not self._fork_server.alive:
-                require_supported_kernel()
-                self._fork_server = await asyncio.to_thread(ForkServerProcess.launch, self._ids, self._home)
-                self._headroom = Headroom(self._fork_server.hierarchies)
-            if not self._watchdog or self._watchdog.poll() is not None:
-                argv = helper_argv("crannog.providers.native.watchdog.main", str(self._settings.disk_reserve))
-                self._watchdog = subprocess.Popen(
-                    argv,
-                    cwd=self._home,
-                    env=helper_environment(),
-                    stdin=subprocess.PIPE,
-                    start_new_session=True,
-                )
-            return self._fork_server
 
     def _driver_of(self, sandbox_id: str) -> Driver | None:
         running = self._running.get(sandbox_id)
@@ -322,7 +285,7 @@ class NativeProvider:
     def _clear(self, sandbox_id: str) -> None:
         """Removes what a sandbox has only while it runs."""
         note = self._note(sandbox_id)
-        parents = [hierarchy.path for hierarchy in self._fork_server.hierarchies] if self._fork_server else []
+        parents = [hierarchy.path for hierarchy in self._helpers.hierarchies or ()]
         for group in note["cgroups"] if note else [f"{parent}/{sandbox_id}" for parent in parents]:
             cgroups.remove_group(group)
             if os.path.dirname(group) not in parents:  # An earlier daemon's goes with its last sandbox.
