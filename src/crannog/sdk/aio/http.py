@@ -10,6 +10,7 @@ from httptools.parser.parser import HttpResponseParser
 from crannog.model import wire
 from crannog.sdk.aio import runtime
 from crannog.sdk.client import Client
+from crannog.sdk.replies import error_in_frame
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -148,11 +149,14 @@ class AsyncResponse:
 
 
 async def read_frames(response: AsyncResponse) -> AsyncIterator[wire.Frame]:
+    """An error frame is raised."""
     decoder = wire.Decoder()
     try:
         while pieces := await response.next_pieces():
             for piece in pieces:
                 for frame in decoder.feed(piece):
+                    if frame[0] == wire.ERROR:
+                        raise error_in_frame(frame[1])
                     yield frame
     finally:
         response.close()

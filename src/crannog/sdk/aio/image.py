@@ -21,7 +21,6 @@ from crannog.sdk.client import Client
 from crannog.sdk.command import LocalPath
 from crannog.sdk.outage import lost
 from crannog.sdk.paths import with_query
-from crannog.sdk.replies import error_in_frame
 
 OnPull = Callable[[PullProgress], None]
 OnSend = Callable[[int, int], None]  # Bytes done, and bytes in all, or 0 if that is not known.
@@ -76,8 +75,6 @@ class AsyncImage:
             response = await api.open("POST", "/v1/images/pull", request, frames=True, repeatable=True)
             described = None
             async for kind, data in read_frames(response):
-                if kind == wire.ERROR:
-                    raise error_in_frame(data)
                 if kind == wire.END:
                     described = codec.decode(data, object)
                 elif progress:

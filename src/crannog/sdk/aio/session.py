@@ -17,7 +17,6 @@ from crannog.sdk.aio.http import read_frames
 from crannog.sdk.client import Client
 from crannog.sdk.outage import Outage
 from crannog.sdk.paths import named_path, with_query
-from crannog.sdk.replies import error_in_frame
 from crannog.sdk.specs import only_once, sandbox_spec
 
 if TYPE_CHECKING:
@@ -108,8 +107,6 @@ class AsyncSession:
                 async for kind, data in read_frames(
                     await self._api.open("GET", url, frames=True, patient=True)
                 ):
-                    if kind == wire.ERROR:
-                        raise error_in_frame(data)
                     if kind == wire.END:
                         return
                     event = codec.decode(data, SessionEvent)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Iterable
 from typing import Any, TypeVar
 
-from crannog.model import codec, wire
+from crannog.model import codec
 from crannog.model.people import (
     AuditEntry,
     Identity,
@@ -32,7 +32,6 @@ from crannog.sdk.arguments import strings
 from crannog.sdk.client import Client
 from crannog.sdk.outage import lost
 from crannog.sdk.paths import named_path, with_query
-from crannog.sdk.replies import error_in_frame
 
 T = TypeVar("T")
 Names = str | Iterable[str]
@@ -135,9 +134,7 @@ class AsyncWorkspace:
         """Changes of sandboxes' statuses, from the first step of the iteration or after an event's id."""
         try:
             response = await self._api.open("GET", with_query("/v1/events", after=after), frames=True)
-            async for kind, data in read_frames(response):
-                if kind == wire.ERROR:
-                    raise error_in_frame(data)
+            async for _, data in read_frames(response):
                 yield codec.decode(data, SandboxEvent)
         except ConnectionError as error:
             raise lost(self._api.client, error) from None

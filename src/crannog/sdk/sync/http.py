@@ -10,6 +10,7 @@ from httptools.parser.parser import HttpResponseParser
 
 from crannog.model import wire
 from crannog.sdk.client import Client
+from crannog.sdk.replies import error_in_frame
 from crannog.sdk.sync import runtime
 
 TYPE_CHECKING = False
@@ -149,10 +150,14 @@ class Response:
 
 
 def read_frames(response: Response) -> Iterator[wire.Frame]:
+    """An error frame is raised."""
     decoder = wire.Decoder()
     try:
         while pieces := response.next_pieces():
             for piece in pieces:
-                yield from decoder.feed(piece)
+                for frame in decoder.feed(piece):
+                    if frame[0] == wire.ERROR:
+                        raise error_in_frame(frame[1])
+                    yield frame
     finally:
         response.close()

@@ -19,7 +19,6 @@ from crannog.sdk.client import Client
 from crannog.sdk.command import LocalPath
 from crannog.sdk.outage import lost
 from crannog.sdk.paths import with_query
-from crannog.sdk.replies import error_in_frame
 from crannog.sdk.sync import runtime
 from crannog.sdk.sync.api import Api, api_of
 from crannog.sdk.sync.http import read_frames
@@ -77,8 +76,6 @@ class Image:
             response = api.open("POST", "/v1/images/pull", request, frames=True, repeatable=True)
             described = None
             for kind, data in read_frames(response):
-                if kind == wire.ERROR:
-                    raise error_in_frame(data)
                 if kind == wire.END:
                     described = codec.decode(data, object)
                 elif progress:

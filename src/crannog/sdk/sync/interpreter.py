@@ -14,7 +14,6 @@ from crannog.model.results import ExecResult
 from crannog.sdk.command import LocalPath
 from crannog.sdk.outage import lost
 from crannog.sdk.paths import sandbox_path
-from crannog.sdk.replies import error_in_frame
 from crannog.sdk.sync.api import Api
 from crannog.sdk.sync.http import read_frames
 
@@ -90,8 +89,6 @@ def _follow(
                 raise lost(api.client, ConnectionAbortedError("the stream ended early")) from None
             except ConnectionError as error:
                 raise lost(api.client, error) from None
-            if kind == wire.ERROR:
-                raise error_in_frame(data)
             if kind == wire.END:
                 ending = codec.decode(data, CodeEnding)
             elif (event := codec.decode(data, CodeEvent)).type != "start":

@@ -5,52 +5,45 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from typing import Self
 
 from crannog.model import codec, errors
-from crannog.model.commands import ProcessInfo
-from crannog.model.interpreter import CodeEvent, CodeSpec, ContextInfo, Execution
 from crannog.model.network import NetworkEvent, Preset
 from crannog.model.ports import Port
-from crannog.model.results import ExecResult, OutputEvent
 from crannog.model.sandbox import Hibernation, OnTimeout, SandboxInfo, Term
 from crannog.model.sizes import Size
 from crannog.model.snapshots import Change, ForkRequest, SnapshotRequest
 from crannog.model.units import Duration, parse_duration
 from crannog.model.usage import SandboxUsage, UsageReport
 from crannog.sdk import arguments
-from crannog.sdk.arguments import Data, Mounts
+from crannog.sdk.arguments import Mounts
 from crannog.sdk.client import Client
-from crannog.sdk.command import Command, LocalPath, command_spec
+from crannog.sdk.command import LocalPath
 from crannog.sdk.holding import let_go, this_process
-from crannog.sdk.paths import process_path, sandbox_path, with_query
+from crannog.sdk.paths import sandbox_path, with_query
 from crannog.sdk.specs import only_once, sandbox_spec
 from crannog.sdk.sync import interpreter, ports
 from crannog.sdk.sync.api import Api, api_of
+from crannog.sdk.sync.commands import Commands
 from crannog.sdk.sync.files import Files
 from crannog.sdk.sync.image import prepare_image
 from crannog.sdk.sync.policy import Policy
-from crannog.sdk.sync.process import Process, body_of, collect, events
 from crannog.sdk.sync.snapshot import Snapshot
-from crannog.sdk.sync.streams import Output, new_process_id
 from crannog.sdk.sync.tools import SandboxMcp, SandboxSkills
 
 
-class Sandbox:
+class Sandbox(Commands):
     """An isolated Linux machine. Any use wakes it.
 
     Leaving its `with` block deletes it, even by dying, unless you hibernated it.
     """
 
     def __init__(self, api: Api, described: SandboxInfo) -> None:
-        self.id = described.id
+        super().__init__(api, described.id)
         self.name = described.name
         self.last_seen = described
         self.files = Files(api, described.id)
-        self._api = api
-        self._path = sandbox_path(described.id)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
@@ -242,86 +235,6 @@ class Sandbox:
         reply = self._api.call("GET", with_query("/v1/usage", sandbox=self.id))
         return codec.convert(reply, UsageReport).sandboxes[0]
 
-    def exec(
-        self,
-        command: Command,
-        *,
-        cwd: LocalPath | None = None,
-        env: Mapping[str, str] | None = None,
-        user: str | int | None = None,
-        stdin: Data | None = None,
-        timeout: Duration | None = None,
-    ) -> ExecResult:
-        """Runs a shell line or an argument list to its end. A non-zero exit is a result, not an error."""
-        output = self._run(command_spec(command, cwd, env, user, timeout), stdin)
-        try:
-            return collect(output)
-        except BaseException as error:
-            if not isinstance(error, Exception):  # Ctrl+C or cancellation: nobody wants the result any more.
-                with contextlib.suppress(errors.CrannogError):
-                    output.signal(9)
-            raise
-
-    def exec_stream(
-        self,
-        command: Command,
-        *,
-        cwd: LocalPath | None = None,
-        env: Mapping[str, str] | None = None,
-        user: str | int | None = None,
-        stdin: Data | None = None,
-        timeout: Duration | None = None,
-    ) -> Iterator[OutputEvent]:
-        """As `exec`, in events. The command starts with the iteration, and goes on if that is given up."""
-        return events(self._run(command_spec(command, cwd, env, user, timeout), stdin))
-
-    def spawn(
-        self,
-        command: Command,
-        *,
-        pty: bool | tuple[int, int] = False,
-        restart: bool = False,
-        cwd: LocalPath | None = None,
-        env: Mapping[str, str] | None = None,
-        user: str | int | None = None,
-        timeout: Duration | None = None,
-    ) -> Process:
-        """Starts a command with its input open. `pty` gives it a terminal, of (rows, columns) if a pair.
-
-        With `restart`, it is started again, under the same id, when the sandbox wakes with only its files.
-        """
-        spec = command_spec(command, cwd, env, user, timeout)
-        spec |= {"id": new_process_id(), "stdin": True, "background": True, "restart": restart}
-        if pty:
-            spec["terminal"] = {} if pty is True else {"rows": pty[0], "cols": pty[1]}
-        return self._handle(
-            self._api.call("POST", f"{self._path}/processes", json.dumps(spec).encode(), repeatable=True)
-        )
-
-    def run_code(
-        self,
-        source: str,
-        *,
-        context: ContextInfo | str | None = None,
-        language: str | None = None,
-        env: Mapping[str, str] | None = None,
-        timeout: Duration | None = None,
-        on_output: Callable[[CodeEvent], object] | None = None,
-        as_data: bool = False,
-    ) -> Execution:
-        """Runs a cell on a Jupyter kernel that keeps its state. An exception in it is a result."""
-        seconds = None if timeout is None else parse_duration(timeout)
-        context_id = None if context is None else interpreter.id_of(context)
-        spec = CodeSpec(source, context_id, language, dict(env or {}), seconds, as_data)
-        return interpreter.run_code(self._api, self.id, spec, on_output)
-
-    def processes(self) -> builtins.list[Process]:
-        """The commands that run or ran lately, oldest first."""
-        return [self._handle(item) for item in self._api.call("GET", f"{self._path}/processes")]
-
-    def process(self, process_id: str) -> Process:
-        return self._handle(self._api.call("GET", process_path(self.id, process_id)))
-
     def denials(self) -> builtins.list[NetworkEvent]:
         """What the gateway has refused this sandbox, the most recent last."""
         return codec.convert(self._api.call("GET", f"{self._path}/denials"), builtins.list[NetworkEvent])
@@ -358,9 +271,3 @@ class Sandbox:
 
     def _change_shares(self, change: dict[str, tuple[str, ...]]) -> tuple[str, ...]:
         return tuple(self._api.call("PATCH", f"{self._path}/shares", codec.encode(change), repeatable=True))
-
-    def _run(self, spec: dict[str, Any], stdin: Data | None) -> Output:
-        return Output.of_new_command(self._api, self.id, spec, None if stdin is None else body_of(stdin))
-
-    def _handle(self, described: object) -> Process:
-        return Process(self._api, self.id, codec.convert(described, ProcessInfo))

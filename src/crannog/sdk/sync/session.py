@@ -15,7 +15,6 @@ from crannog.model.sessions import Message, SessionEvent, SessionInfo, SessionSp
 from crannog.sdk.client import Client
 from crannog.sdk.outage import Outage
 from crannog.sdk.paths import named_path, with_query
-from crannog.sdk.replies import error_in_frame
 from crannog.sdk.specs import only_once, sandbox_spec
 from crannog.sdk.sync import runtime
 from crannog.sdk.sync.api import Api, api_of
@@ -107,8 +106,6 @@ class Session:
             url = with_query(f"{self._path}/events", after=after, turn=turn, follow=follow)
             try:
                 for kind, data in read_frames(self._api.open("GET", url, frames=True, patient=True)):
-                    if kind == wire.ERROR:
-                        raise error_in_frame(data)
                     if kind == wire.END:
                         return
                     event = codec.decode(data, SessionEvent)

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-from crannog.model import codec, wire
+from crannog.model import codec
 from crannog.model.people import (
     AuditEntry,
     Identity,
@@ -31,7 +31,6 @@ from crannog.sdk.arguments import strings
 from crannog.sdk.client import Client
 from crannog.sdk.outage import lost
 from crannog.sdk.paths import named_path, with_query
-from crannog.sdk.replies import error_in_frame
 from crannog.sdk.sync.api import api_of
 from crannog.sdk.sync.http import read_frames
 
@@ -134,9 +133,7 @@ class Workspace:
         """Changes of sandboxes' statuses, from the first step of the iteration or after an event's id."""
         try:
             response = self._api.open("GET", with_query("/v1/events", after=after), frames=True)
-            for kind, data in read_frames(response):
-                if kind == wire.ERROR:
-                    raise error_in_frame(data)
+            for _, data in read_frames(response):
                 yield codec.decode(data, SandboxEvent)
         except ConnectionError as error:
             raise lost(self._api.client, error) from None
