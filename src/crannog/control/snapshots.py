@@ -1,23 +1,21 @@
-"""Snapshots, and the layers that they and their sandboxes share."""
+"""The records of snapshots."""
 
 import asyncio
-import contextlib
-from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from typing import IO, Any
+from typing import Any
 
 import msgspec
 
 from crannog.control import clones
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.names import check_name, new_id
-from crannog.control.nodes.base import RUNNER, Node
+from crannog.control.nodes.base import RUNNER
 from crannog.control.nodes.fleet import Fleet
-from crannog.control.pipes import output_of
 from crannog.control.principal import Need, Principal, workspace_itself
 from crannog.control.quotas import Quotas
-from crannog.control.registry import Entry, Registry
+from crannog.control.registry import Registry
+from crannog.control.shared_layers import SharedLayers, stacked
 from crannog.guest.linux import boot_id
 from crannog.images.library import ImageLibrary
 from crannog.model.errors import ConflictError, SnapshotNotFoundError
@@ -26,11 +24,8 @@ from crannog.model.snapshots import Change, SnapshotInfo
 from crannog.store.database import Store
 from crannog.store.records import MemoryImage, Setup, SnapshotRecord
 
-MAX_CHAIN = 12  # Every lookup of a missing file visits each layer, so a longer chain is merged into one.
-
 _MAX_BESIDES = 64 << 30  # In an export, beside what the sandbox wrote: its image, and holes.
 _NOWHERE = "that lost power"
-_OWN_LAYER = "layers/snap-"
 
 
 class Snapshots:
@@ -48,20 +43,21 @@ class Snapshots:
         self._registry = registry
         self._lifecycle = lifecycle
         self._fleet = fleet
-        self._images = images
         self._quotas = quotas
         quotas.bytes_in_snapshots = self._bytes_held
         self._clock = clock
         self._records = {record.id: record for record in store.load(SnapshotRecord)}
-        self._pinned: Counter[str] = Counter()
+        self.layers = layers = SharedLayers(lifecycle, fleet, images, self._recorded_layers)
+        self.captured, self.captured_at_rest = layers.captured, layers.captured_at_rest
+        self.copied, self.exported, self.layers_in_use = layers.copied, layers.exported, layers.in_use
+        self.new_layer, self.pinning = layers.new_layer, layers.pinning
         self.is_session_open: Callable[[str], bool] = lambda _session: False
         self.on_removed: list[Callable[[SnapshotRecord], object]] = []
         self.make_durable = store.sync
-        self._unsynced_nodes: set[str] = set()
         self._syncing = asyncio.Lock()
         # Its files may be the only copy on disk of what a snapshot or fork holds.
         lifecycle.before_destroy = self.sync
-        lifecycle.on_destroyed.append(lambda entry: self._release(entry.record.rootfs))
+        lifecycle.on_destroyed.append(lambda entry: self.layers.release(entry.record.rootfs))
 
     def __iter__(self) -> Iterator[SnapshotRecord]:
         return iter(list(self._records.values()))
@@ -79,9 +75,11 @@ class Snapshots:
     async def sync(self) -> None:
         async with self._syncing:
             unsynced = [record for record in self._records.values() if record.unsynced_in]
-            for node in map(self._fleet.get, self._unsynced_nodes | {record.node for record in unsynced}):
+            for node in map(
+                self._fleet.get, self.layers.unsynced_nodes | {record.node for record in unsynced}
+            ):
                 if node.online.is_set():
-                    self._unsynced_nodes.discard(node.id)
+                    self.layers.unsynced_nodes.discard(node.id)
                     await node.sync()
                     for record in unsynced:
                         if record.node == node.id:
@@ -147,7 +145,7 @@ class Snapshots:
         entry = self._registry.find(principal, reference)
         self.check_free(principal, name)
         clones.wants_memory(principal, entry.record, self._fleet.of(entry.record), memory, is_fork=False)
-        async with self.copied(entry, memory=memory) as (rootfs, size, image):
+        async with self.layers.copied(entry, memory=memory) as (rootfs, size, image):
             record = entry.record
             return self.add(
                 principal,
@@ -168,75 +166,9 @@ class Snapshots:
         if since and not files:
             raise ConflictError(f"The snapshot {since} is not on the sandbox's provider, {node.name}.")
         earlier = files.layers if files else ()
-        with self.pinning(*earlier):
+        with self.layers.pinning(*earlier):
             async with self._lifecycle.held_still(entry) as rootfs:
                 return await node.layers.diff(entry.id, rootfs.layers, earlier or rootfs.layers)
-
-    @contextlib.asynccontextmanager
-    async def captured(self, entry: Entry) -> AsyncIterator[tuple[RootFileSystem, int]]:
-        async with self.copied(entry) as (rootfs, size, _):
-            yield rootfs, size
-
-    @contextlib.asynccontextmanager
-    async def copied(
-        self, entry: Entry, *, with_shared: bool = False, memory: bool = False
-    ) -> AsyncIterator[tuple[RootFileSystem, int, MemoryImage | None]]:
-        """The sandbox's files at one instant, and their size. They go afterwards, unless something uses them.
-
-        `with_shared` adds a copy of each writable host directory, and `memory` one of its processes.
-        """
-        (node := self._fleet.of(entry.record)).require("snapshots")
-        await node.wait_for_room(0)
-        with contextlib.ExitStack() as pins:
-            async with (self._lifecycle.held_saved if memory else self._lifecycle.held_still)(entry) as base:
-                image = (
-                    await _share(node, entry, pins.enter_context(self.new_layer(node))) if memory else None
-                )
-                pins.enter_context(self.pinning(*base.layers))
-                layers = (pins.enter_context(self.new_layer(node)), *base.layers)
-                size = await node.layers.capture(entry.id, layers[0])
-                for mount in entry.record.spec.mounts if with_shared else ():
-                    if not mount.read_only:
-                        layers = (pins.enter_context(self.new_layer(node)), *layers)
-                        await self._images.copy_directory(
-                            mount, layers[0], layers[1:], entry.record.limits.disk, base.sharer
-                        )
-            if sum(layer.startswith(_OWN_LAYER) for layer in layers) > MAX_CHAIN:
-                merged = pins.enter_context(self.new_layer(node))
-                size, layers = await node.layers.merge(layers, merged), (merged,)
-            self._unsynced_nodes.add(node.id)
-            yield _stacked(base, layers, size), size, image
-
-    @contextlib.asynccontextmanager
-    async def captured_at_rest(self, entry: Entry) -> AsyncIterator[tuple[RootFileSystem, int]]:
-        """For a caller that holds it stopped. The top layer is exactly the sandbox's own changes."""
-        base = entry.record.rootfs
-        assert base
-        await (node := self._fleet.of(entry.record)).wait_for_room(0)
-        with self.new_layer(node) as layer, self.pinning(*base.layers):
-            size = await node.layers.capture(entry.id, layer)
-            yield _stacked(base, (layer, *base.layers), size), size
-
-    @contextlib.asynccontextmanager
-    async def exported(self, node: Node, rootfs: RootFileSystem) -> AsyncIterator[IO[bytes]]:
-        """The files as a tar stream, for a thread to read to its end."""
-        with self.pinning(*rootfs.layers):
-            async with output_of(lambda sink: node.layers.export(rootfs.layers, sink)) as stream:
-                yield stream
-
-    @contextlib.contextmanager
-    def new_layer(self, node: Node) -> Iterator[str]:
-        with self.pinning(layer := self._fleet.new_layer(node)):
-            yield layer
-
-    @contextlib.contextmanager
-    def pinning(self, *layers: str) -> Iterator[None]:
-        self._pinned.update(layers)
-        try:
-            yield
-        finally:
-            self._pinned -= Counter(layers)
-            self._release(RootFileSystem(layers))
 
     def check_room(self, principal: Principal, size: int) -> None:
         self._quotas.admit_snapshot(principal.workspace, size)
@@ -276,7 +208,7 @@ class Snapshots:
             created_at=self._clock(),
             sandbox=sandbox,
             image=image,
-            rootfs=_stacked(rootfs, rootfs.layers, size),
+            rootfs=stacked(rootfs, rootfs.layers, size),
             size=size,
             unsynced_in=boot_id(),
             setup=setup,
@@ -296,14 +228,14 @@ class Snapshots:
     def of(self, principal: Principal) -> list[SnapshotRecord]:
         return [record for record in self._records.values() if record.workspace == principal.workspace]
 
-    def layers_in_use(self) -> set[str]:
+    def _recorded_layers(self) -> set[str]:
         present = [entry.record for entry in self._registry if entry.record.status != "destroyed"]
         users = [rootfs for record in present for rootfs in (record.rootfs, record.carry_from)]
         users += [
             files for record in self._records.values() for files in (record.rootfs, *record.copies.values())
         ]
         memories = {record.memory.layer for record in self._records.values() if record.memory}
-        return {layer for rootfs in users if rootfs for layer in rootfs.layers} | memories | set(self._pinned)
+        return {layer for rootfs in users if rootfs for layer in rootfs.layers} | memories
 
     def _remove(self, record: SnapshotRecord) -> None:
         self._store.remove(record)
@@ -311,14 +243,14 @@ class Snapshots:
         for listener in self.on_removed:
             listener(record)
         for files in (record.rootfs, *record.copies.values()):
-            self._release(files)
+            self.layers.release(files)
         if record.memory:
-            self._release(RootFileSystem((record.memory.layer,)))
+            self.layers.release(RootFileSystem((record.memory.layer,)))
 
     def _drop_memory(self, record: SnapshotRecord, reason: str) -> None:
         if memory := record.memory:
             self.amend(record, memory=None, processes_lost=reason)
-            self._release(RootFileSystem((memory.layer,)))
+            self.layers.release(RootFileSystem((memory.layer,)))
 
     def _bytes_held(self, workspace: str) -> int:
         """A layer counts for as long as anything lies on it, even when its snapshot has been deleted."""
@@ -328,23 +260,6 @@ class Snapshots:
         return sum(record.memory.size for record in self.of(owner) if record.memory) + sum(
             {layer: size for rootfs in users if rootfs for layer, size in rootfs.sizes.items()}.values()
         )
-
-    def _release(self, rootfs: RootFileSystem | None) -> None:
-        """Images' layers stay, since the next create will want them."""
-        if own := {layer for layer in (rootfs.layers if rootfs else ()) if layer.startswith(_OWN_LAYER)}:
-            for layer in own - self.layers_in_use():
-                self._fleet.discard(layer)
-
-
-async def _share(node: Node, entry: Entry, layer: str) -> MemoryImage:
-    record, size = entry.record, await node.saved_size(entry.id) or 0
-    await node.share_saved(entry.id, layer)
-    return MemoryImage(layer, size, record.limits, record.contexts, record.services, record.has_restarts)
-
-
-def _stacked(base: RootFileSystem, layers: tuple[str, ...], size_of_top: int) -> RootFileSystem:
-    sizes = {layer: size for layer, size in base.sizes.items() if layer in layers} | {layers[0]: size_of_top}
-    return msgspec.structs.replace(base, layers=layers, sizes=sizes)
 
 
 def describe_snapshot(record: SnapshotRecord) -> SnapshotInfo:
