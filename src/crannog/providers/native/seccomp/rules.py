@@ -11,7 +11,7 @@ import errno
 import os
 import stat
 
-from crannog.guest import linux, trees
+from crannog.guest import linux
 from crannog.providers.native.seccomp.bpf import ALLOW, ASK, COOKIE, Rule, any_bit, equals, fail, high, low
 
 _ALLOWED = {
@@ -86,13 +86,18 @@ _EPERM, _ENOSYS, _IGNORE = fail(errno.EPERM), fail(errno.ENOSYS), fail(0)
 
 
 def rules(
-    *, guard_set_id: bool, guard_disk: bool, lock_affinity: bool, supervised: bool
+    *,
+    guard_set_id: bool,
+    guard_disk: bool,
+    lock_affinity: bool,
+    supervised: bool,
+    tag_limit: int = linux.RLIMIT_LOCKS,
 ) -> dict[str, list[Rule]]:
     """For each call, the first rule whose conditions all hold decides."""
     table: dict[str, list[Rule]] = {
         name: [([], ALLOW)] for names in _ALLOWED.values() for name in names.split()
     }
-    table |= _by_argument()
+    table |= _by_argument(tag_limit)
     if guard_set_id:
         table |= _without_set_id(ASK if supervised else _EPERM)
     if guard_disk:  # Preallocation takes gigabytes faster than a watchdog can look.
@@ -106,7 +111,7 @@ def rules(
     return table
 
 
-def _by_argument() -> dict[str, list[Rule]]:
+def _by_argument(tag_limit: int) -> dict[str, list[Rule]]:
     no_family: Rule = ([], fail(errno.EAFNOSUPPORT))
     return {
         "clone": [([any_bit(low(0), _NAMESPACES)], _EPERM), ([], ALLOW)],
@@ -131,12 +136,12 @@ def _by_argument() -> dict[str, list[Rule]]:
         "socketpair": [([equals(low(0), _AF_UNIX)], ALLOW), no_family],
         "personality": [([equals(low(0), *_PLAIN_PERSONALITIES)], ALLOW), ([], _EPERM)],
         # One limit tags a command's tree. Changing it must seem to work, or PAM refuses sudo.
-        "setrlimit": [([equals(low(0), trees.tag_limit)], _IGNORE), ([], ALLOW)],
+        "setrlimit": [([equals(low(0), tag_limit)], _IGNORE), ([], ALLOW)],
         "prlimit64": [
             ([equals(low(2), 0), equals(high(2), 0)], ALLOW),
             (COOKIE, ALLOW),
             ([equals(low(0), 1)], _EPERM),  # The guest.
-            ([equals(low(1), trees.tag_limit)], _IGNORE),
+            ([equals(low(1), tag_limit)], _IGNORE),
             ([], ALLOW),
         ],
     }
