@@ -19,6 +19,7 @@ from crannog.guest import linux
 
 SECCOMP_IOCTL_NOTIF_RECV = 0xC0502100
 SECCOMP_IOCTL_NOTIF_SEND = 0xC0182101
+SECCOMP_IOCTL_NOTIF_ID_VALID = 0x40082102
 SECCOMP_USER_NOTIF_FLAG_CONTINUE = 1
 
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")
@@ -50,7 +51,7 @@ class Supervisor:
                 self._check_room(pid, _as_int(arguments[0]), arguments[3])
                 flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE  # Safe: the length is in a register.
             else:
-                self._chmod(pid, name, arguments)
+                self._chmod(ticket, pid, name, arguments)
         except OSError as error:
             failure = error.errno or errno.EPERM
         except (OverflowError, ValueError):
@@ -75,10 +76,11 @@ class Supervisor:
             raise OSError(errno.ENOSPC, "")
         self._granted = wanted
 
-    def _chmod(self, pid: int, name: str, arguments: list[int]) -> None:
+    def _chmod(self, ticket: int, pid: int, name: str, arguments: list[int]) -> None:
         """The caller's path is resolved once, here, so it cannot be swapped after the check."""
         fields = dict(line.partition(":")[::2] for line in linux.read_file(f"/proc/{pid}/status").split("\n"))
-        uid, groups = int(fields["Uid"].split()[3]), [fields["Gid"].split()[3], *fields["Groups"].split()]
+        uid = int(fields["Uid"].split()[3])
+        groups = [int(gid) for gid in (fields["Gid"].split()[3], *fields["Groups"].split())]
         if name == "fchmod":
             target, mode = _open_descriptor(pid, _as_int(arguments[0])), arguments[1]
         else:
@@ -86,13 +88,15 @@ class Supervisor:
                 [linux.AT_FDCWD, *arguments[:3]] if name == "chmod" else arguments[:4]
             )
             flags = flags if name == "fchmodat2" else 0
-            target = _open_path(pid, uid, _as_int(directory), address, flags, self._cookie)
+            target = _open_path(pid, uid, groups, _as_int(directory), address, flags, self._cookie)
         try:
+            # If a signal has ended the call, what was read may be other bytes, or another process's.
+            fcntl.ioctl(self._listener, SECCOMP_IOCTL_NOTIF_ID_VALID, struct.pack("Q", ticket))
             status = os.fstat(target)
             if not int(fields["CapEff"], 16) & 1 << linux.CAP_FOWNER:
                 if uid != status.st_uid:
                     raise OSError(errno.EPERM, "")
-                if str(status.st_gid) not in groups:
+                if status.st_gid not in groups:
                     mode &= ~stat.S_ISGID
             if status.st_dev != self._own_device:
                 mode &= ~_SET_ID
@@ -112,7 +116,9 @@ def _open_descriptor(pid: int, descriptor: int) -> int:
     )
 
 
-def _open_path(pid: int, uid: int, directory: int, address: int, flags: int, cookie: int) -> int:
+def _open_path(
+    pid: int, uid: int, groups: list[int], directory: int, address: int, flags: int, cookie: int
+) -> int:
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         path = os.pread(memory.fileno(), 4096, address).partition(b"\0")[0]
     if not path and flags & linux.AT_EMPTY_PATH:
@@ -121,12 +127,20 @@ def _open_path(pid: int, uid: int, directory: int, address: int, flags: int, coo
         return _open_descriptor(pid, int(own[1]))
     absolute = path.startswith(b"/")
     start = os.open(f"/proc/{pid}/root", os.O_PATH) if absolute else _open_descriptor(pid, directory)
-    linux.syscall("setfsuid", uid)  # Whether a link may be followed depends on who follows it.
+    _walk_as(uid, groups)
     try:
         resolve = linux.RESOLVE_NO_MAGICLINKS | (linux.RESOLVE_IN_ROOT if absolute else 0)
         follow = os.O_NOFOLLOW if flags & linux.AT_SYMLINK_NOFOLLOW else 0
         return linux.openat2(start, path, os.O_PATH | follow, resolve, cookie)
     finally:
-        linux.syscall("setfsuid", os.geteuid())
-        linux.syscall("prctl", linux.PR_SET_DUMPABLE, 0)
+        _walk_as(os.geteuid(), [os.getegid()])
         os.close(start)
+
+
+def _walk_as(uid: int, groups: list[int]) -> None:
+    """Whether a directory may be entered or a link followed depends on who does it."""
+    with contextlib.suppress(PermissionError):  # With one id, the guest has the caller's groups already.
+        os.setgroups(groups[1:])
+    linux.syscall("setfsgid", groups[0])
+    linux.syscall("setfsuid", uid)
+    linux.syscall("prctl", linux.PR_SET_DUMPABLE, 0)

@@ -185,3 +185,13 @@ def test_directories_that_would_be_a_way_out_are_refused(home, tmp_path):
     ):
         with pytest.raises(crannog.InvalidRequestError):
             home.create(mounts=mounts)
+
+
+def test_a_supervised_chmod_walks_with_the_callers_groups(home, project, offers):
+    sandbox = home.create(mounts=project)
+    script = """cd /tmp; mkdir -p ours/in roots/in; touch ours/in/file roots/in/file
+sudo chown root ours; sudo chown root:root roots; sudo chmod 750 ours roots
+chmod 2755 ours/in/file && stat -c %a ours/in/file
+python -c 'import os; os.chmod("roots/in/file", 0o2755)'"""
+    result = sandbox.exec(script)
+    assert (result.stdout, "PermissionError" in result.stderr) == ("2755\n", offers["users"])
