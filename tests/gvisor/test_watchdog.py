@@ -7,7 +7,14 @@ from crannog.providers.native.watchdog.ward import Ward
 
 
 def test_an_engine_ends_when_its_guest_ignores_halts_however_slowly_they_come(tmp_path, monkeypatch):
-    note = {"shares": False, "disk": 0, "pid": 0, "root": "/sandbox/root", "directory": str(tmp_path)}
+    note = {
+        "shares": False,
+        "disk": 0,
+        "pid": 0,
+        "work": {},
+        "root": "/sandbox/root",
+        "directory": str(tmp_path),
+    }
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as engine, monkeypatch.context() as patch:
         ward = Ward(note, -1, SimpleNamespace(members={0: [engine.pid]}))
         for minute in range(1, 30):

@@ -23,6 +23,8 @@ SURVEY_SECONDS = 3.0
 
 _SOON = 0.02
 _STRIKES = 10
+_REST_FOR_EACH_SECOND = 50
+_LONGEST_REST = 60.0
 
 
 class Ward:
@@ -43,6 +45,7 @@ class Ward:
         self.written_before = 0  # How much the whole disk had taken at the last survey.
         self.survey: int | None = None
         self._surveyed_at = time.monotonic()
+        self._rest = SURVEY_SECONDS
         self._just_halted = False
         self._halts = 0
         self.spare_memory: int | None = None  # Where the guest relies on being told.
@@ -70,15 +73,17 @@ class Ward:
                 return True
             self.written_before = written  # It has not run, so others wrote all that.
         # Others may free space as fast as this one takes it, so the disk's own count is not enough.
-        return self._just_halted or (
-            self._unsurveyed and time.monotonic() - self._surveyed_at > SURVEY_SECONDS
-        )
+        return self._just_halted or (self._unsurveyed and time.monotonic() - self._surveyed_at > self._rest)
 
     def begin_survey(self, written: int) -> None:
-        self.written_before, self._unsurveyed = written, False
+        self.written_before, self._unsurveyed, self._surveyed_at = written, False, time.monotonic()
         self.survey = visit(lambda: measure(self.note, self.pidfd, self.members))
 
     def end_survey(self, report: bytes) -> None:
+        if "memory" in self.note["work"]:  # Otherwise only a survey finds what memfds hold.
+            # A large tree is walked less often, or the walks would take a core from the work.
+            rest = (time.monotonic() - self._surveyed_at) * _REST_FOR_EACH_SECOND
+            self._rest = min(max(rest, SURVEY_SECONDS), _LONGEST_REST)
         self.survey, self._surveyed_at = None, time.monotonic()
         just_halted, self._just_halted = self._just_halted, False
         if not report:
