@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import select
@@ -18,6 +19,7 @@ IN_MOVED_FROM = 0x40
 IN_MOVED_TO = 0x80
 IN_CREATE = 0x100
 IN_DELETE = 0x200
+IN_MOVE_SELF = 0x800
 IN_Q_OVERFLOW = 0x4000
 IN_IGNORED = 0x8000
 IN_ISDIR = 0x40000000
@@ -45,6 +47,7 @@ def watch(channel: Channel, path: str, request: wire.Json) -> None:
             return
         for mask, changed in watcher.read():
             if mask & IN_Q_OVERFLOW:
+                watcher.add(top)  # Directories may have appeared among the lost events.
                 channel.event({"type": "overflow", "path": path})
             for kind, bits in _TYPES.items():
                 if mask & bits and not is_draft(changed) and only in (None, changed):
@@ -67,7 +70,8 @@ class Watcher:
     def add(self, directory: str) -> list[str]:
         """Returns what is in it already, since that appeared before it was watched."""
         try:
-            mask = sum(_TYPES.values())
+            is_top = directory == next(iter(self.directories.values()), directory)
+            mask = sum(_TYPES.values()) | (IN_MOVE_SELF if is_top else 0)
             self.directories[
                 linux.syscall("inotify_add_watch", self.descriptor, os.fsencode(directory), mask)
             ] = directory
@@ -95,6 +99,8 @@ class Watcher:
             position += _EVENT.size + length
             if mask & IN_Q_OVERFLOW:
                 changes.append((mask, ""))
+            elif mask & IN_MOVE_SELF and number in self.directories:  # Its path is gone, as if deleted.
+                self._forget(self.directories[number])
             elif mask & IN_IGNORED:
                 self.directories.pop(number, None)
             elif length and number in self.directories:
@@ -102,14 +108,18 @@ class Watcher:
                 changes += self._changes(mask, os.path.join(self.directories[number], name))
         return changes
 
+    def _forget(self, path: str) -> None:
+        """A watch follows its directory wherever that goes, and counts against the limit until removed."""
+        for number, known in list(self.directories.items()):
+            if f"{known}/".startswith(f"{path}/"):
+                del self.directories[number]
+                with contextlib.suppress(OSError):  # It has been deleted since.
+                    linux.syscall("inotify_rm_watch", self.descriptor, number)
+
     def _changes(self, mask: int, path: str) -> list[tuple[int, str]]:
         changes = [(mask, path)]
         if mask & IN_ISDIR and mask & IN_MOVED_FROM:
-            self.directories = {
-                number: known
-                for number, known in self.directories.items()
-                if not f"{known}/".startswith(f"{path}/")
-            }
+            self._forget(path)
         if mask & IN_ISDIR and mask & _TYPES["created"] and self._recursive:
             changes += [(IN_CREATE | FOUND, found) for found in self.add(path)]
         return changes
