@@ -127,7 +127,13 @@ def remove_group(path: str) -> None:
         os.rmdir(path)
 
 
-def _own_groups() -> list[Hierarchy]:
+def groups_that_java_seeks() -> list[str]:
+    """On v1 it heeds no limit unless it finds these mounted too, though it need not read them."""
+    found = _own_groups(("cpu", "cpuacct", "cpuset"), os.R_OK)
+    return [group.path for group in found if group.version == 1 and "cpu" not in group.controllers]
+
+
+def _own_groups(controllers: tuple[str, ...] = CONTROLLERS, access: int = os.W_OK) -> list[Hierarchy]:
     memberships = [line.split(":", 2)[1:] for line in read_file("/proc/self/cgroup").splitlines()]
     found: dict[str, Hierarchy] = {}
     for line in read_file("/proc/self/mountinfo").splitlines():
@@ -137,14 +143,14 @@ def _own_groups() -> list[Hierarchy]:
             path = (
                 os.path.normpath(f"{mount_point}/{os.path.relpath(group, root)}") if "cgroup" in kind else ""
             )
-            if names in found or not os.access(path, os.W_OK):
+            if names in found or not os.access(path, access):
                 continue
             if kind == "cgroup2" and not names:
                 path = path.removesuffix(f"/{_HOST_LEAF}")
                 offered = read_file(f"{path}/cgroup.controllers").split()
-                found[names] = Hierarchy(path, 2, [name for name in CONTROLLERS if name in offered])
+                found[names] = Hierarchy(path, 2, [name for name in controllers if name in offered])
             elif kind == "cgroup" and (
-                wanted := [n for n in CONTROLLERS if n in names.split(",") and n in options]
+                wanted := [n for n in controllers if n in names.split(",") and n in options]
             ):
                 found[names] = Hierarchy(path, 1, wanted)
     return list(found.values())

@@ -183,6 +183,8 @@ def mount_kernel_views(root: Root, plan: Json) -> None:
             root.bind("views/empty", path)
         else:
             _bind_device("/dev/null", path)
+    for group in plan.get("covered_groups", ()):  # The host's, so a view goes on top: only their names show.
+        root.bind(group, "/sys/fs/cgroup")
     for target, source in plan["views"].items():
         root.bind(source, target)
 

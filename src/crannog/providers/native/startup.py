@@ -17,7 +17,7 @@ from crannog.providers.base import Launch
 from crannog.providers.cell.driver import Driver
 from crannog.providers.cell.engine import ROOT
 from crannog.providers.native import quota
-from crannog.providers.native.cgroups import SandboxGroups
+from crannog.providers.native.cgroups import SandboxGroups, groups_that_java_seeks
 from crannog.providers.native.forkserver_client import ForkServerProcess
 from crannog.providers.native.ids import Ids
 from crannog.providers.native.instance import RUN_DIRECTORY
@@ -35,6 +35,7 @@ class Startup:
         self._home = str(settings.home)
         self._ids = ids
         self._views = Views(settings.home)
+        self._covered_groups = groups_that_java_seeks()
         self.hard_disk_limit = quota.enforces_quotas(settings.home)
 
     def _make_directories(self, launch: Launch) -> None:
@@ -130,6 +131,7 @@ class Startup:
             "affinity": affinity,
             "tty_id": self._ids.outside(_TTY_GROUP),
             "disk_reserve": self._settings.disk_reserve if shares or not self.hard_disk_limit else 0,
+            "covered_groups": self._covered_groups if groups.legacy else [],
             "legacy_groups": groups.legacy,
             "events": groups.events,
             "delegated": groups.delegated,
