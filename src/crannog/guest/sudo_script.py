@@ -11,6 +11,9 @@ while [ $# -gt 0 ]; do
         --user=*) user=${1#*=} ;;
         -u*) user=${1#-u} ;;
         -p|--prompt) shift ;;
+        -p*|--prompt=*) ;;
+        -[!-]?*) rest=${1#??}; first=${1%"$rest"}; shift; set -- - "$first" "-$rest" "$@" ;;
+        -l|--list) echo "    (ALL : ALL) NOPASSWD: ALL"; exit 0 ;;
         -i|--login) shell=-l ;;
         -s|--shell) shell=-s ;;
         -v|-k|-K|--validate) [ $# -gt 1 ] || exit 0 ;;
@@ -24,11 +27,15 @@ while [ $# -gt 0 ]; do
 done
 if [ $# = 0 ]; then
     [ -n "$shell" ] || { echo "usage: sudo [-u USER] [-i | -s] [NAME=VALUE] COMMAND" >&2; exit 1; }
-    set -- "${SHELL:-/bin/sh}" "$shell"
+    [ "$shell" = -l ] || set -- "${SHELL:-/bin/sh}" -s
+elif [ "$shell" = -l ]; then
+    set -- -c 'case $1 in *=*) exec env "$@" ;; esac; "$@"' sudo "$@"
 fi
+[ "$shell" != -l ] || set -- /bin/sh -c 'cd; exec "${SHELL:-/bin/sh}" -l "$@"' sudo "$@"
 """
-_AS_OTHER_USER = """while IFS=: read -r name _ uid gid _ home _ <&9; do
+_AS_OTHER_USER = """while IFS=: read -r name _ uid gid _ home login <&9; do
     if [ "$name" = "$user" ] || [ "#$uid" = "$user" ]; then
+        [ "$shell" != -l ] || set -- SHELL="$login" "$@"
         exec {become} --reuid="$uid" --regid="$gid" --init-groups -- env HOME="$home" USER="$name" \\
             LOGNAME="$name" SUDO_USER="$USER" SUDO_UID="$(id -u)" SUDO_GID="$(id -g)" "$@" 9<&-
     fi

@@ -12,6 +12,7 @@ import stat
 
 from crannog.guest.accounts import DEFAULT_UID, Account, find_account
 from crannog.guest.sudo_script import BECOME, SUDO_FOR_ONE_USER, sudo_through
+from crannog.images.node_headers import cache_headers
 from crannog.model.addresses import RESOLVER_ADDRESS
 from crannog.model.errors import InvalidRequestError
 
@@ -45,7 +46,9 @@ class Fitter:
             self.make_directory(path)
             os.chmod(path, 0o1777)
         self.write("/etc/hostname", "sandbox\n")
-        self.write("/etc/hosts", "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n")
+        self.write("/etc/hosts", "127.0.0.1 localhost\n127.0.0.1 sandbox\n::1 localhost ip6-localhost\n")
+        if not os.path.lexists("/etc/host.conf"):  # Or glibc stops at a name's first line, and misses ::1.
+            self.write("/etc/host.conf", "multi on\n")
         self.write("/etc/resolv.conf", f"nameserver {RESOLVER_ADDRESS}\n")
         name, home = self._add_user()
         if os.path.isabs(home) and os.path.realpath(home) != "/":
@@ -59,6 +62,7 @@ class Fitter:
             self.user += ":0"  # As under Docker. Images that run as any id make their files that group's.
         self._give("/workspace")
         self._add_sudo(name)
+        self._cache_node_headers(home)
         if os.path.isdir("/etc/apt/apt.conf.d"):
             self.write(
                 "/etc/apt/apt.conf.d/50crannog", f'Acquire::https::CaInfo "{RUNTIME_DIRECTORY}/ca.pem";\n'
@@ -110,6 +114,12 @@ class Fitter:
         self.make_directory(directory)
         self.own(directory, account.uid, account.gid)
         os.chmod(directory, os.stat(directory).st_mode | stat.S_IRWXU)
+
+    def _cache_node_headers(self, home: str) -> None:
+        for prefix in ("/usr/local", "/usr"):
+            for directory, owner in ((home, DEFAULT_UID), ("/root", 0)):
+                for path in cache_headers(f"{prefix}/include/node", directory):
+                    self.own(path, owner)
 
     def _add_user(self) -> tuple[str, str]:
         shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"

@@ -18,11 +18,19 @@ _TOP_DIRECTORIES = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 # What programs in /usr need from /etc. Nothing here holds a secret or says who uses the host.
 _FROM_HOST = """
     ImageMagick-* R/Makeconf R/Renviron R/ldpaths alternatives chromium.d crypto-policies debian_version
-    fonts inputrc java*/jvm*.cfg java*/logging.properties java*/security java/*/*/conf/security
-    ld.so.cache ld.so.conf ld.so.conf.d magic manpath.config maven/logging maven/m2.conf mime.types nanorc
+    fonts groff inputrc java*/jfr java*/jvm*.cfg java*/logging.properties java*/security
+    java/*/*/conf/security ld-musl-* ld.so.cache ld.so.conf ld.so.conf.d locale.alias magic manpath.config
+    maven/logging maven/m2.conf mime.types nanorc netconfig
     os-release pki/tls/openssl.cnf protocols python3/debian_config services shells ssl/certs/java
     ssl/openssl.cnf terminfo vim/vimrc"""
 _CA_BUNDLES = ("etc/ssl/certs/ca-certificates.crt", "etc/ssl/cert.pem", "etc/pki/tls/certs/ca-bundle.crt")
+_LINKS = {
+    "etc/localtime": "/usr/share/zoneinfo/Etc/UTC",
+    "etc/mtab": "/proc/mounts",
+    "var/lock": "/run/lock",
+    "var/run": "/run",
+}
+_OPEN_TO_ALL = ("run/lock", "run/postgresql")  # PostgreSQL does not start without its socket's directory.
 
 _NO_APT = """#!/bin/sh
 echo "${0##*/}: the host image shares the host's /usr, so it cannot install system packages." >&2
@@ -31,11 +39,17 @@ exit 100
 """
 _BASHRC = r"""PS1='\[\e[1;32m\]\u@\h\[\e[0m\]:\[\e[1;34m\]\w\[\e[0m\]\$ '
 """
+# Root may become anyone, and nobody has a password.
+_PAM = "auth required pam_rootok.so\naccount required pam_permit.so\nsession required pam_permit.so\n"
 _FILES = {
     "etc/passwd": "root:x:0:0:root:/root:{shell}\nuser:x:1000:1000::/home/user:{shell}\n"
     "nobody:x:65534:65534::/nonexistent:/bin/false\n",
     "etc/group": "root:x:0:\ntty:x:5:\nuser:x:1000:\nnogroup:x:65534:\n",
     "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+    "etc/pam.d/other": "auth required pam_deny.so\n",
+    **{f"etc/pam.d/{name}": _PAM for name in ("su", "su-l", "runuser", "runuser-l")},
+    "etc/login.defs": f"USERGROUPS_ENAB yes\nENV_PATH PATH={PATH}\nENV_SUPATH PATH={PATH}\n",
+    "etc/timezone": "Etc/UTC\n",
     "etc/profile": '[ -z "$BASH" ] || [ -z "$PS1" ] || . ~/.bashrc\n',
     "home/user/.bashrc": _BASHRC,
     "home/user/.npmrc": "prefix=/usr/local\n",
@@ -63,9 +77,10 @@ def system_binds() -> tuple[Bind, ...]:
 
 
 def build_system(layer: Path) -> None:
-    for name in ("usr/local/bin", "mnt", "opt", "run/lock", "srv", "var/cache", "var/log"):
+    for name in ("usr/local/bin", "mnt", "opt", "srv", "var/cache", "var/log", *_OPEN_TO_ALL):
         (layer / name).mkdir(parents=True)
-    (layer / "run/lock").chmod(0o1777)
+    for name in _OPEN_TO_ALL:
+        (layer / name).chmod(0o1777)
     for path in _TOP_DIRECTORIES:
         if os.path.islink(path):
             (layer / path[1:]).symlink_to(os.readlink(path))
@@ -79,7 +94,7 @@ def build_system(layer: Path) -> None:
     for name, text in _FILES.items():
         _parent_made(layer / name).write_text(text.replace("{shell}", shell))
     links = dict.fromkeys(_CA_BUNDLES, f"{RUNTIME_DIRECTORY}/ca.pem")
-    for name, target in (links | {"etc/mtab": "/proc/mounts", "var/run": "/run"}).items():
+    for name, target in (links | _LINKS).items():
         _parent_made(layer / name).symlink_to(target)
     for name in ("apt", "apt-get"):
         (layer / "usr/local/bin" / name).write_text(_NO_APT)

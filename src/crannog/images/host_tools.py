@@ -8,12 +8,15 @@ import glob
 import importlib.util
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
 import zipfile
 from pathlib import Path
+
+from crannog.images.node_headers import cache_headers
 
 _VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 _PYTHON = Path(os.path.realpath(getattr(sys, "_base_executable", sys.executable)))
@@ -42,6 +45,7 @@ def build_tools(layer: Path, node: Path | None) -> None:
     (local / "bin").mkdir(parents=True)
     if not _in_shared_usr(_PYTHON):
         _copy_python(layer)
+        _copy_python_config(layer)
     if _PYTHON.parent != Path("/usr/local/bin"):
         settings = f"home = {_PYTHON.parent}\ninclude-system-site-packages = false\nversion = {_VERSION}\n"
         (local / "pyvenv.cfg").write_text(settings)
@@ -52,6 +56,10 @@ def build_tools(layer: Path, node: Path | None) -> None:
     _install_pip(local)
     if node and not _in_shared_usr(node):
         _copy_node(node, layer)
+    for home in (layer / "home/user", layer / "root"):
+        home.mkdir(parents=True, exist_ok=True)
+        if node:
+            cache_headers(f"{node.parent.parent}/include/node", str(home))
 
 
 def _in_shared_usr(path: Path) -> bool:
@@ -75,6 +83,15 @@ def _copy_python(layer: Path) -> None:
     _copy_program(_PYTHON, sorted(library.glob("lib-dynload/*.so")), layer)
     for name in {"python", "python3"} - {_PYTHON.name}:
         _inside(layer, _PYTHON.parent / name).symlink_to(_PYTHON.name)
+
+
+def _copy_python_config(layer: Path) -> None:
+    """The one in /usr would name another Python's headers. It finds its own by the path that it is run by."""
+    if (config := _PYTHON.with_name(f"python{_VERSION}-config")).exists():
+        shutil.copy2(config, _inside(layer, config))
+        command = layer / "usr/local/bin/python3-config"
+        command.write_text(f'#!/bin/sh\nexec {shlex.quote(str(config))} "$@"\n')
+        command.chmod(0o755)
 
 
 def _copy_program(program: Path, modules: list[Path], layer: Path) -> None:

@@ -85,7 +85,7 @@ class ImageLibrary:
             "tools",
             _stamp(host_tools.tool_stamps(self._node)),
             lambda layer: host_tools.build_tools(layer, self._node),
-            ("/usr/local",),
+            host_system.USER_OWNED,
         )
         return RootFileSystem((system, tools), self._host_binds, _ENV, host_system.distribution())
 
