@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import signal
 import subprocess
 import threading
 
@@ -119,8 +118,7 @@ def test_turns_outlive_the_daemon_and_none_runs_twice(own_home):
 def test_a_kill_after_each_step_of_a_turn_runs_it_exactly_once(own_home):
     home = own_home()
     fuse = home.path / "die-at"
-    with dying_daemons(home) as start_daemon:
-        daemon = start_daemon()
+    with dying_daemons(home) as replace_daemon:
         add_parrot(home.client)
         for agent, prefix in (("shell", ""), ("parrot", "run ")):
             session = start(home, agent)
@@ -133,8 +131,7 @@ def test_a_kill_after_each_step_of_a_turn_runs_it_exactly_once(own_home):
                 died = subprocess.run(curl).returncode
                 fuse.unlink(missing_ok=True)
                 if died:
-                    assert daemon.wait() == -signal.SIGKILL
-                    daemon = start_daemon()
+                    replace_daemon()
                 turn = session.turn(steps + 2, wait=True)
                 assert (turn.status, turn.text.removeprefix("On it.").strip()) == ("completed", str(steps))
                 if not died:

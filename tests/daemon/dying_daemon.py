@@ -1,6 +1,7 @@
 """The real daemon, made to die after a chosen step: a write to the store, or a call of the provider.
 
-The file `die-at` in its home holds the number of steps to go.
+The file `die-at` in its home holds the number of steps to go. Each line of input forks a daemon, which spares
+it the imports, and is answered with its pid and later with its exit status.
 """
 
 import contextlib
@@ -11,10 +12,12 @@ import signal
 import sys
 from pathlib import Path
 
+import crannog.daemon.server  # noqa: F401
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.process_link import ProcessLink
 from crannog.control.registry import Registry
-from crannog.daemon.__main__ import main
+from crannog.daemon import __main__ as entry
+from crannog.gateway.sources import learn_sources
 from crannog.providers.native.forkserver_client import ForkServerProcess
 from crannog.providers.native.layers import NativeLayers
 from crannog.providers.native.provider import NativeProvider
@@ -68,4 +71,11 @@ for owner, names in {
     for name in names.split():
         setattr(owner, name, with_steps(getattr(owner, name)))
 
-main(sys.argv[1])
+sources = learn_sources()
+entry.learn_sources = lambda: sources
+for _ in sys.stdin:
+    if not (pid := os.fork()):
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        sys.exit(entry.main(sys.argv[1]))
+    print(pid, flush=True)
+    print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)

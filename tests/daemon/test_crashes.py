@@ -11,6 +11,7 @@ import pytest
 from crannog import Snapshot
 from crannog.sdk.local_daemon import is_listening, wait_until_gone
 from tests.control.test_sleep import fetch
+from tests.rigs import built_image
 from tests.support import commands_in, eventually, out
 
 # For each: how the sandbox is put to sleep first, the request, and whether its processes must last.
@@ -28,21 +29,34 @@ TRANSITIONS = {
 
 @contextlib.contextmanager
 def dying_daemons(home):
-    daemons = []
+    """Starts one. Yields a function that waits for it to be killed, and starts the next."""
+    argv = [sys.executable, Path(__file__).with_name("dying_daemon.py"), home.path]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    pids = []
 
     def start():
-        with (home.path / "daemon.log").open("a") as log:
-            argv = [sys.executable, Path(__file__).with_name("dying_daemon.py"), home.path]
-            daemons.append(subprocess.Popen(argv, env=home.env, stderr=log))
+        print(file=parent.stdin, flush=True)
+        pids.append(int(parent.stdout.readline()))
         eventually(lambda: is_listening(str(home.path)))
-        return daemons[-1]
 
-    try:
-        yield start
-    finally:
-        for daemon in daemons:
-            daemon.terminate()
-            daemon.wait()
+    def replace():
+        assert int(parent.stdout.readline()) == -signal.SIGKILL
+        pids.pop()
+        start()
+
+    built_image.lend(home.path)
+    with (
+        (home.path / "daemon.log").open("a") as log,
+        subprocess.Popen(argv, env=home.env, stderr=log, **pipes) as parent,
+    ):
+        try:
+            start()
+            yield replace
+        finally:
+            for pid in pids:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGTERM)
+            parent.communicate()
 
 
 def assert_nothing_is_half_made(home):
@@ -65,8 +79,7 @@ def assert_nothing_is_half_made(home):
 def test_a_kill_after_each_step_of_each_transition_loses_nothing(own_home):
     home = own_home()
     fuse = home.path / "die-at"
-    with dying_daemons(home) as start:
-        daemon = start()
+    with dying_daemons(home) as replace_daemon:
         for name, (sleep, method, action, keeps_processes) in TRANSITIONS.items():
             for steps in itertools.count():
                 sandbox = home.create()
@@ -82,8 +95,7 @@ def test_a_kill_after_each_step_of_each_transition_loses_nothing(own_home):
                 ).returncode
                 fuse.unlink(missing_ok=True)
                 if died:
-                    assert daemon.wait() == -signal.SIGKILL
-                    daemon = start()
+                    replace_daemon()
 
                 boxes = assert_nothing_is_half_made(home)
                 # A late step of the last round's clean-up can burn the fuse before the request begins.

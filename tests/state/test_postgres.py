@@ -3,14 +3,11 @@
 from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
 from crannog import Sandbox, Secret, Session, Snapshot
-from crannog.store.schema import metadata
 from tests.rigs.postgres import PASSWORD, cluster, new_database, query
 from tests.state.support import refusal
+from tests.store.test_database import assert_the_migrations_lead_to_the_schema
 from tests.support import out
 
 pytestmark = pytest.mark.slow
@@ -22,13 +19,12 @@ def backup(server, *arguments, **options):
     )
 
 
-def test_it_has_the_schema_keeps_odd_text_and_shows_no_password(machine, database):
-    server = machine("--database", database).start()
-    engine = sa.create_engine(database.replace("postgresql", "postgresql+psycopg"))
-    with engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
-    engine.dispose()
+def test_the_migrations_lead_to_the_schema(database):
+    assert_the_migrations_lead_to_the_schema(database.replace("postgresql", "postgresql+psycopg"))
 
+
+def test_it_keeps_odd_text_and_shows_no_password(machine, database):
+    server = machine("--database", database).start()
     query(database, "SELECT setval('audit_id_seq', 1::bigint << 33)")
     sandbox = server.admin.create(env={"ODD": "\udcff é"})
     assert server.admin.request("POST", "/v1/sandboxes", {"network": {"allow": ["a\0b"]}}).status == 400

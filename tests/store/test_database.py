@@ -14,19 +14,31 @@ from crannog.model.sizes import limits_of
 from crannog.store.agents import SessionRecord
 from crannog.store.database import Store
 from crannog.store.definitions import EnvironmentRecord
+from crannog.store.migrate import run_migrations
 from crannog.store.records import SandboxRecord
-from crannog.store.schema import metadata
+from crannog.store.schema import REVISION, metadata
+
+
+def assert_the_migrations_lead_to_the_schema(url):
+    """A new store is made from the schema itself, so nothing else holds the two together."""
+    with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
+        run_migrations(connection, REVISION)
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
 def test_the_migrations_lead_to_the_schema(tmp_path):
+    assert_the_migrations_lead_to_the_schema(f"sqlite:///{tmp_path}/db")
+
+
+def test_a_new_store_is_at_the_last_revision_for_alembic_too(tmp_path):
     Store(tmp_path / "db").close()
-    engine = sa.create_engine(f"sqlite:///{tmp_path}/db")
-    with engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
-    engine.dispose()
+    with sa.create_engine(f"sqlite:///{tmp_path}/db", poolclass=sa.NullPool).connect() as connection:
+        assert MigrationContext.configure(connection).get_current_revision() == REVISION
 
 
 def test_a_store_of_the_first_revision_keeps_its_rows(tmp_path, monkeypatch):
+    with sa.create_engine(f"sqlite:///{tmp_path}/db", poolclass=sa.NullPool).begin() as connection:
+        run_migrations(connection, "0001")
     with monkeypatch.context() as first:
         first.setattr("crannog.store.migrate.REVISION", "0001")
         store = Store(tmp_path / "db")

@@ -12,7 +12,7 @@ from pathlib import Path
 from crannog.daemon.lock import take_lock
 from crannog.gateway.sources import learn_sources
 from crannog.model.errors import CrannogError
-from crannog.model.server_process import prepare_to_serve
+from crannog.model.server_process import loading, prepare_to_serve
 from crannog.model.settings import read_settings
 
 
@@ -24,7 +24,7 @@ def main(home: str, inherited_lock: str | None = None) -> None:
         lock = int(inherited_lock) if inherited_lock else take_lock(home)
         os.set_inheritable(lock, False)
         settings = read_settings(Path(home))
-        with ThreadPoolExecutor(1) as threads:
+        with ThreadPoolExecutor(1) as threads, loading():
             sources = threads.submit(learn_sources)
             from crannog.daemon.server import Daemon, serve  # Imported while pip and npm are being asked.
 

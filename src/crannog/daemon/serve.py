@@ -6,23 +6,23 @@ import logging
 import os
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from crannog.control.identity import bucket_at
 from crannog.daemon.lock import take_lock
-from crannog.daemon.server import serve
-from crannog.daemon.team_server import TeamServer, check_address, check_serving
 from crannog.gateway.sources import learn_sources
 from crannog.model import codec
 from crannog.model.errors import ConflictError, CrannogError, UnsupportedError, from_os_error
-from crannog.model.server_process import prepare_to_serve
+from crannog.model.server_process import loading, prepare_to_serve
 from crannog.model.serving import DATABASE_VARIABLE, Serving
 from crannog.model.settings import Settings, chosen_values, read_settings
-from crannog.store.database import Store
-from crannog.store.server_record import DATABASE_FILE
+
+if TYPE_CHECKING:
+    from crannog.store.database import Store
 
 _DEFAULT_TTL_SECONDS = 3600
 
@@ -40,7 +40,7 @@ class _JsonLines(logging.Formatter):
         return json.dumps(line | getattr(record, "fields", {}) | error)
 
 
-def _open_database(url: str, settings: Settings) -> Store:
+def _open_database(url: str, settings: Settings) -> "Store":
     try:
         from crannog.daemon.leadership import lead
     except ImportError:
@@ -58,6 +58,12 @@ def main(state: str, options: str) -> None:
     logging.getLogger("crannog").setLevel(serving.log_level.upper())
     os.umask(0o022)
     prepare_to_serve()
+    with ThreadPoolExecutor(1) as threads, loading():  # Imported while pip and npm are being asked.
+        learning = threads.submit(learn_sources, with_mirrors=serving.trust_mirrors)
+        from crannog.control.identity import bucket_at
+        from crannog.daemon.server import serve
+        from crannog.daemon.team_server import TeamServer, check_address, check_serving
+        from crannog.store.server_record import DATABASE_FILE
     try:
         check_serving(serving)
         lock = take_lock(state)
@@ -71,7 +77,7 @@ def main(state: str, options: str) -> None:
             )
         if bucket := bucket_at(serving.storage):
             asyncio.run(bucket.check())
-        sources = learn_sources(with_mirrors=serving.trust_mirrors)
+        sources = learning.result()
         if database:
             check_address(serving)
         serve(TeamServer, settings, sources, lock, _open_database(database, settings) if database else None)

@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import gc
 import resource
+from collections.abc import Iterator
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -18,3 +20,14 @@ def prepare_to_serve() -> int:
     open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (open_files, open_files))
     return open_files
+
+
+@contextlib.contextmanager
+def loading() -> Iterator[None]:
+    """For imports, which make no garbage. Looking for some would take a fifth of their time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

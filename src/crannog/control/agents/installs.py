@@ -14,7 +14,6 @@ from crannog.control.nodes.base import Node
 from crannog.control.principal import workspace_itself
 from crannog.control.profiles import Profile
 from crannog.control.registry import Entry
-from crannog.images.node_runtime import fetch_node
 from crannog.model.agents import Outfit
 from crannog.model.errors import CrannogError, SandboxFailedError
 from crannog.model.network import NetworkPolicy
@@ -134,6 +133,8 @@ class Installs:
         )
 
     async def _fetch_node(self, image: str, program: str, least: int) -> bytes:
+        from crannog.images.node_runtime import fetch_node  # Its HTTP client would slow every start.
+
         settings = self._settings
         try:
             return await asyncio.to_thread(

@@ -7,8 +7,6 @@ import socket
 import ssl
 from collections.abc import AsyncIterator
 
-import dns.exception
-import dns.message
 import h11
 
 from crannog.control.guests import Guests
@@ -137,6 +135,9 @@ class InsideHttp:
         return Exchange(stream, channel)
 
     async def _look_up(self, name: str) -> str:
+        import dns.exception  # Here, since few daemons need it and all would wait for it.
+        import dns.message
+
         with await self._open("dial", address=RESOLVER_ADDRESS, port=_DNS_PORT) as stream:
             await Channel(stream).send(dns.message.make_query(name, "A").to_wire(prepend_length=True))
             reply = await receive_exactly(stream, int.from_bytes(await receive_exactly(stream, 2)))
