@@ -14,11 +14,9 @@ from crannog.guest import linux
 
 _MAX_ROUNDS = 2000
 
-tag_limit = linux.RLIMIT_LOCKS
-
 
 class Trees:
-    limit = tag_limit  # A guest on another kernel may have to choose another.
+    limit = linux.RLIMIT_LOCKS  # A guest on another kernel may have to choose another.
 
     def tag_for(self, serial: int) -> int:
         """Counts down from the inherited limit, because a limit can only be lowered."""

@@ -77,7 +77,13 @@ class GvisorConfinement(ContainerConfinement):
 
 def _load_filter(cookie: int) -> None:
     """A native sandbox's, in gVisor's kernel: it holds the tags, and refuses preallocation."""
-    table = rules(guard_set_id=False, guard_disk=True, lock_affinity=False, supervised=False)
+    table = rules(
+        guard_set_id=False,
+        guard_disk=True,
+        lock_affinity=False,
+        supervised=False,
+        tag_limit=GvisorTrees.limit,
+    )
     for name in ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo"):  # Linux shields PID 1.
         table[name] = [([equals(low(0), 1)], fail(0)), ([], ALLOW)]
     load_filter(compile_filter(table), cookie, listen=False)

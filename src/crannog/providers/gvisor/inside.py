@@ -5,11 +5,10 @@ from __future__ import annotations
 import _socket
 import gc
 import os
-import resource
 import signal
 import time
 
-from crannog.guest import census, linux, trees
+from crannog.guest import census, linux
 from crannog.guest.connection import Connection
 from crannog.guest.foreign import settle
 from crannog.guest.loop import Timer
@@ -148,7 +147,6 @@ def _openat(
 
 def main() -> None:
     linux.openat2 = _openat
-    trees.tag_limit = resource.RLIMIT_RSS  # gVisor ignores this one too, and lets it be set.
     socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, os.dup(0))
     nothing = os.open("/dev/null", os.O_RDWR)
     for number in (0, 1):
