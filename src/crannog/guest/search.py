@@ -141,9 +141,9 @@ def _blocks(descriptor: int) -> Iterable[bytes]:
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
         return ()
-    if 0 < status.st_size < _BLOCK:  # Files of /proc and /sys state a size that they do not have.
-        if len(whole := os.pread(descriptor, status.st_size + 1, 0)) == status.st_size:
-            return (whole,)
+    size = status.st_size  # Files of /proc and /sys state one that they do not have.
+    if 0 < size < _BLOCK and len(whole := os.pread(descriptor, size + 1, 0)) == size:
+        return (whole,)
     return _read_blocks(descriptor)
 
 

@@ -53,7 +53,7 @@ def serve(workdir: str, descriptors: list[int], confinement: Confinement) -> boo
     with contextlib.suppress(OSError):  # Absolute paths work even so.
         os.chdir(workdir)
     write_all(stream, wire.message(wire.END, {}))
-    server = _Server(confinement.cookie)
+    server = _Server(confinement)
     with open(stream, "rb", buffering=1 << 16) as source:
         while 5 <= (size := int.from_bytes(source.read(4))) <= packets.MAX_PACKET:
             packet = source.read(size)
@@ -66,8 +66,8 @@ def serve(workdir: str, descriptors: list[int], confinement: Confinement) -> boo
 class _Server:
     """Each `on_` method takes a request's fields. None stands for success."""
 
-    def __init__(self, cookie: int) -> None:
-        self._cookie = cookie
+    def __init__(self, confinement: Confinement) -> None:
+        self._confinement = confinement
         self._methods = dict(enumerate(_METHODS.split(), _FIRST_METHOD))
         self._handles: dict[bytes, int] = {}
         self._unlisted: dict[int, list[str]] = {}  # What is left to tell of each open directory.
@@ -203,9 +203,7 @@ class _Server:
 
     def _open(self, path: bytes, flags: int, mode: int = 0) -> int:
         """No magic link is followed, since this process's /proc/self/exe is a file of the host."""
-        descriptor = linux.openat2(
-            linux.AT_FDCWD, path, flags, linux.RESOLVE_NO_MAGICLINKS, self._cookie, mode
-        )
+        descriptor = self._confinement.open(path, flags, linux.RESOLVE_NO_MAGICLINKS, mode)
         try:
             refuse_own_memory(os.readlink(f"/proc/self/fd/{descriptor}"))
         except BaseException:

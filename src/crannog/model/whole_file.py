@@ -8,7 +8,7 @@ import select
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
-class replacing:  # noqa: N801
+class replacing:
     """A descriptor whose content takes the place of `name` if the block ends well.
 
     With `at_once`, the caller has all the content in hand, so a new file is spared the rename.
