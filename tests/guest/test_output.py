@@ -1,9 +1,11 @@
 import os
 import tempfile
+from types import SimpleNamespace
 
 from hypothesis import given
 from hypothesis import strategies as st
 
+from crannog.guest.bursts import Burst
 from crannog.guest.output import Output
 from crannog.model import wire
 
@@ -36,3 +38,18 @@ def test_what_is_kept_reads_back_from_any_offset_even_with_no_disk(writes, fract
         output.discard()
         assert os.listdir(directory) == []
         os.close(descriptor)
+
+
+def test_only_a_rush_of_small_writes_is_gathered(monkeypatch):
+    def rests(gap, size):
+        burst, found = Burst(), 0
+        for _ in range(100):
+            now[0] += gap
+            burst.note_output()
+            found += burst.calls_for_rest(size)
+            burst.note_wait()
+        return found
+
+    now = [1.0]
+    monkeypatch.setattr("crannog.guest.bursts.time", SimpleNamespace(monotonic=lambda: now[0]))
+    assert (rests(1e-5, 20), rests(1e-5, 1 << 16), rests(1e-3, 20)) == (46, 0, 0)
