@@ -1,11 +1,13 @@
-"""Times a backup and a restore of about 1 GB: `python -m benchmarks.backup`, from the checkout."""
+"""A backup and a restore of a server with one running sandbox of 1 GB, in 20,488 files."""
 
 import os
 import tempfile
 import threading
-import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from benchmarks.table import row
+from benchmarks.timing import timed
 from crannog import Sandbox
 from tests.server.support import Caller, Server, running_server
 from tests.support import out, temporary_home
@@ -17,19 +19,11 @@ mkdir small && head -c 200M /dev/urandom | split -b 10K -a 4 - small/
 DIGEST = "find . -type f | sort | xargs cat | cksum"
 
 
-def timed(what, work):
-    began = time.perf_counter()
-    work()
-    print(f"{what}: {time.perf_counter() - began:.1f} s")
-
-
 def longest_wait(call, done):
-    longest = 0
+    waits = [0]
     while not done.wait(0.02):
-        began = time.perf_counter()
-        call()
-        longest = max(longest, time.perf_counter() - began)
-    return longest
+        waits.append(timed(call))
+    return max(waits)
 
 
 def peak_megabytes(pid):
@@ -42,27 +36,18 @@ def main():
         out(sandbox, FILL)
         digest, memory = out(sandbox, DIGEST), peak_megabytes(server.process.pid)
         os.sync()
-        probes = {
-            "call": lambda: server.admin.call("GET", "/v1/me"),
-            "command": lambda: sandbox.exec(["true"]),
-        }
-        watchers = [
-            threading.Thread(
-                target=lambda n=name, c=call: print(f"slowest {n}: {longest_wait(c, done):.3f} s")
-            )
-            for name, call in probes.items()
-        ]
-        for watcher in watchers:
-            watcher.start()
-        timed("backup", lambda: server.admin.cli("backup", file))
-        done.set()
-        print(f"file: {file.stat().st_size / 1e9:.2f} GB")
-        print(f"server's peak memory: {memory} MB before, {peak_megabytes(server.process.pid)} MB after")
-        copy = Server(state, [])
-        timed(
-            "restore",
-            lambda: state.cli("backup", "restore", file, "--state", state.path, env=copy.client_env),
-        )
+        with ThreadPoolExecutor() as threads:
+            call = threads.submit(longest_wait, lambda: server.admin.call("GET", "/v1/me"), done)
+            command = threads.submit(longest_wait, lambda: sandbox.exec(["true"]), done)
+            try:
+                row("Backup of 1 GB in 20,488 files", timed(lambda: server.admin.cli("backup", file)))
+            finally:
+                done.set()
+        row("The longest wait of a command in that sandbox", command.result())
+        row("The longest wait of any other call", call.result())
+        row("Growth of the server's peak memory", peak_megabytes(server.process.pid) - memory, unit="MB")
+        copy, restore = Server(state, []), ("backup", "restore", file, "--state", state.path)
+        row("Restore of that backup", timed(lambda: state.cli(*restore, env=copy.client_env)))
         copy.start()
         try:
             assert out(Sandbox.get("full", client=Caller(copy, server.admin.key).client), DIGEST) == digest

@@ -1,14 +1,15 @@
-"""The dashboard's list in Chromium, with 2,000 running sandboxes. Times end once the browser has painted."""
+"""Lists of 2,000 running sandboxes. Times in Chromium end once it has painted."""
 
 import asyncio
-import os
 import statistics
 import tempfile
 import time
 from pathlib import Path
 
 from benchmarks.server import fan_out
-from benchmarks.side_by_side import expect
+from benchmarks.side_by_side import LONG_REST
+from benchmarks.table import alone, row, under
+from benchmarks.timing import expect
 from crannog import Sandbox
 from tests.dashboard.page import Page
 from tests.server.chromium import chromium_tab
@@ -28,24 +29,13 @@ WATCH = """window.painted = text => new Promise(resolve => {
 })"""
 
 
-def show(name, times):
-    print(f"| {name} | {statistics.median(times):.0f} ms | {max(times):.0f} ms |", flush=True)
+def show(name, times, goal=None):
+    row(name, statistics.median(times), goal=goal)
 
 
-def load(page, *, cached):
-    if not cached:
-        page.tab.ask("Network.clearBrowserCache")
+def load(page):
+    page.tab.ask("Network.clearBrowserCache")
     return page.visit("/").tab.value("listed.then(at => at - performance.timeOrigin)")
-
-
-def feed_delay(page):
-    return page.tab.value("""(async () => {
-        const began = performance.now(), headers = {'crannog-csrf': localStorage.getItem('crannog-proof')};
-        const reader = (await fetch('/v1/sandbox-feed', {headers, cache: 'no-store'})).body.getReader();
-        while ((await reader.read()).value.at(-1) !== 10);
-        reader.cancel();
-        return performance.now() - began;
-    })()""")
 
 
 def until_painted(page, text, act):
@@ -58,10 +48,7 @@ def until_painted(page, text, act):
 def measure(page, boxes):
     source = f"{WATCH}; window.listed = painted('{COUNT:,} sandboxes')"
     page.tab.ask("Page.addScriptToEvaluateOnNewDocument", source=source)
-    show("From navigation to the list, nothing cached", [load(page, cached=False) for _ in range(ROUNDS)])
-    show("From navigation to the list", [load(page, cached=True) for _ in range(ROUNDS)])
-    show("Of that, the feed's request", [feed_delay(page) for _ in range(ROUNDS)])
-    print(f"| Rows in the document | {len(page.texts('tbody .name'))} | |")
+    show("Dashboard: that list, with nothing cached", [load(page) for _ in range(ROUNDS)], under(1000))
 
     names = sorted(box.last_seen.name for box in boxes)
     page.visit("/?sort=-status").sees(f"{COUNT:,} sandboxes")
@@ -69,7 +56,7 @@ def measure(page, boxes):
         until_painted(page, f"Destroy inactive ({number})", box.pause)
         for number, box in enumerate(boxes[:ROUNDS], 1)
     ]
-    show("From a call of `pause` to its row", pauses)
+    show("Dashboard: from a call of `pause` to its row", pauses, under(1000))
 
     searches = []
     for name in names[:ROUNDS]:
@@ -77,20 +64,27 @@ def measure(page, boxes):
         searches.append(until_painted(page, f" of {COUNT:,}", lambda name=name: page.type(name)))
         page.press("Escape")
         page.loses(f" of {COUNT:,}")
-    show("A search", searches)
+    show("Dashboard: a search", searches)
 
     page.tab.value("scrollTo(0, document.body.scrollHeight)")
     page.until(f"document.querySelector('[aria-rowindex=\"{COUNT + 1}\"]')")
     expect(page.complaints(), [])
-    print(f"\nThe machine's load average was {os.getloadavg()[0]:.1f}.", flush=True)
 
 
 def main():
-    print("| | Median | Worst |\n|---|---|---|")
     with running_server() as server, tempfile.TemporaryDirectory() as directory:
         client = server.admin.client
         for _ in range(COUNT // 100):
             asyncio.run(fan_out(client, 100))
+        time.sleep(LONG_REST)
+        alone(
+            "The list of 2,000 running, by the SDK", lambda: Sandbox.list(client=client), under(100), rounds=9
+        )
+
+        def page_of_json():
+            return server.admin.request("GET", "/v1/sandboxes?limit=5000")
+
+        alone("The same, as one page of JSON", page_of_json, under(100), rounds=9)
         with chromium_tab(Path(directory)) as tab:
             measure(Page(tab).sign_in(server.admin), Sandbox.list(client=client))
 

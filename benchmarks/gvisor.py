@@ -1,20 +1,19 @@
-"""The gvisor provider beside bare runsc, taking turns. As root: python -m benchmarks.gvisor"""
+"""The gvisor provider beside bare runsc."""
 
 import contextlib
 import json
 import os
 import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
-from benchmarks.side_by_side import ECHO, LARGE, expect, medians
-from crannog import Pool, PoolConfig, Profile, Sandbox
+from benchmarks.table import compare, faster, row, within
+from benchmarks.timing import ECHO, answered, expect, first_result, timed
+from crannog import Pool, PoolConfig, Profile
 from tests.rigs.debian import debian_rootfs
 from tests.support import eventually, temporary_home
 
-ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 15
+TIMING = {"rounds": 9, "gap": 0.5}
 HOLDER = "import os, time; held = os.urandom({} << 20); open('/tmp/held', 'w'); time.sleep(1e6)"
 
 
@@ -61,22 +60,6 @@ class BareRunsc:
             subprocess.run([*self._runsc, "delete", "--force", name], check=True)
 
 
-def compare(name, goal, ours, theirs):
-    mine, other = medians(ours, theirs, rounds=ROUNDS, gap=0.5)
-    print(f"| {name} | {mine:.1f} ms | {other:.1f} ms | {mine / other:.2f} | {goal} |", flush=True)
-
-
-def answered(sandbox):
-    expect(sandbox.exec(ECHO).stdout, "hi\n")
-    return sandbox
-
-
-def timed(action):
-    start = time.perf_counter()
-    result = action()
-    return f"{1000 * (time.perf_counter() - start):.0f} ms", result
-
-
 def claim(home, provider):
     Profile.create(provider, provider=provider, client=home.client)
     Pool.set(provider, PoolConfig(floor=1), client=home.client)
@@ -92,34 +75,26 @@ def claim(home, provider):
 
 def memory(home, megabytes):
     with home.create(provider="gvisor") as sandbox:
-        holder = sandbox.spawn(["python3", "-c", HOLDER.format(megabytes)])
+        holder, clones = sandbox.spawn(["python3", "-c", HOLDER.format(megabytes)]), []
         eventually(lambda: sandbox.exec("test -e /tmp/held").success)
-        hibernate, _ = timed(lambda: sandbox.hibernate(memory=True))
-        wake, _ = timed(lambda: answered(sandbox))
-        fork, clones = timed(lambda: [answered(clone) for clone in sandbox.fork(1, memory=True)])
+        row(f"gVisor: hibernate with {megabytes} MB of memory", timed(lambda: sandbox.hibernate(memory=True)))
+        row("Wake from that", timed(lambda: answered(sandbox)))
+        row("Fork of that", timed(lambda: clones.extend(map(answered, sandbox.fork(1, memory=True)))))
         expect((holder.info().exit_code, clones[0].info().processes_kept), (None, True))
         clones[0].delete()
-    print(f"| {megabytes} MB | {hibernate} | {wake} | {fork} |", flush=True)
 
 
 def main():
     with temporary_home() as home, tempfile.TemporaryDirectory() as directory:
-        bare = BareRunsc(directory, debian_rootfs())
-        home.start().create(provider="gvisor").delete()
-        print("| | Crannog | Beside it | Ratio | Goal |\n|---|---|---|---|---|")
-        first = (lambda: answered(home.create(provider="gvisor")), Sandbox.delete)
-        compare("Create to first result, and `runsc run`", "1.5", first, bare.run)
-        with home.create(provider="gvisor") as sandbox, bare.running() as bare_exec:
-            compare("Exec, and `runsc exec`", "0.2", lambda: answered(sandbox), bare_exec)
-            up, down = (
-                timed(lambda: sandbox.files.write("large", LARGE)),
-                timed(lambda: sandbox.files.read_bytes("large")),
-            )
-        pools = [claim(home, provider) for provider in ("gvisor", "native")]
-        compare("A warm claim to first result, and the native provider's", "3", *pools)
-        print(
-            f"\n100 MB in: {up[0]}. Out: {down[0]}.\n\n| Held | Hibernate | Wake | Fork |\n|---|---|---|---|"
+        bare, first = (
+            BareRunsc(directory, debian_rootfs()),
+            first_result(home.start().client, provider="gvisor"),
         )
+        compare("gVisor: create to first result", first, "`runsc run`", bare.run, within(1.5), **TIMING)
+        with home.create(provider="gvisor") as sandbox, bare.running() as bare_exec:
+            compare("gVisor: exec", lambda: answered(sandbox), "`runsc exec`", bare_exec, faster(5), **TIMING)
+        ours, native = claim(home, "gvisor"), claim(home, "native")
+        compare("gVisor: a warm claim to first result", ours, "native", native, within(3), **TIMING)
         for megabytes in (1, 512):
             memory(home, megabytes)
 

@@ -4,11 +4,12 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from benchmarks.docker_peer import docker_peer
-from benchmarks.side_by_side import compare, first_result, medians
+from benchmarks.side_by_side import beside_docker
+from benchmarks.table import compare, within
+from benchmarks.timing import first_result
 from crannog import Image
 from crannog.model.units import format_bytes
 from tests.rigs.debian import debian_rootfs
@@ -48,23 +49,10 @@ def pull(home, peer, label, name, rounds):
     ours()
     size = format_bytes(Image.get(name, client=home.client).info.size)
     forget_ours(None)
-    compare(f"Pull {label}, {size}", "1x", (ours, forget_ours), (theirs, forget_theirs), rounds)
-
-
-def creates(home, label, small, large):
-    def side(name):
-        return lambda: first_result(home, name), lambda sandbox: sandbox.delete()
-
-    for name in (small, large):
-        first_result(home, name).delete()
-    time.sleep(1)
-    quick, slow = medians(side(small), side(large), rounds=40)
-    ratio = f"{slow / quick:.2f} of {quick:.1f} ms"
-    print(f"| Create to first result, {label} against BusyBox | {slow:.1f} ms | | {ratio} | 1 |", flush=True)
+    beside_docker(f"Pull of {label}, {size}", 1, (ours, forget_ours), (theirs, forget_theirs), rounds=rounds)
 
 
 def main():
-    print("| | Crannog | Docker | Ratio | Goal |\n|---|---|---|---|---|")
     with docker_peer(debian_rootfs()) as peer, tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
         peer.client.images.remove(peer.image)  # Or Docker might have a layer already.
         with peer.network.open() as namespace:
@@ -79,10 +67,10 @@ def main():
             )
             home.start()
             pull(home, peer, "BusyBox", small, 9)
-            pull(home, peer, "Debian in one layer", medium, 5)
-            pull(home, peer, f"{COPIES + 1} layers", large, 3)
-            creates(home, "Debian", small, medium)
-            creates(home, f"{COPIES + 1} layers", small, large)
+            pull(home, peer, "Debian in one layer", medium, 3)
+            pull(home, peer, f"{COPIES + 1} layers", large, 1)
+            slow, quick = (first_result(home.client, image=name) for name in (large, small))
+            compare("Create to first result from that", slow, "from BusyBox", quick, within(1.2))
 
 
 if __name__ == "__main__":

@@ -2,29 +2,13 @@
 
 import contextlib
 import json
-import statistics
 import subprocess
-import time
+from functools import partial
 
-from benchmarks.side_by_side import expect
-from tests.mcp_server.support import over_http, over_stdio
+from benchmarks.table import compare
+from benchmarks.timing import expect
 from tests.server.support import running_server
 from tests.support import CRANNOG, temporary_home
-
-GAP = 0.1
-DONE = "[Exit code 0]"
-
-
-def report(name, *sides, rounds=40):
-    """The sides take turns."""
-    samples = [[] for _ in sides]
-    for _ in range(rounds):
-        for work, times in zip(sides, samples, strict=True):
-            time.sleep(GAP)
-            start = time.perf_counter()
-            work()
-            times.append((time.perf_counter() - start) * 1000)
-    print(f"| {name} |", *(f"{statistics.median(times):.1f} ms |" for times in samples), flush=True)
 
 
 def request(method, **params):
@@ -54,50 +38,37 @@ def main():
     with running_server() as server, temporary_home() as home:
         member = server.admin.invite("ada")
         near, far = home.start().create(), member.create()
+        near.exec("seq 1000 >small; seq 12000000 >large")
         with relay(home, "--sandbox", near.id) as ask:
 
-            def compare(name, tool, arguments, same, **options):
-                line = request("tools/call", name=tool, arguments=arguments)
-                path = f"/mcp?sandbox={far.id}"
-                report(
-                    name,
-                    lambda: expect(ask(line)["isError"], False),
-                    lambda: same(near),
-                    lambda: expect(member.call("POST", path, line)["result"]["isError"], False),
-                    lambda: same(far),
-                    **options,
-                )
+            def tool(title, name, arguments, same, rounds=20):
+                line = request("tools/call", name=name, arguments=arguments)
 
-            def run(name, command, **options):
-                compare(name, "run", {"command": command}, lambda each: each.exec(command), **options)
+                def call():
+                    return expect(ask(line)["isError"], False)
 
-            for each in (near, far):
-                each.exec("seq 1000 >small; seq 12000000 >large")
-            print("| | stdio | SDK, local | `/mcp` | SDK, server |\n|---|---|---|---|---|")
-            run("`run` of `true`", "true")
-            run("`run` that prints 100 KB", "head -c 100000 large")
-            run("`run` that prints 1 GB", "head -c 1G /dev/zero", rounds=3)
-            compare(
-                "`read` of 1,000 lines", "read", {"path": "small"}, lambda each: each.files.read_text("small")
-            )
+                compare(f"MCP on stdio: {title}", call, "SDK", same, rounds=rounds, gap=0.1)
+
+            for title, command in (("`true`", "true"), ("100 KB of output", "head -c 100000 large")):
+                tool(f"`run` of {title}", "run", {"command": command}, partial(near.exec, command))
+            tool("`read` of 1,000 lines", "read", {"path": "small"}, partial(near.files.read_text, "small"))
             last = {"path": "large", "offset": 11_999_990}
-            compare(
-                "`read` of the end of 97 MB",
-                "read",
-                last,
-                lambda each: each.files.read_text("large"),
-                rounds=5,
-            )
+            tool("`read` of the end of 97 MB", "read", last, partial(near.files.read_text, "large"), rounds=5)
             edit = {"path": "small", "old_string": "1000", "new_string": "1000."}
-            compare(
-                "`edit`", "edit", edit, lambda each: each.files.write("small", each.files.read_bytes("small"))
-            )
-        with over_stdio(home.env, "--sandbox", near.id) as local, over_http(member) as remote:
-            print("\n| With the official client | stdio | `/mcp` |\n|---|---|---|")
-            sides = [lambda each=each: expect(each.run(command="true"), DONE) for each in (local, remote)]
-            report("`run` of `true`", *sides)
-        print("\n| | `mcp serve`: start, `initialize` and exit | `crannog ls` |\n|---|---|---|")
-        report("With the daemon running", lambda: start_up(home), lambda: home.cli("ls"), rounds=20)
+            tool("`edit`", "edit", edit, lambda: near.files.write("small", near.files.read_bytes("small")))
+        line = request("tools/call", name="run", arguments={"command": "true"})
+
+        def call():
+            return expect(member.call("POST", f"/mcp?sandbox={far.id}", line)["result"]["isError"], False)
+
+        compare("MCP on a server: `run` of `true`", call, "SDK", lambda: far.exec("true"), gap=0.1)
+
+        def whole():
+            return start_up(home)
+
+        compare(
+            "`mcp serve`: start, `initialize`, exit", whole, "`crannog ls`", lambda: home.cli("ls"), rounds=9
+        )
 
 
 if __name__ == "__main__":

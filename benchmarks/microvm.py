@@ -1,45 +1,34 @@
-"""An emulated microVM beside a native sandbox. With the argument `kvm`, a real one."""
+"""A microVM of one CPU and 512 MB beside a native one. CRANNOG_MICROVM_ACCELERATOR=kvm uses KVM."""
 
 import os
-import sys
+from functools import partial
 
-from benchmarks.side_by_side import ECHO, expect, medians
+from benchmarks.table import compare
+from benchmarks.timing import answered, expect, first_result
 from crannog import Size
 from tests.rigs.vm_disks import unpacked_kernel
 from tests.support import temporary_home
 
-PROVIDERS = ("microvm", "native")
 SIZE = Size(cpus=1, memory="512M")
 CONTENT = os.urandom(20 << 20)
 
 
-def first_result(home, provider):
-    def work():
-        sandbox = home.create(provider=provider, size=SIZE)
-        expect(sandbox.exec(ECHO).stdout, "hi\n")
-        return sandbox
-
-    return work, lambda sandbox: sandbox.delete()
-
-
-def row(name, sides, rounds):
-    print("| {} | {:.1f} ms | {:.1f} ms |".format(name, *medians(*sides, rounds=rounds)), flush=True)
-
-
 def main():
-    accelerator = sys.argv[1] if sys.argv[1:] else "emulation"
+    accelerator = os.environ.get("CRANNOG_MICROVM_ACCELERATOR", "emulation")
     settings = {"CRANNOG_MICROVM_ACCELERATOR": accelerator, "CRANNOG_MICROVM_KERNEL": str(unpacked_kernel())}
     with temporary_home(**settings) as home:
-        boxes = [home.start().create(provider=provider, size=SIZE) for provider in PROVIDERS]
-        print(f"| | microvm, {accelerator} | native |\n|---|---|---|")
-        row("First result", [first_result(home, provider) for provider in PROVIDERS], 5)
+        client, label = home.start().client, f"MicroVM, {accelerator}"
+        cold, near = (first_result(client, provider=name, size=SIZE) for name in ("microvm", "native"))
+        compare(f"{label}: create to first result", cold, "native", near, rounds=3)
+        machine, native = (home.create(provider=name, size=SIZE) for name in ("microvm", "native"))
         for name, rounds, work in (
-            ("Exec", 30, lambda box: expect(box.exec(ECHO).stdout, "hi\n")),
-            ("Pause and exec", 10, lambda box: (box.pause(), box.exec(ECHO))),
-            ("20 MB in", 5, lambda box: box.files.write("large", CONTENT)),
-            ("20 MB out", 5, lambda box: expect(box.files.read_bytes("large"), CONTENT)),
+            ("exec", 9, answered),
+            ("20 MB in", 3, lambda box: box.files.write("large", CONTENT)),
+            ("20 MB out", 3, lambda box: expect(box.files.read_bytes("large"), CONTENT)),
         ):
-            row(name, [lambda box=box, work=work: work(box) for box in boxes], rounds)
+            compare(
+                f"{label}: {name}", partial(work, machine), "native", partial(work, native), rounds=rounds
+            )
 
 
 if __name__ == "__main__":

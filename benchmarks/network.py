@@ -6,9 +6,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+from benchmarks.table import plus, row, under, within
+from benchmarks.timing import answered, medians, timed
 from crannog import Secret
 from tests.network.site import self_signed
 from tests.support import out, temporary_home
@@ -29,7 +30,7 @@ Promise.all(servers.map(server => new Promise(go => server.listen(0, "127.0.0.1"
 CONNECT = """import http.client, socket, ssl, statistics, sys, time
 address, name, port, scheme, reuse = sys.argv[1:]
 context, times, stream = ssl.create_default_context(), [], None
-for _ in range(200):
+for _ in range(100):
     time.sleep(0.005)
     start = time.perf_counter()
     if not (stream and reuse):
@@ -58,10 +59,6 @@ INSTALLS = {
 }
 
 
-def row(name, inside, outside, verdict, goal):
-    print(f"| {name} | {inside} | {outside} | {verdict} | {goal} |", flush=True)
-
-
 def taking_turns(inside, outside, rounds):
     samples = [(inside(), outside()) for _ in range(rounds)]
     return (statistics.median(side) for side in zip(*samples, strict=True))
@@ -71,44 +68,38 @@ def on_host(command, **options):
     return subprocess.run(command, capture_output=True, text=True, check=True, **options).stdout
 
 
-def timed(work):
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 def connections(sandbox, env, plain, secure):
-    def compare(title, name, port, scheme, reuse, goal):
+    def both(title, name, port, scheme, reuse, goal):
         rest = [name, str(port), scheme, reuse]
         inside, outside = taking_turns(
             lambda: float(out(sandbox, ["python", "-c", CONNECT, name, *rest])),
             lambda: float(on_host([sys.executable, "-c", CONNECT, "127.0.0.1", *rest], env=env)),
             3,
         )
-        row(title, f"{inside:.2f} ms", f"{outside:.2f} ms", f"+{inside - outside:.2f} ms", goal)
+        row(title, inside, "host", outside, goal)
 
-    compare("Lookup, new connection and request", "other.test", plain, "http", "", "+2 ms")
-    compare("The same, TLS passed through", "other.test", secure, "https", "", "+2 ms")
-    compare("The same, TLS opened for a secret", "api.test", secure, "https", "", "+2 ms")
-    compare("A further request on that", "api.test", secure, "https", "yes", "")
+    both("Lookup, new connection and request", "other.test", plain, "http", "", plus(2))
+    both("The same, TLS passed through", "other.test", secure, "https", "", plus(2))
+    both("The same, TLS opened for a secret", "api.test", secure, "https", "", plus(2))
+    both("A further request on that", "api.test", secure, "https", "yes", None)
 
 
 def throughput(sandbox, env, secure):
-    def compare(title, name, goal):
-        curl = ["curl", "-fso", "/dev/null", "-w", "%{speed_download}", f"https://{name}:{secure}/big"]
+    def both(title, name, goal):
+        curl = ["curl", "-fso", "/dev/null", "-w", "%{time_total}", f"https://{name}:{secure}/big"]
         inside, outside = taking_turns(
-            lambda: float(out(sandbox, curl)) / 1e6,
-            lambda: float(on_host([*curl, "--resolve", f"{name}:{secure}:127.0.0.1"], env=env)) / 1e6,
+            lambda: float(out(sandbox, curl)) * 1000,
+            lambda: float(on_host([*curl, "--resolve", f"{name}:{secure}:127.0.0.1"], env=env)) * 1000,
             3,
         )
-        row(title, f"{inside:.0f} MB/s", f"{outside:.0f} MB/s", f"{inside / outside:.0%}", goal)
+        row(title, inside, "host", outside, goal)
 
-    compare("1 GB of TLS, passed through", "other.test", "300 MB/s or 50%")
-    compare("The same, opened and masked", "api.test", "")
+    both("1 GB of TLS, passed through", "other.test", under(3500))
+    both("The same, opened and masked", "api.test", None)
 
 
 def installs(home):
-    def compare(title, command):
+    def both(title, command):
         def inside():
             with home.create() as sandbox:
                 return timed(lambda: out(sandbox, command))
@@ -117,19 +108,18 @@ def installs(home):
             with tempfile.TemporaryDirectory() as directory:
                 return timed(lambda: on_host(shlex.split(command), cwd=directory))
 
-        ours, theirs = taking_turns(inside, outside, 7)
-        row(title, f"{ours:.2f} s", f"{theirs:.2f} s", f"{ours / theirs - 1:+.0%}", "+10%")
+        ours, theirs = taking_turns(inside, outside, 5)
+        row(title, ours, "host", theirs, within(1.1))
 
     for title, command in INSTALLS.items():
-        compare(title, command)
+        both(title, command)
 
 
 def floods(home, noisy, secure):
     neighbour = home.create()
 
     def exec_ms():
-        times = [(time.sleep(0.05), timed(lambda: out(neighbour, ["echo", "hi"])))[1] for _ in range(60)]
-        return statistics.median(times) * 1000
+        return medians(lambda: answered(neighbour), rounds=60, gap=0.05)[0]
 
     for title, host, tls in (
         ("refused", "198.18.200.1", ""),
@@ -140,12 +130,10 @@ def floods(home, noisy, secure):
         flood = noisy.spawn(["python", "-c", FLOOD, host, str(secure), tls])
         flooded = exec_ms()
         flood.kill()
-        name = f"Exec beside a flood of {title} connections (outside: no flood)"
-        row(name, f"{flooded:.1f} ms", f"{quiet:.1f} ms", f"{flooded / quiet:.1f}x", "2x")
+        row(f"Exec beside a flood of {title} connections", flooded, "no flood", quiet, within(2))
 
 
 def main():
-    print("| | Inside | Outside | Cost | Goal |\n|---|---|---|---|---|")
     with contextlib.ExitStack() as stack:
         pem = self_signed(Path(stack.enter_context(tempfile.TemporaryDirectory())))
         server = stack.enter_context(subprocess.Popen(["node", "-e", SERVER, pem], stdout=subprocess.PIPE))

@@ -1,13 +1,12 @@
-"""What a preview and a forward add to a request, and their throughput: `python -m benchmarks.previews`.
-
-One client asks one Node server: from inside its sandbox, and then through each way in.
-"""
+"""What a preview and a forward add. One client asks one Node server, from inside its sandbox and outside."""
 
 import subprocess
 import sys
 
+from benchmarks.table import row
 from tests.server.support import running_server
 
+ROWS = ("a small request", "512 MB down", "512 MB up")
 APP = """
 const piece = Buffer.alloc(1 << 20);
 require("http").createServer(async (request, response) => {
@@ -32,17 +31,18 @@ def ask(path, body=None, **headers):
 small = statistics.median([ask("/") for _ in range(2000)][500:])
 down = min(ask("/large") for _ in range(3))
 up = min(ask("/", [piece] * 512, **{"content-length": 512 << 20}) for _ in range(3))
-print(f"median {small * 1000:.2f} ms, down {512 / down:.0f} MiB/s, up {512 / up:.0f} MiB/s")
+print(small * 1000, down * 1000, up * 1000)
 """
 
 
 def main():
-    for domain, way in (("preview.localhost", "private preview"), ("none", "forward")):
+    for domain, way in (("preview.localhost", "Private preview"), ("none", "Forward")):
         with running_server("--preview-domain", domain) as server, server.admin.create() as sandbox:
             next(sandbox.spawn(["node", "-e", APP]).output())
-            print("inside:", sandbox.exec(["python3", "-c", CLIENT, "http://localhost:8000"]).stdout, end="")
-            print(f"{way}: ", end="", flush=True)
-            subprocess.run([sys.executable, "-c", CLIENT, sandbox.expose_port(8000).url], check=True)
+            inside = sandbox.exec(["python3", "-c", CLIENT, "http://localhost:8000"]).stdout
+            outside = subprocess.check_output([sys.executable, "-c", CLIENT, sandbox.expose_port(8000).url])
+            for name, far, near in zip(ROWS, outside.split(), inside.split(), strict=True):
+                row(f"{way}: {name}", float(far), "inside", float(near))
 
 
 if __name__ == "__main__":

@@ -7,9 +7,11 @@ import statistics
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from benchmarks.side_by_side import ECHO, expect, medians
+from benchmarks.table import compare, row, within
+from benchmarks.timing import ECHO, LARGE, answered, first_result, timed
 from crannog import Runner
 from tests.runners.scripted import ScriptedRunner
 from tests.runners.support import running_runner
@@ -19,33 +21,16 @@ from tests.support import eventually
 SANDBOXES, AT_WORK, RUNNERS = 1000, 100, 100
 
 
-def compare(name, goal, *sides, **options):
-    far, near = medians(*sides, **options)
-    print(f"| {name} | {far:.1f} ms | {near:.1f} ms | {far / near:.2f}x | {goal} |", flush=True)
-
-
-def first_result(admin, provider):
-    def work():
-        sandbox = admin.create(provider=provider)
-        expect(sandbox.exec(ECHO).stdout, "hi\n")
-        return sandbox
-
-    work().delete()
-    return work, lambda sandbox: sandbox.delete()
-
-
 def side_by_side(admin):
-    print("| | Runner | Direct | Ratio | Goal |\n|---|---|---|---|---|")
+    ours, direct = (first_result(admin.client, provider=name) for name in ("office", "cloud"))
+    compare("Runner: create to first result", ours, "direct", direct, rounds=15)
     with admin.create(provider="office") as far, admin.create(provider="cloud") as near:
-        compare("Exec", "2x", *(lambda box=box: box.exec(ECHO) for box in (far, near)), rounds=40)
-        compare("Create to first result", "", first_result(admin, "office"), first_result(admin, "cloud"))
-        blob = os.urandom(100 << 20)
-        compare(
-            "Write 100 MB", "", *(lambda box=box: box.files.write("a", blob) for box in (far, near)), rounds=5
-        )
-        compare(
-            "Read 100 MB", "", *(lambda box=box: box.files.read_bytes("a") for box in (far, near)), rounds=5
-        )
+        for name, goal, rounds, work in (
+            ("exec", within(2), 20, answered),
+            ("100 MB in", None, 3, lambda box: box.files.write("a", LARGE)),
+            ("100 MB out", None, 3, lambda box: box.files.read_bytes("a")),
+        ):
+            compare(f"Runner: {name}", partial(work, far), "direct", partial(work, near), goal, rounds=rounds)
 
 
 def terminal_beside_copy(runner, link, size):
@@ -60,20 +45,21 @@ def terminal_beside_copy(runner, link, size):
             next(echoes)
             return (time.perf_counter() - start) * 1000
 
-        def show(load, times, rate=""):
-            figures = f"{statistics.median(times):.1f} ms | {statistics.quantiles(times, n=20)[-1]:.1f} ms"
-            print(f"| {link} | {load} | {figures} | {max(times):.0f} ms | {rate} |", flush=True)
-
-        show("None", [press() for _ in range(50)])
-        for load, copy in (
-            ("In", lambda: box.files.write("a", blob)),
-            ("Out", lambda: box.files.read_bytes("a")),
+        quiet = statistics.median(press() for _ in range(50))
+        for way, copy in (
+            ("in", lambda: box.files.write("a", blob)),
+            ("out", lambda: box.files.read_bytes("a")),
         ):
-            start, copying, times = time.perf_counter(), pool.submit(copy), []
+            copying, times = pool.submit(copy), []
             while not copying.done():
                 times.append(press())
             copying.result()
-            show(load, times, f"{size / 1e6 / (time.perf_counter() - start):.1f} MB/s")
+            row(
+                f"Runner on {link}: a key's echo beside a copy {way}",
+                statistics.median(times),
+                "no copy",
+                quiet,
+            )
 
 
 @contextlib.contextmanager
@@ -105,73 +91,55 @@ def slow_link(url, bytes_per_second):
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"
 
 
-def cost(server, name, during):
-    """The server's own process: its resident memory afterwards, and its share of one core meanwhile."""
+def cost(server, during):
+    """Of the server's own process: milliseconds of CPU meanwhile, and resident kilobytes afterwards."""
     process = Path(f"/proc/{server.process.pid}")
 
-    def cpu_seconds():
-        return sum(map(int, (process / "stat").read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK")
+    def cpu_milliseconds():
+        return sum(map(int, (process / "stat").read_text().split()[13:15])) * 1000 / os.sysconf("SC_CLK_TCK")
 
-    before, start = cpu_seconds(), time.perf_counter()
-    calls = during()
-    used, took = cpu_seconds() - before, time.perf_counter() - start
-    memory = int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
-    each = f"{used / calls * 1000:.2f} ms" if calls else ""
-    print(f"| {name} | {memory:.1f} MB | {used / took:.1%} | {each} |", flush=True)
+    before = cpu_milliseconds()
+    during()
+    pages = int((process / "statm").read_text().split()[1])
+    return cpu_milliseconds() - before, pages * os.sysconf("SC_PAGE_SIZE") / 1000
 
 
 def costs(server, runner):
-    print("\n| Load | Memory | Share of a core | CPU for each call |\n|---|---|---|---|")
     admin, boxes = server.admin, []
-    cost(server, "One runner", lambda: time.sleep(10))
     with contextlib.ExitStack() as stack:
         for number in range(RUNNERS):
             stack.enter_context(
                 ScriptedRunner(server.url, Runner.add(f"r{number}", client=admin.client).token)
             )
         eventually(lambda: all(each.status == "online" for each in Runner.list(client=admin.client)))
-        cost(server, f"{RUNNERS} more, with no sandboxes", lambda: time.sleep(10))
+        cpu, before = cost(server, lambda: time.sleep(10))
+        row(f"The server's CPU in a second, with {RUNNERS} idle runners", cpu / 10)
     for number in range(RUNNERS):
         Runner.delete(f"r{number}", client=admin.client)
-    cost(server, "Creating", lambda: boxes.extend(runner.create() for _ in range(SANDBOXES)) or SANDBOXES)
+    cpu, _ = cost(server, lambda: boxes.extend(runner.create() for _ in range(SANDBOXES)))
+    row("The server's CPU for a create on a runner", cpu / SANDBOXES)
     time.sleep(2)
-    cost(server, f"{SANDBOXES:,} sandboxes, idle", lambda: time.sleep(30))
-
-    def work():
-        for box in boxes[:AT_WORK] * 10:
-            box.exec(ECHO)
-        return 10 * AT_WORK
-
-    cost(server, f"{AT_WORK} of them taking execs in turn", work)
-    with ThreadPoolExecutor(SANDBOXES // 2) as pool:
-        for box in boxes[: SANDBOXES // 2]:
-            pool.submit(box.exec, "exec sleep 20")
-        time.sleep(8)
-        cost(server, f"{SANDBOXES // 2} of them with a client that waits", lambda: time.sleep(5))
-        files = len(os.listdir(f"/proc/{server.process.pid}/fd"))
-    print(f"\nOpen files with those clients: {files}")
-    start = time.perf_counter()
-    server.stop()
-    server.start()
-    boxes[0].exec(ECHO)
-    print(f"A restart of the server, to the first result: {time.perf_counter() - start:.1f} s")
+    cpu, after = cost(server, lambda: time.sleep(10))
+    row(f"The server's CPU in a second, with {SANDBOXES:,} of those idle", cpu / 10)
+    row("The server's memory for each of them", (after - before) / SANDBOXES, unit="kB")
+    cpu, _ = cost(server, lambda: [box.exec(ECHO) for box in boxes[:AT_WORK] * 5])
+    row("The server's CPU for an exec on a runner", cpu / AT_WORK / 5)
+    row(
+        "A restart of that server, to first result",
+        timed(lambda: (server.stop(), server.start(), answered(boxes[0]))),
+    )
 
 
 def main():
     with running_server() as server:
         with running_runner(server.admin) as runner:
             side_by_side(server.admin)
-            print(
-                "\n| Link | Copy | Median echo | 95th percentile | Slowest | Copy's rate |\n"
-                + "|---" * 6
-                + "|"
-            )
-            terminal_beside_copy(runner, "Loopback", 400 << 20)
+            terminal_beside_copy(runner, "loopback", 400 << 20)
         with (
             slow_link(server.url, 2.5e6) as url,
             running_runner(server.admin, name="slow", url=url) as runner,
         ):
-            terminal_beside_copy(runner, "20 Mbit/s", 16 << 20)
+            terminal_beside_copy(runner, "20 Mbit/s", 8 << 20)
     with running_server() as server, running_runner(server.admin) as runner:
         costs(server, runner)
 

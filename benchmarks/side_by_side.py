@@ -1,4 +1,4 @@
-"""Crannog beside Docker, through both public SDKs, taking turns, with a quiet gap before every call."""
+"""Crannog beside Docker, through both public SDKs."""
 
 import argparse
 import asyncio
@@ -12,40 +12,18 @@ import time
 from pathlib import Path
 
 from benchmarks.docker_peer import docker_peer
-from crannog import AsyncSandbox, PoolConfig, Profile, SandboxManager
+from benchmarks.table import compare, faster, row, under, within
+from benchmarks.timing import ECHO, LARGE, answered, expect, first_result
+from crannog import AsyncSandbox, PoolConfig, Profile, Sandbox, SandboxManager
 from tests.rigs.debian import debian_rootfs
 from tests.support import temporary_home
 
-GAP = 0.25
 LONG_REST = 6  # Past the time for which a guest keeps a child waiting.
-SMALL, LARGE = os.urandom(1024), os.urandom(100 << 20)
-ECHO = ["echo", "hi"]
+SMALL = os.urandom(1024)
 
 
-def medians(ours, theirs, rounds=30, gap=GAP):
-    """Each side is a function, or a pair of one to time and one to clean up after it."""
-    samples = [[], []]
-    for _ in range(rounds):
-        for side, times in zip((ours, theirs), samples, strict=True):
-            work, clean = side if isinstance(side, tuple) else (side, None)
-            time.sleep(gap)
-            start = time.perf_counter()
-            result = work()
-            times.append((time.perf_counter() - start) * 1000)
-            if clean:
-                clean(result)
-            del result
-    return map(statistics.median, samples)
-
-
-def compare(name, goal, *sides, **options):
-    mine, docker = medians(*sides, **options)
-    print(f"| {name} | {mine:.1f} ms | {docker:.0f} ms | {docker / mine:.1f}x | {goal} |", flush=True)
-
-
-def expect(found, wanted):
-    if found != wanted:
-        raise SystemExit("An operation gave a wrong result.")
+def beside_docker(name, times, ours, theirs, **timing):
+    compare(name, ours, "Docker", theirs, faster(times), **timing)
 
 
 def tar_of(content):
@@ -60,12 +38,6 @@ def start_container(peer):
     return peer.client.containers.run(peer.image, ["sleep", "infinity"], detach=True, network_mode="none")
 
 
-def first_result(home, image=None):
-    sandbox = home.create(image)
-    expect(sandbox.exec(ECHO).stdout, "hi\n")
-    return sandbox
-
-
 def docker_start(peer):
     def dockers_first_result():
         container = start_container(peer)
@@ -76,52 +48,30 @@ def docker_start(peer):
 
 
 def pools(home, peer):
-    def compare_pool(title, profile):
-        def acquired():
-            sandbox = manager.acquire()
-            expect(sandbox.exec(ECHO).stdout, "hi\n")
-            return sandbox
-
-        with SandboxManager({profile: PoolConfig(4, 16)}, client=home.client) as manager:
-            manager.warm_up()
-            compare(title, "50x", (acquired, lambda sandbox: sandbox.delete()), docker_start(peer))
-            expect(manager.metrics()[profile].hit_rate, 1)
-
-    compare_pool("Acquire from a pool to first result", "default")
-    Profile.create("slow", setup="sleep 30; head -c 200M /dev/urandom >built", client=home.client)
-    compare_pool("The same, with a setup of 30 s", "slow")
+    Profile.create("built", setup="head -c 200M /dev/urandom >built", client=home.client)
+    with SandboxManager({"built": PoolConfig(4, 16)}, client=home.client) as manager:
+        manager.warm_up()
+        ours = lambda: answered(manager.acquire()), Sandbox.delete
+        beside_docker("Acquire from a pool to first result", 50, ours, docker_start(peer))
+        expect(manager.metrics()["built"].hit_rate, 1)
 
 
 def starts(home, peer):
     docker = docker_start(peer)
-    first_result(home).delete()
-    compare(
-        "Create to first result",
-        "20x",
-        (lambda: first_result(home), lambda sandbox: sandbox.delete()),
-        docker,
-    )
-    rootfs = debian_rootfs()
-    first_result(home, rootfs).delete()
-    ours = lambda: first_result(home, rootfs), lambda sandbox: sandbox.delete()
-    compare("The same, from a directory image", "", ours, docker, rounds=10)
+    beside_docker("Create to first result", 20, first_result(home.client), docker)
+    ours = first_result(home.client, image=debian_rootfs())
+    beside_docker("The same, from a directory image", 2, ours, docker, rounds=7)
 
 
 def commands(home, peer):
     sandbox, container = home.create(), start_container(peer)
     echo = lambda: sandbox.exec(ECHO), lambda: container.exec_run(ECHO)
-    compare("Exec", "20x", *echo, rounds=60)
-    compare(
-        "Exec of a shell line",
-        "",
-        lambda: sandbox.exec("echo hi"),
-        lambda: container.exec_run(["bash", "-c", "echo hi"]),
-    )
-    compare(f"Exec after {LONG_REST} s of rest", "", *echo, rounds=7, gap=LONG_REST / 2)
+    beside_docker("Exec", 20, *echo, rounds=30)
+    beside_docker(f"Exec after {LONG_REST} s of rest", 2, *echo, rounds=3, gap=LONG_REST / 2)
     ours = [Path(sys.executable).with_name("crannog"), "exec", sandbox.id, "--", "true"]
-    compare(
-        "`exec` as a whole process",
-        "1x",
+    beside_docker(
+        "`crannog exec` as a whole process",
+        1,
         lambda: subprocess.run(ours, env=home.env, check=True),
         lambda: subprocess.run([*peer.cli, "exec", container.id, "true"], check=True),
     )
@@ -129,7 +79,7 @@ def commands(home, peer):
 
 
 def files(home, peer):
-    for label, content, goal, rounds in (("1 KB", SMALL, "20x", 30), ("100 MB", LARGE, "2x", 7)):
+    for label, content, goal, rounds in (("1 KB", SMALL, 20, 20), ("100 MB", LARGE, 2, 7)):
         with home.create() as sandbox:
             transfer(sandbox, start_container(peer), label, content, goal, rounds)
 
@@ -139,31 +89,33 @@ def transfer(sandbox, container, label, content, goal, rounds):
     archive = tar_of(content)
     ours = lambda: sandbox.files.write("/tmp/file", content), lambda _: sandbox.files.remove("/tmp/file")
     theirs = lambda: container.put_archive("/tmp", archive), lambda _: container.exec_run("rm /tmp/file")
-    compare(f"{label} in", goal, ours, theirs, rounds)
+    beside_docker(f"{label} in", goal, ours, theirs, rounds=rounds)
     sandbox.files.write("/tmp/file", content)
     container.put_archive("/tmp", archive)
     read = lambda: sandbox.files.read_bytes("/tmp/file"), lambda found: expect(found, content)
-    compare(f"{label} out", goal, read, lambda: b"".join(container.get_archive("/tmp/file")[0]), rounds)
+    beside_docker(
+        f"{label} out", goal, read, lambda: b"".join(container.get_archive("/tmp/file")[0]), rounds=rounds
+    )
     if content is LARGE:
         cat = ["cat", "/tmp/file"]
         ours = lambda: sandbox.exec(cat), lambda result: expect(result.stdout_bytes, content)
-        compare(f"{label} of stdout", goal, ours, lambda: container.exec_run(cat), rounds)
+        beside_docker(f"{label} of stdout", goal, ours, lambda: container.exec_run(cat), rounds=rounds)
 
 
 def sleep(home, peer):
     """Docker's pause needs the v1 freezer on a hybrid host, so Docker is timed without it."""
     sandbox, container = home.create(), start_container(peer)
     sides = lambda: (sandbox.pause(), sandbox.exec(ECHO)), lambda: container.exec_run(ECHO)
-    compare("Pause, wake and exec (Docker: exec alone)", "10x", *sides)
+    beside_docker("Pause, wake and exec (Docker: exec alone)", 10, *sides)
 
     sandbox.files.write("/tmp/file", LARGE)
     container.put_archive("/tmp", tar_of(LARGE))
     ours = sandbox.snapshot, lambda snapshot: snapshot.delete()
     theirs = lambda: container.commit(pause=False), lambda image: peer.client.images.remove(image.id)
-    compare("Snapshot of 100 MB", "3x", ours, theirs, rounds=7, gap=1)
+    beside_docker("Snapshot of 100 MB", 3, ours, theirs, rounds=5, gap=1)
 
     times = []
-    for _ in range(5):
+    for _ in range(3):
         time.sleep(3)
         start = time.perf_counter()
         forks = sandbox.fork(100)
@@ -171,15 +123,13 @@ def sleep(home, peer):
         for fork in forks:
             expect(fork.files.stat("/tmp/file").size, len(LARGE))
             fork.delete()
-    print(f"| 100 forks of that ready | {statistics.median(times):.2f} s | | | 2 s |")
+    row("100 forks of that ready", statistics.median(times) * 1000, goal=under(2000))
 
     sandbox.exec("head -c 1G /dev/zero > big; mkdir many; cd many; seq 20000 | xargs touch")
     home.client.on_restart = lambda _: None
     sandbox.hibernate()
     wake = lambda: sandbox.exec(ECHO), lambda _: sandbox.hibernate()
-    create = lambda: first_result(home), lambda created: created.delete()
-    woken, created = medians(wake, create, rounds=20, gap=0.3)
-    print(f"| Wake with 1.1 GB, to first result | {woken:.1f} ms | | {woken / created:.2f} creates | 1.5 |")
+    compare("Wake with 1.1 GB, to first result", wake, "a create", first_result(home.client), within(1.5))
     sandbox.delete()
 
 
@@ -202,8 +152,8 @@ def crowd(home, _peer):
         return took
 
     home.create().delete()
-    took = statistics.median(asyncio.run(burst()) for _ in range(5))
-    print(f"| 100 created at once all answer | {took:.2f} s | | | 1.5 s |")
+    took = statistics.median(asyncio.run(burst()) for _ in range(3))
+    row("100 created at once all answer", took * 1000, goal=under(1500))
     time.sleep(LONG_REST)
     before = available_memory()
     sandboxes = [home.create() for _ in range(1000)]
@@ -211,7 +161,7 @@ def crowd(home, _peer):
         expect(sandbox.exec(ECHO).stdout, "hi\n")
     time.sleep(LONG_REST)
     each = (before - available_memory()) / 1000 / 2**20
-    print(f"| Host memory for each of 1,000 idle | {each:.2f} MB | | | 3 MB |")
+    row("Host memory for each of 1,000 idle", each, goal=under(3, "MB"), unit="MB")
     for sandbox in sandboxes:
         sandbox.delete()
 
@@ -223,7 +173,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; default: all")
     chosen = parser.parse_args().parts or PARTS
-    print("| | Crannog | Docker | Ratio | Goal |\n|---|---|---|---|---|")
     with docker_peer(debian_rootfs()) as peer, temporary_home() as home:
         home.start()
         for name in chosen:

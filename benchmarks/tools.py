@@ -1,12 +1,11 @@
-"""Skills and MCP calls, through the SDK. Run it from the repository's root: python -m benchmarks.tools"""
+"""Skills and MCP calls inside a sandbox, through the SDK."""
 
 import functools
 import os
-import statistics
 import tempfile
-import time
 from pathlib import Path
 
+from benchmarks.table import alone
 from crannog import Mcp, Skill
 from tests.network.site import HOSTS, self_signed
 from tests.support import temporary_home
@@ -14,13 +13,8 @@ from tests.tools.test_mcp_http import serving
 from tests.tools.test_mcp_stdio import MOUNTS
 
 
-def report(what, action, rounds):
-    times = []
-    for _ in range(rounds):
-        began = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - began)
-    print(f"{what:52} {statistics.median(times) * 1000:8.1f} ms", flush=True)
+def report(name, work, rounds):
+    alone(name, work, rounds=rounds, gap=0)
 
 
 def make_skill(folder, files, size):
@@ -39,13 +33,12 @@ def first_sync(home, names):
 def skills(home, place):
     for name, files, size in (("small", 10, 4000), ("large", 3000, 10_000)):
         add = functools.partial(Skill.add, make_skill(place / name, files, size), client=home.client)
-        report(f"Add a skill of {files} files, {files * size // 1000} kB", add, 3)
-        report("  and sync it to a new sandbox", first_sync(home, [name]), 3)
+        report(f"Add a skill of {files:,} files, {files * size // 1000:,} kB", add, 3)
+        report("Sync it to a new sandbox", first_sync(home, [name]), 3)
     names = [Skill.add(make_skill(place / f"s{n}", 10, 4000), client=home.client).name for n in range(50)]
     report("Sync 50 small skills to a new sandbox", first_sync(home, names), 3)
     sandbox = home.create(skills=names)
-    report("List 50, unchanged", sandbox.skills.list, 50)
-    report("Run `true` in one", lambda: sandbox.skills.run("s0", ["true"]), 50)
+    report("Run `true` in one of them", lambda: sandbox.skills.run("s0", ["true"]), 50)
 
 
 def calls(home, site):
@@ -55,13 +48,21 @@ def calls(home, site):
     sandbox = home.create(mcp=["stdio", "https"], mounts=MOUNTS, allow=[site.rule, site.address])
     for server in ("stdio", "https"):
         call = functools.partial(sandbox.mcp.call, server, "repeat")
-        report(f"First call, {server}", functools.partial(call, {"text": "a", "times": 1}), 1)
-        report("  a later one", functools.partial(call, {"text": "a", "times": 1}), 200)
-        report("  with a result of 8 MB", functools.partial(call, {"text": "a", "times": 8_000_000}), 5)
+        report(
+            f"A call of an MCP server over {server}", functools.partial(call, {"text": "a", "times": 1}), 200
+        )
+        report(
+            "The same, with a result of 8 MB", functools.partial(call, {"text": "a", "times": 8_000_000}), 5
+        )
 
 
-with tempfile.TemporaryDirectory() as scratch:
-    pem = self_signed(Path(scratch, "site"))
-    with temporary_home(CRANNOG_HOSTS=HOSTS, SSL_CERT_FILE=str(pem)) as own, serving(pem) as served:
-        skills(own.start(), Path(scratch))
-        calls(own, served)
+def main():
+    with tempfile.TemporaryDirectory() as scratch:
+        pem = self_signed(Path(scratch, "site"))
+        with temporary_home(CRANNOG_HOSTS=HOSTS, SSL_CERT_FILE=str(pem)) as own, serving(pem) as served:
+            skills(own.start(), Path(scratch))
+            calls(own, served)
+
+
+if __name__ == "__main__":
+    main()
