@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import temporary_home
+from tests.thorough import THOROUGH
 
 pytest.register_assert_rewrite("tests.contract")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -13,8 +14,12 @@ settings.load_profile("seeded")
 LONGEST = ("test_ordinary_user", "test_machines", "test_pods", "test_real_agents")
 
 
+@pytest.hookimpl(tryfirst=True)  # Before -m is applied.
 def pytest_collection_modifyitems(items):
-    """The longest come first, so that no worker is left with one of them at the end."""
+    for item in items:
+        if any(part in item.nodeid for part in THOROUGH):
+            item.add_marker("thorough")
+    # The longest come first, so that no worker is left with one of them at the end.
     items.sort(key=lambda item: item.path.stem not in LONGEST)
 
 

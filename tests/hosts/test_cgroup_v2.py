@@ -13,10 +13,15 @@ SLEEP = "tests/control/test_sleep.py"
 SNAPSHOTS = "tests/control/test_snapshots.py"
 # Emulation is some twenty times slower, so the machine runs what depends on its kernel and cgroups.
 LIMITS = ["tests/hosts/on_cgroup_v2.py", "tests/providers/native/test_limits.py"]
+ISOLATION = "tests/providers/native/test_isolation.py"
 AS_ROOT = "limits_are_hard or disk_limit or running_out_of_memory or processes_are_capped"
+BRIEFLY = (
+    "limits_are_hard or running_out_of_memory or processes_are_capped or seccomp_refuses or every_namespace"
+    " or pause_takes_no_cpu or hibernation_keeps_every_file"
+)
 KERNEL_BOUND = [
     *LIMITS,
-    "tests/providers/native/test_isolation.py",
+    ISOLATION,
     f"{SLEEP}::test_a_pause_takes_no_cpu_and_keeps_processes_and_their_directory",
     f"{SLEEP}::test_a_pause_leaves_a_shells_jobs_as_they_were",
     f"{SLEEP}::test_hibernation_keeps_every_file_and_restarts_what_asked_for_it",
@@ -31,8 +36,11 @@ KERNEL_BOUND = [
 
 @pytest.mark.parametrize(
     ("prefix", "tests"),
-    [("as-tester env", KERNEL_BOUND), ("env TMPDIR=/mnt/quota", [*LIMITS, "-k", AS_ROOT])],
-    ids=["as an ordinary user", "as root, with project quotas"],
+    [
+        pytest.param("as-tester env", [*KERNEL_BOUND, "-k", BRIEFLY], id="brief"),
+        pytest.param("as-tester env", [*KERNEL_BOUND, "-k", f"not ({BRIEFLY})"], id="thorough"),
+        pytest.param("env TMPDIR=/mnt/quota", [*LIMITS, "-k", AS_ROOT], id="thorough, as root with quotas"),
+    ],
 )
 def test_on_cgroup_v2_under_systemd(prefix, tests):
     selection = shlex.join([*PYTEST, *tests, "-m", "not slow and not repetitive", "--timeout=600"])

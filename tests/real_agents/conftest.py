@@ -18,7 +18,9 @@ def pem(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def installed_home(pem, tmp_path_factory):
+def installed_home(pem, tmp_path_factory, request):
+    chosen = [item.name for item in request.session.items if "real_agents" in item.nodeid]
+    needed = [AGENTS[0], *(agent for agent in AGENTS[1:] if any(agent.name in name for name in chosen))]
     hosts = ",".join(f"{name}={ADDRESS}" for name in HOSTS)
     with temporary_home(CRANNOG_HOSTS=hosts, SSL_CERT_FILE=str(pem)) as home:
         home.start()
@@ -31,13 +33,13 @@ def installed_home(pem, tmp_path_factory):
             home.create(agent=agent.name, **CONFINED).delete()
 
         with ThreadPoolExecutor() as threads:
-            list(threads.map(install, AGENTS))
+            list(threads.map(install, needed))
         yield home
 
 
 @pytest.fixture
 def home(installed_home):
-    """It has each agent installed, a managed one made from each, and every kind of key."""
+    """It has the agents under test installed, a managed one made from each, and every kind of key."""
     yield installed_home
     for sandbox in installed_home.sandboxes():
         sandbox.delete()
