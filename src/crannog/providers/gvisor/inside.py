@@ -5,11 +5,10 @@ from __future__ import annotations
 import _socket
 import gc
 import os
-import resource
 import signal
 import time
 
-from crannog.guest import census, linux, trees
+from crannog.guest import census, linux
 from crannog.guest.connection import Connection
 from crannog.guest.foreign import settle
 from crannog.guest.loop import Timer
@@ -36,7 +35,8 @@ class GvisorGuest(Guest):
     def __init__(self, loop: SavableLoop, socket: _socket.socket, plan: wire.Json) -> None:
         os.chmod(door.OUTPUT, 0o700)
         output = os.open(door.OUTPUT, os.O_RDONLY)
-        commands, children = settle(loop, plan, GvisorConfinement(plan["pids"]), output, SpawningChildren)
+        confinement = GvisorConfinement(plan["pids"])
+        commands, children = settle(loop, plan, confinement, output, SpawningChildren)
         linux.set_signal_handler(signal.SIGPIPE, lambda *_: None)  # gVisor does not shield its PID 1.
         super().__init__(loop, None, commands, children, [])
         self._handlers["halt"] = self._halt
@@ -47,7 +47,7 @@ class GvisorGuest(Guest):
         self._victims = Victims()
         self._suspension = census.Suspension()
         self._next_look: Timer | None = None
-        self._sudo = Sudo(loop, children)
+        self._sudo = Sudo(loop, children, confinement.trees)
         self._door = door.Door(
             loop,
             socket,
@@ -147,7 +147,6 @@ def _openat(
 
 def main() -> None:
     linux.openat2 = _openat
-    trees.tag_limit = resource.RLIMIT_RSS  # gVisor ignores this one too, and lets it be set.
     socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, os.dup(0))
     nothing = os.open("/dev/null", os.O_RDWR)
     for number in (0, 1):
