@@ -11,6 +11,7 @@ import urllib3
 
 from crannog import Snapshot
 from tests.mcp_server.support import file_named_in, over_stdio
+from tests.rigs import oci
 from tests.support import eventually, out
 
 
@@ -208,3 +209,15 @@ def test_the_model_is_told_once_that_the_sandbox_slept(model, sandbox):
     sandbox.hibernate()
     assert "was asleep" in model.call("run", command="true").content[1].text
     assert len(model.call("run", command="true").content) == 1
+
+
+def test_every_tool_starts_at_the_workspace_whatever_the_images_directory(shared_home, tmp_path):
+    layout = oci.image(oci.busybox(), WorkingDir="/app").layout(tmp_path)
+    with shared_home.create(str(layout)) as box, over_stdio(shared_home.env, "--sandbox", box.id) as model:
+        model.write(path="src/note", content="one")
+        model.edit(path="src/note", old_string="one", new_string="two")
+        assert "two" in model.run(command="cat src/note") and "two" in model.run(
+            command="cat note", cwd="src"
+        )
+        assert "two" in model.read(path="src/note")
+        assert model.grep(pattern="two", path="src") == "/workspace/src/note:1:two"

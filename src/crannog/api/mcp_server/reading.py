@@ -10,7 +10,7 @@ from msgspec import Meta
 from crannog.api import files
 from crannog.api.caller import Caller, data_in
 from crannog.api.mcp_server import text_files
-from crannog.api.mcp_server.tool import Arguments, FilePath, tool
+from crannog.api.mcp_server.tool import Arguments, FilePath, located, tool
 from crannog.model.errors import TooLargeError
 from crannog.model.mcp_serving import Json
 
@@ -75,7 +75,7 @@ async def read(caller: Caller, given: Read) -> str | Json:
     """Read a text file in the sandbox. Each line comes after its number and a tab, which are not part of the
     file. A long file comes a page at a time. A PNG, JPEG, GIF or WebP file is shown as an image. To list a
     directory, use `glob`."""
-    async with caller.frames(files.read_file, path=given.path) as frames:
+    async with caller.frames(files.read_file, path=located(given.path)) as frames:
         pieces = data_in(frames)
         start = await take(pieces, text_files.SNIFFED)
         if media_type := text_files.image_type(start):

@@ -12,7 +12,7 @@ from msgspec import Meta
 from crannog.api import commands, files
 from crannog.api.caller import Caller, Frames, data_in
 from crannog.api.mcp_server import overflow
-from crannog.api.mcp_server.tool import Arguments, tool
+from crannog.api.mcp_server.tool import Arguments, located, tool
 from crannog.model import wire
 from crannog.model.commands import OutputStart, ProcessInfo
 from crannog.model.errors import CommandError, CrannogError, InvalidRequestError, SandboxFailedError, cut_off
@@ -64,7 +64,7 @@ async def run(caller: Caller, given: Run) -> str:
 
 async def _run_to_end(caller: Caller, process_id: str, given: Run) -> str:
     command = f"exec 2>&1; {given.command}"  # Two pipes would lose the order of the lines.
-    spec = {"id": process_id, "command": command, "cwd": given.cwd or None, "timeout": given.timeout}
+    spec = {"id": process_id, "command": command, "cwd": located(given.cwd), "timeout": given.timeout}
     async with caller.frames(commands.exec_command, None, **spec) as frames:
         start, end = await _gather(frames, _MAX_HELD)
     if end:
@@ -87,7 +87,7 @@ async def _start(caller: Caller, process_id: str, given: Run) -> str:
     """It is watched for a moment, since most that fail do so at once."""
     log = overflow.new_path(".log")
     await caller.write(log, b"")
-    spec = {"id": process_id, "command": f"exec >>{log} 2>&1; {given.command}", "cwd": given.cwd or None}
+    spec = {"id": process_id, "command": f"exec >>{log} 2>&1; {given.command}", "cwd": located(given.cwd)}
     process: ProcessInfo = await caller.ask(commands.start_process, None, background=True, **spec)
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_SETTLE_SECONDS):

@@ -8,7 +8,7 @@ from msgspec import Meta
 from crannog.api import files
 from crannog.api.caller import Caller
 from crannog.api.mcp_server.overflow import fitted_list
-from crannog.api.mcp_server.tool import Arguments, tool
+from crannog.api.mcp_server.tool import Arguments, located, tool
 from crannog.model.errors import InvalidRequestError, TooLargeError
 from crannog.model.files import GrepMatch
 
@@ -41,7 +41,7 @@ async def glob(caller: Caller, given: Glob) -> str:
     depth. What is inside .git is left out, and dependencies such as node_modules come last."""
     found: set[str] = set()
     for pattern in _alternatives(given.pattern):
-        found.update(await caller.ask(files.glob_paths, path=given.path or ".", pattern=pattern))
+        found.update(await caller.ask(files.glob_paths, path=located(given.path), pattern=pattern))
     paths = _ranked(found, f"{given.path}/{given.pattern}")
     return await fitted_list(caller, paths, _MAX_SHOWN, "paths") or "No path matches."
 
@@ -55,7 +55,7 @@ async def grep(caller: Caller, given: Grep) -> str:
         raise InvalidRequestError(
             "`include` is matched against a file's name.", "Put the directory in `path`."
         )
-    query = {"path": given.path or ".", "pattern": given.pattern, "ignore_case": given.ignore_case}
+    query = {"path": located(given.path), "pattern": given.pattern, "ignore_case": given.ignore_case}
     found: dict[str, dict[int, str]] = {}
     for name in names:
         matches: list[GrepMatch] = await caller.ask(files.grep_files, None, include=name, **query)

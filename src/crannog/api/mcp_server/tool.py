@@ -1,6 +1,7 @@
 """What a tool is. One description serves to check its arguments and to list it."""
 
 import inspect
+import posixpath
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, NamedTuple, get_type_hints
 
@@ -8,8 +9,14 @@ import msgspec
 
 from crannog.api.caller import Caller
 from crannog.model.mcp_serving import Json
+from crannog.model.sandbox import WORKSPACE_DIRECTORY
 
 FilePath = Annotated[str, msgspec.Meta(description="Absolute, or relative to /workspace.")]
+
+
+def located(path: str) -> str:
+    """The routes would start at the image's WORKDIR, of which the model knows nothing."""
+    return path if path.partition("/")[0] == "~" else posixpath.join(WORKSPACE_DIRECTORY, path)
 
 
 class Arguments(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):

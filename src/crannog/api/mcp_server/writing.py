@@ -10,7 +10,7 @@ from crannog.api import files
 from crannog.api.caller import Caller, data_in
 from crannog.api.mcp_server import text_files
 from crannog.api.mcp_server.reading import take
-from crannog.api.mcp_server.tool import Arguments, FilePath, tool
+from crannog.api.mcp_server.tool import Arguments, FilePath, located, tool
 from crannog.model.errors import InvalidRequestError, TooLargeError
 
 # Models send several edits at once, and each must see the one before. A file has many paths, so the
@@ -36,7 +36,7 @@ async def write(caller: Caller, given: Write) -> str:
     file, use `edit`."""
     content = text_files.encoded(given.content)
     async with _turns.setdefault(caller.sandbox, asyncio.Lock()):
-        await caller.write(given.path, content)
+        await caller.write(located(given.path), content)
     return f"Wrote {len(content):,} bytes to {given.path}"
 
 
@@ -48,7 +48,7 @@ async def edit(caller: Caller, given: Edit) -> str:
     if given.old_string == given.new_string:
         raise InvalidRequestError("`old_string` and `new_string` are the same.")
     async with _turns.setdefault(caller.sandbox, asyncio.Lock()):
-        async with caller.frames(files.read_file, path=given.path) as frames:
+        async with caller.frames(files.read_file, path=located(given.path)) as frames:
             content = await take(data_in(frames), text_files.MAX_EDITED)
         if len(content) > text_files.MAX_EDITED:
             raise TooLargeError(
@@ -57,5 +57,5 @@ async def edit(caller: Caller, given: Edit) -> str:
         content, count, line = text_files.replaced(
             given.path, content, given.old_string, given.new_string, everywhere=given.replace_all
         )
-        await caller.write(given.path, content)
+        await caller.write(located(given.path), content)
     return f"Edited {given.path} {'at' if count == 1 else f'in {count} places, from'} line {line}"
