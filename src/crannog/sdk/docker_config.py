@@ -2,8 +2,6 @@
 
 import base64
 import os
-import shutil
-import subprocess
 
 import msgspec
 
@@ -77,6 +75,9 @@ def _login_in(entry: _Entry, registry: str) -> Login | None:
 
 
 def _ask(helper: str, registry: str) -> Login | None:
+    import shutil  # Most pulls ask no helper, and need not wait for these to load.
+    import subprocess
+
     program = f"docker-credential-{helper}"
     hint = "Mend that, or point DOCKER_CONFIG at a directory whose config.json does not name it."
     if not (found := shutil.which(program)):
