@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import shutil
+from collections import Counter
 from pathlib import Path
 from typing import IO, Protocol
 
@@ -31,6 +32,7 @@ class Blobs(Protocol):
 class DirectoryBlobs:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
+        self._writers: Counter[Path] = Counter()  # For each folder.
 
     async def put(self, key: str, content: IO[bytes]) -> None:
         path = self._directory / key
@@ -49,10 +51,13 @@ class DirectoryBlobs:
                     os.fsync(descriptor)
                 os.fsync(parent)
 
+        self._writers[path.parent] += 1
         try:
             await asyncio.to_thread(write)
         except OSError as error:
             raise from_os_error(error) from None
+        finally:
+            self._writers -= Counter([path.parent])
 
     async def get(self, key: str, sink: IO[bytes]) -> None:
         def read() -> None:
@@ -68,7 +73,12 @@ class DirectoryBlobs:
             raise from_os_error(error) from None
 
     async def delete(self, key: str) -> None:
-        await asyncio.to_thread((self._directory / key).unlink, missing_ok=True)
+        """A folder goes with its last key, as in a bucket."""
+        path = self._directory / key
+        await asyncio.to_thread(path.unlink, missing_ok=True)
+        if path.parent not in self._writers:
+            with contextlib.suppress(OSError):
+                path.parent.rmdir()
 
     async def keys(self, folder: str) -> list[str]:
         files = (self._directory / folder).rglob("[!.]*")
