@@ -113,7 +113,7 @@ def database(cluster):
 
 def test_the_pod_has_limits_and_nothing_of_the_cluster(cluster, keyed):
     (resources,) = [each["resources"] for each in pod_of(cluster, keyed)["spec"]["containers"][1:]]
-    assert resources["limits"] == {"cpu": "1", "memory": "2147483648", "ephemeral-storage": "10737418240"}
+    assert resources["limits"] == {"cpu": "1", "memory": "2147483648", "ephemeral-storage": str(22 << 30)}
     assert resources["requests"]["memory"] == "16Mi"
     assert "KUBERNETES" not in out(keyed, "env")
     assert not keyed.exec("sudo find /var/run/secrets /run/crannog -type f").stdout
@@ -175,7 +175,7 @@ def test_usage_is_the_containers(server, keyed):
     (live,) = [
         each["live"] for each in server.admin.call("GET", "/v1/usage")["sandboxes"] if each["id"] == keyed.id
     ]
-    assert live["memory_bytes"] > 1 << 20 and 5 << 20 < live["disk_bytes"] < 50 << 20
+    assert live["memory_bytes"] > 1 << 20 and 5 << 20 <= live["disk_bytes"] < 50 << 20
 
 
 def test_every_change_outlasts_a_killed_container_and_a_hibernation(cluster, server):
@@ -203,15 +203,37 @@ def test_every_change_outlasts_a_killed_container_and_a_hibernation(cluster, ser
     assert not list(server.state.path.glob(f"blobs/**/{box.id}/*"))
 
 
-def test_an_image_with_no_libc_keeps_its_settings_and_its_digest_and_can_travel(cluster, server, tmp_path):
+def test_neither_an_eviction_nor_a_full_disk_costs_the_files(cluster, server):
+    with server.admin.create(size=Size(disk="100M")) as box:
+        out(box, "echo mine >file")
+        filled = box.exec("head -c 150M /dev/zero >large; sleep 100")
+        assert filled.reason == "out_of_disk"
+        out(box, "rm large")
+        evict(cluster, box)
+        eventually(lambda: not cluster.pods("-l", f"crannog/sandbox={box.id}"))  # A drain waits for that.
+        assert (box.info().kept, out(box, "cat file")) == ("disk", "mine")
+
+        out(box, "echo more >>file")
+        # When its node shuts down, a pod gets this signal, and the API shows nothing.
+        cluster.kill_container(pod_of(cluster, box)["status"]["containerStatuses"][1], "TERM")
+        eventually(lambda: box.info().kept == "disk")
+        assert out(box, "cat file") == "mine\nmore"
+
+
+def test_an_image_with_no_libc_keeps_all_past_a_killed_container_and_can_travel(cluster, server, tmp_path):
     def push(word):
         layer = oci.layer(oci.entry("edition", word))
         settings = {"Env": ["WORD=of-image", "PATH=/bin"], "User": "77", "WorkingDir": "/app"}
-        return cluster.registry.push(oci.image(oci.busybox(), layer, **settings), "moving:latest")
+        return cluster.registry.push(
+            oci.image(oci.busybox(), layer, Volumes={"/data": {}}, **settings), "moving:latest"
+        )
 
     with server.admin.create(push("first")) as box:
-        box.hibernate()
+        out(box, "echo in a volume >/data/file", user="root")
+        cluster.kill_container(pod_of(cluster, box)["status"]["containerStatuses"][0])
+        eventually(lambda: box.info().kept == "disk")
         push("second")
+        assert out(box, "cat /data/file") == "in a volume"
         assert out(box, "echo $(cat /edition) $WORD $(id -u) $PWD") == "first of-image 77 /app"
         assert "@sha256:" in pod_of(cluster, box)["spec"]["containers"][1]["image"]
         out(box, "echo mine >file")
@@ -224,7 +246,7 @@ def test_an_image_with_no_libc_keeps_its_settings_and_its_digest_and_can_travel(
             == "first mine of-image 77"
         )
         room = pod_of(cluster, twin)["spec"]["containers"][1]["resources"]["limits"]["ephemeral-storage"]
-        assert int(room) > twin.info().size.disk + 100_000
+        assert int(room) > 2 * twin.info().size.disk + (2 << 30) + 100_000
 
 
 def test_refusals_name_their_cause(cluster, server, keyed):
@@ -327,8 +349,7 @@ def test_another_server_adopts_pods_reports_the_lost_and_collects_its_own_orphan
         )
         spec = pod_of(cluster, kept)["spec"]
         assert (spec["runtimeClassName"], spec["imagePullSecrets"]) == ("own", [{"name": "login"}])
-        evict(cluster, evicted)
-        assert "evicted. EvictionByEvictionAPI" in failure_of(evicted)
+        evicted.files.write("work", "of one that was evicted")
         process = kept.spawn("read word; echo $word")
         orphan.files.write("work", "of an orphan")
 
@@ -336,6 +357,7 @@ def test_another_server_adopts_pods_reports_the_lost_and_collects_its_own_orphan
         cluster.kubectl(
             "delete", "pod", "-n", NAMESPACE, "--force", pod_of(cluster, deleted)["metadata"]["name"]
         )
+        evict(cluster, evicted)
         postgres.query(database, f"DELETE FROM sandboxes WHERE id = '{orphan.id}'")
         shutil.copy(own.state.path / "secrets.key", heir.state.path)
         heir.url = own.url
@@ -346,9 +368,26 @@ def test_another_server_adopts_pods_reports_the_lost_and_collects_its_own_orphan
         out(kept, ["python3", "-c", FETCH, site.url()])  # It trusts the new gateway too.
         assert site.requests[-1].headers["Authorization"] == "Bearer the-other-real-value"
         assert "while the server was down" in failure_of(deleted)
-        eventually(lambda: not cluster.pods("-l", f"crannog/sandbox={orphan.id}"))
+        eventually(lambda: not cluster.pods("-l", f"crannog/sandbox in ({orphan.id},{evicted.id})"))
+        assert evicted.files.read_text("work") == "of one that was evicted"
         assert list(heir.state.path.glob(f"blobs/**/{orphan.id}/*"))
         assert out(keyed, "echo of another installation") == "of another installation"
+
+
+def test_a_start_with_the_wrong_namespace_loses_nothing(cluster):
+    cluster.kubectl("create", "role", "look", "--verb=list,watch", "--resource=pods")
+    cluster.kubectl("create", "rolebinding", "look", "--role=look", "--serviceaccount=crannog:crannog")
+    with running_server(**cluster.settings()) as server, server.admin.create() as box:
+        out(box, "echo mine >file")
+        server.stop(signal.SIGKILL)
+        server.client_env["CRANNOG_KUBERNETES_NAMESPACE"] = "default"
+        server.start()
+        with pytest.raises(CrannogError, match=f"in a pod in the namespace {NAMESPACE} of"):
+            box.exec("true")
+        server.stop(signal.SIGKILL)
+        del server.client_env["CRANNOG_KUBERNETES_NAMESPACE"]
+        server.start()
+        assert out(box, "cat file") == "mine"
 
 
 def test_the_shipped_deployment_serves_from_an_unprivileged_pod(cluster):

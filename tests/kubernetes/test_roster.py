@@ -28,7 +28,7 @@ class World:
         self.entries = {ID: self.entry}
         self.pod = msgspec.convert({"metadata": {"name": "pod", "labels": {SANDBOX_LABEL: ID}}}, Pod)
         self.pods = {"pod": self.pod}
-        self.is_down = self.is_mute = False
+        self.is_down = self.is_mute = self.is_ending = False
         self.captures = self.applying = self.most_applying = 0
         self.home, self.blobs = home, DirectoryBlobs(home / "blobs")
         settings = msgspec.structs.replace(read_settings(home), disk_reserve=reserve)
@@ -100,7 +100,7 @@ def test_a_failed_sandbox_is_saved_and_kept_until_it_is_destroyed(tmp_path, end)
     assert (world.pods, world.files) == ({}, [b"files"])
     world.entry.record.status = "destroyed"
     asyncio.run(world.roster.delete(ID))
-    assert not world.files
+    assert not list(tmp_path.glob(f"blobs/**/{ID}"))
 
 
 def test_a_failed_deletion_outlasts_its_record_and_a_restart(tmp_path):

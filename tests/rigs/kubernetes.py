@@ -52,10 +52,10 @@ class Cluster:
     def pods(self, *options: str, namespace: str = NAMESPACE) -> list[dict]:
         return json.loads(self.kubectl("get", "pods", "-n", namespace, "-o", "json", *options))["items"]
 
-    def kill_container(self, status: dict) -> None:
+    def kill_container(self, status: dict, signal: str = "KILL") -> None:
         """With all its processes at once, as the kernel does on cgroup v2 when memory runs out."""
         address, name = self.directory / "containerd.sock", status["containerID"].partition("://")[2]
-        run_tool("ctr", "-a", address, "-n", "k8s.io", "task", "kill", "-s", "KILL", name)
+        run_tool("ctr", "-a", address, "-n", "k8s.io", "task", "kill", "-s", signal, name)
 
     def settings(self, account: str = "crannog") -> dict[str, str]:
         """For a server beside the cluster that has only that ServiceAccount."""

@@ -16,6 +16,8 @@ GUEST = b"g"
 JOB = b"j"  # The warden's own work on the sandbox's files.
 LOOKUPS = b"l"  # DNS queries and answers, each after its size. It replaces any earlier gateway.
 EGRESS = b"e"  # It waits for a connection of the workload's, and then begins with where that was aimed.
+NOTICE = b"n"  # The warden answers once the kubelet has begun to end the pod.
+END = b"x"  # The pod's files are no longer wanted, so it need not wait out its grace period.
 
 HANDSHAKE_SECONDS = 10
 

@@ -29,8 +29,9 @@ def baseline() -> Baseline:
 
 
 def size_since(before: Baseline) -> int:
+    """A file with several names counts once."""
     return sum(
-        status.st_blocks * 512
+        status.st_blocks * 512 // (1 if stat.S_ISDIR(status.st_mode) else status.st_nlink or 1)
         for path, name, status in _walk("")
         if before.get(path, {}).get(name) != _stamp(status)
     )

@@ -6,6 +6,7 @@ import _socket
 import gc
 import json
 import os
+import signal
 import struct
 import sys
 import time
@@ -13,7 +14,7 @@ import time
 from crannog.guest import linux
 from crannog.guest.confinement import WORKLOAD_CAPABILITIES, ContainerConfinement
 from crannog.guest.foreign import settle
-from crannog.guest.loop import Loop
+from crannog.guest.loop import HANG_UP, Loop
 from crannog.guest.server import Guest
 from crannog.model import wire
 from crannog.providers.kubernetes.layout import DOOR, OUTPUT
@@ -33,15 +34,16 @@ def _refuse_other_powers() -> None:
 
 
 def _meet_warden() -> tuple[_socket.socket, wire.Json, int]:
-    """It gets this container's root, which so outlasts the guest. It gives the plan and the listener."""
+    """It gets this container's root and mounts, which so outlast the guest, and gives plan and listener."""
     door = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     while door.connect_ex(DOOR):
         time.sleep(0.005)
     facts = {"uid": os.getuid(), "gid": os.getgid(), "cwd": os.getcwd(), "env": _first_environment()}
-    root = os.open("/", os.O_PATH)
-    rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", root))]
+    root, mounts = os.open("/", os.O_PATH), os.open("/proc/self/ns/mnt", os.O_RDONLY)
+    rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("2i", root, mounts))]
     door.sendmsg([json.dumps(facts).encode()], rights)
     os.close(root)
+    os.close(mounts)
     plan, ancillary, _, _ = door.recvmsg(MAX_MESSAGE, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC)
     return door, wire.parse(plan), struct.unpack("i", ancillary[0][2])[0]
 
@@ -54,7 +56,9 @@ def _first_environment() -> dict[str, str]:
 
 def main() -> None:
     _refuse_other_powers()
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     door, plan, listening = _meet_warden()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.makedirs(OUTPUT, 0o700, exist_ok=True)
     paths = [f"/sys/fs/cgroup/{name}" for name in _EVENTS]
     events = [os.open(path, os.O_RDONLY) for path in paths if os.path.exists(path)]
@@ -64,6 +68,6 @@ def main() -> None:
     listener.setblocking(False)
     Guest(loop, listener, commands, children, [])
     door.send(b"!")
-    door.close()
+    loop.watch(door.fileno(), HANG_UP, lambda _: os._exit(0))  # It ends with the warden.
     gc.freeze()
     loop.run()

@@ -48,6 +48,22 @@ class Jobs:
         self._root = root
         self._facts = facts
         self._turn = asyncio.Lock()
+        self._free = self._free_bytes()
+
+    def terms(self) -> wire.Json | None:
+        """Those under which the sandbox has begun here, if it has."""
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            return wire.parse(linux.read_file(_BEGUN).encode())
+        return None
+
+    def disk_growth(self) -> int:
+        """Of the disk that holds the sandbox's files, since the last call."""
+        before, self._free = self._free, self._free_bytes()
+        return max(before - self._free, 0)
+
+    def _free_bytes(self) -> int:
+        disk = os.fstatvfs(self._root)
+        return disk.f_bfree * disk.f_frsize
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[socket.socket]:
@@ -132,7 +148,8 @@ class Jobs:
             socket.send_fds(self._door, [json.dumps(request).encode()], [listener.fileno()])
         if not self._door.recv(1):
             raise SandboxFailedError("The guest ended as it started.")
-        os.mkdir(_BEGUN)
+        with open(_BEGUN, "w") as file:
+            json.dump({name: request.get(name) for name in ("disk", "has_files")}, file)
 
     def _do_capture(self, channel: worker.Channel, request: wire.Json) -> None:
         before = self._enter_with_baseline()

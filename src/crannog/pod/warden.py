@@ -16,6 +16,7 @@ from crannog.gateway.streams import destination, first_readable, prepare
 from crannog.model import wire
 from crannog.model.errors import CrannogError
 from crannog.model.server_process import prepare_to_serve
+from crannog.pod.disk_guard import guard_disk
 from crannog.pod.inside import MAX_MESSAGE
 from crannog.pod.jobs import GUEST_SOCKET, Jobs
 from crannog.pod.proof import prove_confinement
@@ -35,17 +36,26 @@ class Warden:
         self._context = pod_link.pinning(ssl.PROTOCOL_TLS_SERVER, identity, os.environ[SERVER_VARIABLE])
         self._handshakes = asyncio.Semaphore(_MAX_HANDSHAKES)
         self._accepting = asyncio.Lock()
+        self._ending = asyncio.Event()
         self._of_gateway: set[asyncio.Task[Any]] = set()
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def serve(self, listener: socket.socket) -> None:
         for endpoint in (listener, self._redirected, self._lookups):
             endpoint.setblocking(False)
+        self._tasks.add(asyncio.create_task(guard_disk(self._jobs)))
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._take_notice)
         while True:
             await self._handshakes.acquire()
             stream, _ = await asyncio.get_running_loop().sock_accept(listener)
             self._tasks.add(task := asyncio.create_task(self._receive(stream)))
             task.add_done_callback(self._tasks.discard)
+
+    def _take_notice(self) -> None:
+        """The grace period is for the server to save the sandbox's files, if there are any."""
+        if not self._jobs.terms():
+            os._exit(0)
+        self._ending.set()
 
     async def _receive(self, accepted: socket.socket) -> None:
         with contextlib.suppress(OSError), PodStream(accepted, self._context) as stream:
@@ -68,6 +78,11 @@ class Warden:
                     await self._pass_lookups(stream)
                 case pod_link.EGRESS:
                     await self._pass_connection(stream)
+                case pod_link.NOTICE:
+                    await self._ending.wait()
+                    await stream.send(b"!")
+                case pod_link.END:
+                    os._exit(0)
 
     async def _pass_lookups(self, stream: PodStream) -> None:
         """The gateway before this one may have gone without a word, and left its streams waiting."""
@@ -110,12 +125,14 @@ def _meet_guest() -> Jobs:
         door.listen()
         guest, _ = door.accept()
     os.unlink(DOOR)
-    facts, (root,), _, _ = socket.recv_fds(guest, MAX_MESSAGE, 1)
+    # The second stays open for good, so that an image's volumes stay mounted.
+    facts, (root, _), _, _ = socket.recv_fds(guest, MAX_MESSAGE, 2)
     return Jobs(guest, root, wire.parse(facts))
 
 
 def main() -> None:
     prepare_to_serve()
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener = socket.create_server(("", PORT), backlog=1024)
     redirected, lookups = (socket.socket(fileno=descriptor) for descriptor in open_gateway_sockets())

@@ -139,6 +139,7 @@ class SandboxRecord(Record, kw_only=True):
     memory_from: str | None = None  # The layer with the processes of its first start.
     restores: int = 0  # How many of its latest starts went on with earlier processes.
     processes_lost: str | None = None
+    pod_place: str | None = None  # The cluster and namespace of its last pod.
 
     @property
     def life(self) -> int:

@@ -31,6 +31,7 @@ from crannog.model.errors import (
     CrannogError,
     InvalidRequestError,
     ProviderOfflineError,
+    SandboxFailedError,
     UnreachableError,
     UnsupportedError,
 )
@@ -50,6 +51,7 @@ from crannog.store.vault import Vault
 
 _RETRY_SECONDS = 2
 _USAGE_SECONDS = 20
+_OVERSHOOT = 2 << 30
 _VANISHED = "Its pod was deleted or evicted while the server was down."
 
 logger = logging.getLogger(__name__)
@@ -138,6 +140,11 @@ class KubernetesNode(Node):
             return
         entry, rootfs, limits = self._registry.get(launch.id), launch.rootfs, launch.limits
         assert entry
+        if self._is_elsewhere(entry) and not await self._saved.latest(launch.id):
+            raise SandboxFailedError(
+                f"The sandbox's files are in a pod in {entry.record.pod_place}, not {self._cluster.place}.",
+                "Start the server with that namespace and cluster, or delete the sandbox.",
+            )
         own = await self._saved.insist_on_latest(launch.id) if entry.record.generation else None
 
         async def prepare(warden: Warden) -> Warden:
@@ -145,15 +152,18 @@ class KubernetesNode(Node):
             await warden.ask("mark", object)  # Whatever differs from here on is the sandbox's own.
             if own:
                 await self._saved.give(warden, own, is_own=True)
-            defaults = {"user": rootfs.user, "workdir": rootfs.workdir}
+            defaults = {"user": rootfs.user, "workdir": rootfs.workdir, "has_files": bool(own)}
             await warden.ask("begin", object, env=launch.env, disk=limits.disk, pids=limits.pids, **defaults)
             return warden
 
-        # The kubelet cannot tell the layers from what the sandbox writes.
-        room = msgspec.structs.replace(limits, disk=limits.disk + await self._layers.size(rootfs.layers))
+        # The warden holds the size. The kubelet's limit, which costs the files, counts the layers too.
+        disk = 2 * limits.disk + _OVERSHOOT + await self._layers.size(rootfs.layers)
+        room = msgspec.structs.replace(limits, disk=disk)
         self._wardens[launch.id] = await self._starter.run(
             launch.id, pinned_image(rootfs), room, entry.record.spec.wait, prepare, to_stay=True
         )
+        self._registry.note(entry, pod_place=self._cluster.place)
+        self._judge(self._wardens[launch.id].pod)
 
     async def freeze(self, sandbox_id: str) -> None:
         if not await self._roster.tell_guest(sandbox_id, "suspend"):
@@ -236,24 +246,33 @@ class KubernetesNode(Node):
             for entry in own
             if state_of(entry.record) in (RUNNING, FROZEN)  # A hibernated one needs no pod.
             and entry.id not in self._wardens
+            and not self._is_elsewhere(entry)  # It counts as hibernated, and the right start saves it.
             and not await self._saved.latest(entry.id)
         ]
-        await self._news.arrived(self, {entry.id for entry in own} & self._wardens.keys())
+        adopted = [entry for entry in own if entry.id in self._wardens]
+        for entry in adopted:
+            self._registry.note(entry, pod_place=self._cluster.place)
+        await self._news.arrived(self, {entry.id for entry in adopted})
         for sandbox_id in lost:
             self._news.lost(self, sandbox_id, losses.get(sandbox_id) or _VANISHED)
         self._cluster.on_change = self._judge
         self.online.set()
 
+    def _is_elsewhere(self, entry: Entry) -> bool:
+        return entry.record.pod_place not in (None, self._cluster.place)
+
     def _judge(self, pod: Pod) -> None:
         warden = self._wardens.get(pod.sandbox_id)
         if not warden or warden.pod.name != pod.name:
             return
-        warden.pod = pod
+        warden.pod, entry = pod, self._registry.get(pod.sandbox_id)
         if pod.loss:
             self._roster.let_go(pod.sandbox_id)
-            if entry := self._registry.get(pod.sandbox_id):
+            if entry:
                 self._in_background(self._report_if_lost(entry, pod.loss))
-        elif pod.guest_ending:
+            return
+        warden.attend(lambda: self._judge(warden.pod))
+        if (pod.guest_ending or warden.is_ending) and entry and state_of(entry.record) in (RUNNING, FROZEN):
             self._news.exited(self, pod.sandbox_id)
 
     async def _report_if_lost(self, entry: Entry, reason: str) -> None:
@@ -263,6 +282,8 @@ class KubernetesNode(Node):
     async def _keep_sweeping(self) -> None:
         await self.online.wait()
         while True:
+            for pod in list(self._cluster.pods.values()):  # News may have come before its sandbox ran.
+                self._judge(pod)
             await self._roster.sweep()
             await asyncio.sleep(SWEEP_SECONDS)
 

@@ -126,12 +126,13 @@ class Roster:
     async def _sweep(self, pod: Pod) -> None:
         entry, warden = self._registry.get(pod.sandbox_id), self.wardens.get(pod.sandbox_id)
         is_busy = pod.sandbox_id in self._starting or (entry and entry.lock.locked())
-        if is_busy or pod.metadata.deletion_timestamp:
+        is_current = warden and warden.pod.name == pod.name
+        if is_busy or (pod.removal and not is_current):
             return
         async with entry.lock if entry else contextlib.nullcontext():
             if entry and entry.is_over and not _keeps_files(entry):
                 await self._erase(entry.id)
-            elif not warden or warden.pod.name != pod.name:
+            elif not is_current:
                 await self._cluster.delete(pod.name)
             elif not entry or entry.is_over or state_of(entry.record) == HIBERNATED:
                 await self.stop(pod.sandbox_id)
@@ -143,10 +144,16 @@ class Roster:
 
     async def _end(self, warden: Warden) -> None:
         await self._cluster.delete(warden.pod.name)
-        self.let_go(warden.pod.sandbox_id)
+        await self._dismiss(warden.pod.sandbox_id)
+
+    async def _dismiss(self, sandbox_id: str) -> None:
+        warden = self.wardens.get(sandbox_id)
+        self.let_go(sandbox_id)
+        if warden and warden.is_ending:
+            await warden.dismiss()
 
     async def _erase(self, sandbox_id: str) -> None:
-        self.let_go(sandbox_id)
+        await self._dismiss(sandbox_id)
         self._undeleted.add(sandbox_id)
         try:
             await self._delete_pods(sandbox_id)

@@ -76,7 +76,7 @@ class Starter:
                 self.under_way.discard(sandbox_id)
 
     async def _until_started(self, name: str, changes: asyncio.Queue[Pod], wait: float) -> Pod:
-        began, no_room = time.monotonic(), None
+        began, no_room, was_throttled = time.monotonic(), None, False
         while True:
             patience = wait if no_room else self._timeout or float("inf")
             try:
@@ -92,7 +92,8 @@ class Starter:
                     f"The pod {name} did not start within {patience:g} seconds.",
                     "The cluster's events say why. The setting kubernetes_start_timeout gives it longer.",
                 ) from None
-            if obstacle := pod.obstacle():
+            was_throttled |= pod.is_throttled
+            if obstacle := pod.obstacle(was_throttled=was_throttled):
                 raise obstacle
             if pod.has_started:
                 return pod

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import IO, TypeVar
 
 from crannog.gateway import pod_link
@@ -31,7 +31,24 @@ class Warden:
         self._stocking: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._measuring: asyncio.Task[LiveUsage] | None = None
-        self._is_closed = False
+        self._attending: asyncio.Task[None] | None = None
+        self._has_notice = self._is_closed = False
+
+    @property
+    def is_ending(self) -> bool:
+        return self._has_notice or bool(self.pod.removal)
+
+    def attend(self, on_notice: Callable[[], None]) -> None:
+        """The API tells of a node's shutdown, or of an eviction by the kubelet, only when it is too late."""
+
+        async def wait() -> None:
+            with contextlib.suppress(OSError), await self._dialler.dial(pod_link.NOTICE) as stream:
+                await stream.take(1)
+                self._has_notice = True
+                on_notice()
+
+        if not self._has_notice and (not self._attending or self._attending.done()):
+            self._attending = asyncio.create_task(wait())
 
     async def until_listening(self) -> None:
         while not self._spare:
@@ -52,11 +69,16 @@ class Warden:
 
     def close(self) -> None:
         self._is_closed = True
-        for task in (*self._tasks, self._stocking):
+        for task in (*self._tasks, self._stocking, self._attending):
             if task:
                 task.cancel()
         if self._spare:
             self._spare.socket.close()
+
+    async def dismiss(self) -> None:
+        """For a pod that another is removing. The kubelet does not shorten a grace period that has begun."""
+        with contextlib.suppress(OSError), await self._dialler.dial(pod_link.END) as stream:
+            await asyncio.wait_for(stream.take(1), pod_link.HANDSHAKE_SECONDS)  # It ends without a word.
 
     async def ask(self, job: str, kind: type[T], **arguments: object) -> T:
         async with self._job(job, arguments) as call, asyncio.timeout(_SILENCE_SECONDS):

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+import random
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, cast
 
 import msgspec
 
 from crannog.model.errors import (
+    ConflictError,
     CrannogError,
     ForbiddenError,
     InvalidRequestError,
@@ -16,7 +18,7 @@ from crannog.model.errors import (
     QuotaError,
     UnsupportedError,
 )
-from crannog.providers.kubernetes.manifest import INSTALLATION_LABEL
+from crannog.providers.kubernetes.manifest import HASTY_SECONDS, INSTALLATION_LABEL
 from crannog.providers.kubernetes.status import Pod
 
 try:
@@ -30,6 +32,11 @@ except ImportError:
     ) from None
 
 _WATCH_SECONDS = 300  # A watch that has silently died is noticed no later than this.
+_PAGE = 500
+_ATTEMPTS = 8
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 10
+# Creates that race for a ResourceQuota get 409, and flow control answers 429.
+_WORTH_REPEATING = (409, 429, 500, 502, 503, 504)
 
 
 class Cluster:
@@ -47,9 +54,10 @@ class Cluster:
             raise InvalidRequestError(
                 f"The provider kubernetes finds no cluster: {error}.", "Run in a pod, or set KUBECONFIG."
             ) from None
+        self.place = f"the namespace {namespace} of {self._client.config.cluster.server}"
 
     async def refresh(self) -> None:
-        listing = self._client.list(PodResource, labels=self._labels)
+        listing = self._client.list(PodResource, labels=self._labels, chunk_size=_PAGE)
         with self._explaining():
             found = {pod.name: pod for pod in [_read(each) async for each in listing]}
         self._version = listing.resourceVersion
@@ -60,8 +68,8 @@ class Cluster:
             self._note(pod)
 
     async def follow(self) -> None:
-        """From the last `refresh`, until another is due."""
-        with contextlib.suppress(TimeoutError), self._explaining():
+        """From the last `refresh`, until another is due, as it is once the server has forgotten that one."""
+        with contextlib.suppress(TimeoutError, ConflictError), self._explaining():
             async with asyncio.timeout(_WATCH_SECONDS):
                 changes = self._client.watch(PodResource, labels=self._labels, resource_version=self._version)
                 async for kind, resource in changes:
@@ -75,14 +83,15 @@ class Cluster:
             del self._awaited[name]
 
     async def create(self, manifest: dict[str, Any]) -> None:
+        pod = cast(PodResource, PodResource.from_dict(manifest))
         with self._explaining():
-            await self._client.create(cast(PodResource, PodResource.from_dict(manifest)))
+            await _persisting(lambda: self._client.create(pod))
 
     async def delete(self, name: str) -> None:
         self._leaving.add(name)
         try:
             with contextlib.suppress(NotFoundError), self._explaining():
-                await self._client.delete(PodResource, name)
+                await _persisting(lambda: self._client.delete(PodResource, name, grace_period=HASTY_SECONDS))
         except BaseException:
             self._leaving.discard(name)
             raise
@@ -112,6 +121,8 @@ class Cluster:
             raise self._refusal(code, (status and status.message) or f"HTTP status {code}") from None
         except httpx2.HTTPError as error:
             raise ProviderOfflineError(f"The cluster's API cannot be reached: {error!r}.") from None
+        except (ConfigError, OSError) as error:  # The token's file, or the program that gives one.
+            raise ProviderOfflineError(f"There are no credentials for the cluster: {error}.") from None
 
     def _refusal(self, code: int, said: str) -> CrannogError:
         message = f"The cluster refused: {said.rstrip('.')}."
@@ -120,9 +131,27 @@ class Cluster:
         if code == 401 or (code == 403 and " cannot " in said):
             hint = f"The server must be able to create, delete, list and watch pods in {self._namespace}."
             return ForbiddenError(message, hint)
+        if code == 410:
+            return ConflictError(message)
         if code == 404:
             return NotFoundError(message)
         return InvalidRequestError(message) if code in (400, 403, 422) else ProviderOfflineError(message)
+
+
+async def _persisting(request: Callable[[], Awaitable[object]]) -> None:
+    """A pod's name is its own, so a request can be repeated."""
+    for attempt in range(1, _ATTEMPTS + 1):
+        try:
+            await request()
+            return
+        except ApiError as error:
+            if attempt > 1 and error.status.reason == "AlreadyExists":
+                return
+            if attempt == _ATTEMPTS or error.response.status_code not in _WORTH_REPEATING:
+                raise
+            asked = error.response.headers.get("retry-after", "")
+            pause = int(asked) if asked.isdecimal() else _FIRST_PAUSE_SECONDS * 2**attempt * random.random()
+            await asyncio.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
 
 
 def _read(resource: PodResource) -> Pod:

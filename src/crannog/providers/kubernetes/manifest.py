@@ -13,6 +13,7 @@ from crannog.providers.kubernetes.layout import HELPER_MEMORY, KIT, PRIVATE, SER
 
 INSTALLATION_LABEL = "crannog/installation"
 SANDBOX_LABEL = "crannog/sandbox"
+HASTY_SECONDS = 1  # The grace of Crannog's own deletions.
 
 _WORKLOAD = [
     name.removeprefix("CAP_")
@@ -22,6 +23,7 @@ _WORKLOAD = [
 _ON_FILES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETFCAP", "SYS_CHROOT"]
 _HELPER_LIMITS = {"cpu": "1", "memory": str(HELPER_MEMORY), "ephemeral-storage": "512Mi"}
 _REQUESTS = {"cpu": "10m", "memory": "16Mi", "ephemeral-storage": "16Mi"}
+_SAVING_SECONDS = 600  # What an eviction leaves for saving its files. It ends once they are saved.
 _GUEST = kit_command(KIT, "crannog.pod.inside")
 
 
@@ -60,7 +62,7 @@ class Manifests:
             "containers": [warden, sandbox],
             "volumes": [{"name": name, "emptyDir": {}} for name in ("kit", "private")],
             "restartPolicy": "Never",  # A restart would begin again from the bare image.
-            "terminationGracePeriodSeconds": 1,
+            "terminationGracePeriodSeconds": _SAVING_SECONDS,
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
             "hostname": "sandbox",

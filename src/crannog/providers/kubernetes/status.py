@@ -3,7 +3,7 @@
 import msgspec
 
 from crannog.model.errors import CrannogError, InvalidRequestError, SandboxFailedError
-from crannog.providers.kubernetes.manifest import SANDBOX_LABEL
+from crannog.providers.kubernetes.manifest import HASTY_SECONDS, SANDBOX_LABEL
 
 _BAD_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _BAD_CONTAINER = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
@@ -51,6 +51,7 @@ class _Metadata(msgspec.Struct, rename="camel"):
     annotations: dict[str, str] = {}
     creation_timestamp: str = ""
     deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: int = 0
 
 
 class Pod(msgspec.Struct):
@@ -100,24 +101,36 @@ class Pod(msgspec.Struct):
         return found.text if found else None
 
     @property
+    def is_throttled(self) -> bool:
+        """The kubelet starts only so many pulls in a second, and tries the others again later."""
+        return any("pull QPS exceeded" in waiting.message for _, waiting in self._waiting())
+
+    @property
+    def removal(self) -> str | None:
+        """Why it is ending or gone. Its files can be had until that is a `loss`."""
+        if not self.is_gone and not self.metadata.deletion_timestamp:
+            return None
+        disruption = self._condition("DisruptionTarget", "True")
+        return f"Its pod was evicted. {disruption.text}." if disruption else "Its pod was deleted."
+
+    @property
     def loss(self) -> str | None:
         """Why its files can no longer be had."""
         if self.status.phase == "Failed" and self.status.reason:
             return f"Kubernetes ended its pod. {self.status.text}."
-        if self.is_gone or self.metadata.deletion_timestamp:
-            disruption = self._condition("DisruptionTarget", "True")
-            return f"Its pod was evicted. {disruption.text}." if disruption else "Its pod was deleted."
+        if self.removal and (self.is_gone or self.metadata.deletion_grace_period_seconds <= HASTY_SECONDS):
+            return self.removal
         for name in ("setup", "warden"):
             ended = self._container(name).state.terminated
             if ended and (name, ended.reason) != ("setup", "Completed"):
-                return f"The {name} container of its pod ended. {ended.text}."
+                return self.removal or f"The {name} container of its pod ended. {ended.text}."
         return None
 
-    def obstacle(self) -> CrannogError | None:
+    def obstacle(self, *, was_throttled: bool = False) -> CrannogError | None:
         """Why it will not start."""
-        for each in (*self.status.init_container_statuses, *self.status.container_statuses):
-            waiting = each.state.waiting or _Cause()
-            if waiting.reason in _BAD_IMAGE:
+        for each, waiting in self._waiting():
+            will_retry = self.is_throttled or (was_throttled and waiting.reason == "ImagePullBackOff")
+            if waiting.reason in _BAD_IMAGE and not will_retry:
                 setting = "kubernetes_pull_secrets" if each.name == "sandbox" else "kubernetes_image"
                 return InvalidRequestError(
                     f"The cluster cannot pull the image {each.image}. {waiting.text}.",
@@ -125,11 +138,15 @@ class Pod(msgspec.Struct):
                 )
             if waiting.reason in _BAD_CONTAINER:
                 return SandboxFailedError(f"The {each.name} container cannot be made. {waiting.text}.")
-        if self.loss or self.guest_ending:
-            return SandboxFailedError(self.loss or f"The guest ended as it started. {self.guest_ending}.")
+        if (ending := self.loss or self.removal) or self.guest_ending:
+            return SandboxFailedError(ending or f"The guest ended as it started. {self.guest_ending}.")
         if self.status.addresses and not self.address:
             return SandboxFailedError("The cluster gave the pod no IPv4 address.")
         return None
+
+    def _waiting(self) -> list[tuple[_Container, _Cause]]:
+        containers = (*self.status.init_container_statuses, *self.status.container_statuses)
+        return [(each, each.state.waiting) for each in containers if each.state.waiting]
 
     def _container(self, name: str) -> _Container:
         containers = (*self.status.init_container_statuses, *self.status.container_statuses)
