@@ -56,6 +56,7 @@ from crannog.control.sampling import Sampling
 from crannog.control.sandboxes import Sandboxes
 from crannog.control.secrets import Secrets
 from crannog.control.services import Services
+from crannog.control.sessions.belongings import Belongings
 from crannog.control.sessions.drivers import Drivers
 from crannog.control.sessions.housing import Housing
 from crannog.control.sessions.roster import Roster
@@ -279,6 +280,9 @@ class Parts:
             roster, self.upkeep, store, lifecycle, blueprints, snapshots, housing, admission, quotas, clock
         )
         lifecycle.on_destroyed.append(self.upkeep.note_destroyed)
+        belongings = Belongings(store, roster, fleet, secrets, self.ports, egress)
+        belongings.follow(lifecycle, housing)
+        self.workspaces.on_member_removed.append(belongings.forget_member)
         quotas.bytes_in_sessions = roster.bytes_stored
         skills.users.append(roster.pinned_skills)
         mcp_servers.copies.append(roster.pinned_servers)
