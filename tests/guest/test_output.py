@@ -22,14 +22,27 @@ def read(output, offset):
     return [(kind, byte) for kind, data in wire.Decoder().feed(content) for byte in data]
 
 
-@given(WRITES, st.floats(0, 1), st.booleans())
-def test_what_is_kept_reads_back_from_any_offset_even_with_no_disk(writes, fraction, disk_works):
+def left_by_splice(output, kind, data):
+    reader, writer = os.pipe()
+    os.write(writer, data)
+    while output.splice(kind, reader, 1 << 20):
+        pass
+    os.close(writer)
+    with open(reader, "rb") as rest:
+        return rest.read()
+
+
+@given(WRITES, st.floats(0, 1), st.booleans(), st.integers(0, 20))
+def test_what_is_kept_reads_back_from_any_offset_even_with_no_disk(
+    writes, fraction, disk_works, first_splice
+):
     with tempfile.TemporaryDirectory() as directory:
         descriptor = os.open(directory, os.O_RDONLY)
         output, written = Output(descriptor if disk_works else -1, "p", 60_000), []
-        for kind, size in writes:
+        for index, (kind, size) in enumerate(writes):
             data = os.urandom(size)
-            output.append(kind, memoryview(data))
+            if rest := data if index < first_splice else left_by_splice(output, kind, data):
+                output.append(kind, memoryview(rest))
             assert output.make_room()
             written += [(kind, byte) for byte in data]
         offset = output.first.start + int((output.end - output.first.start) * fraction)

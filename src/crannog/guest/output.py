@@ -48,9 +48,23 @@ class Output:
             self.last.memory += header
             self.last.memory += data
             self._in_memory += size
-        self.last.size += size
-        self.size += size
-        self.end += len(data)
+        self._count(len(data))
+
+    def splice(self, kind: int, pipe: int, most: int) -> int:
+        """As `append`, for what a pipe holds, with one copy fewer. It gives 0 if it has taken nothing."""
+        try:
+            file, position = self._file_with_room(), self.last.size
+            # The header's place is taken first, so that a full disk cannot refuse it afterwards.
+            if os.pwrite(file, bytes(HEADER.size), position) < HEADER.size:
+                return 0
+            most = min(most, self._limit // 4)
+            count = os.splice(pipe, file, most, None, position + HEADER.size, os.SPLICE_F_NONBLOCK)
+        except OSError:
+            return 0
+        if count:
+            os.pwrite(file, HEADER.pack(kind, count), position)
+            self._count(count)
+        return count
 
     def lower_limit(self, limit: int) -> None:
         self._limit = min(self._limit, limit)
@@ -124,16 +138,24 @@ class Output:
             self._drop(segment)
             segment = segment.next
 
+    def _count(self, length: int) -> None:
+        self.last.size += HEADER.size + length
+        self.size += HEADER.size + length
+        self.end += length
+
     def _append_to_file(self, header: bytes, data: memoryview, size: int) -> bool:
         try:
-            if self._file < 0 or self.last.size >= min(_FILE_SEGMENT, self._limit // 4):
-                name = f"{self._prefix}.{self.end}"
-                file = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self.directory)
-                self._begin(name)
-                self._file = file
-            return os.pwritev(self._file, (header, data), self.last.size) == size
+            return os.pwritev(self._file_with_room(), (header, data), self.last.size) == size
         except OSError:
             return False
+
+    def _file_with_room(self) -> int:
+        if self._file < 0 or self.last.size >= min(_FILE_SEGMENT, self._limit // 4):
+            name = f"{self._prefix}.{self.end}"
+            file = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self.directory)
+            self._begin(name)
+            self._file = file
+        return self._file
 
     def _begin(self, name: str | None) -> None:
         self.close()
