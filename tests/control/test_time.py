@@ -14,13 +14,16 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from crannog import CrannogError, SandboxNotFoundError
 from crannog.control import deadlines
+from crannog.control.audit import Audit
 from crannog.control.control import Control
 from crannog.control.events import Events
+from crannog.control.layer_users import LayerUsers
 from crannog.control.principal import Principal
 from crannog.control.registry import Registry
 from crannog.control.sorted_entries import place
 from crannog.gateway.sources import PackageSources
 from crannog.model import wire
+from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import SandboxFilter, SandboxSpec, Term
 from crannog.model.settings import read_settings
 from crannog.store.database import Store
@@ -205,6 +208,41 @@ def test_thousands_of_stored_sandboxes_come_back_whole_and_in_order(world, tmp_p
     assert ([entry.record for entry in registry.of(ME)], registry.active()) == (records, [])
     rest = registry.in_workspace(ME.workspace, place(1997, records[1997].id))
     assert [entry.record for entry in rest] == records[1998:]
+
+
+def test_a_layer_is_in_use_until_its_last_sandbox_is_destroyed(world, tmp_path):
+    model = world.control.sandboxes.record_for(ME, world.create(), "read")
+    with contextlib.closing(Store(tmp_path / "db")) as store:
+        registry = Registry(store, Events(), lambda: 0)
+        first = registry.add(msgspec.structs.replace(model, id="sb-1", rootfs=RootFileSystem(("a", "b"))))
+        users = LayerUsers(registry)
+        second = registry.add(msgspec.structs.replace(model, id="sb-2", rootfs=None))
+        registry.note(second, rootfs=RootFileSystem(("b",)))
+        registry.update(first, rootfs=RootFileSystem(("c",)), carry_from=first.record.rootfs)
+        assert users.layers() == {"a", "b", "c"}
+        registry.transition(first, "destroy")
+        assert users.layers() == {"b"}
+        registry.forget(second)
+        assert users.layers() == set()
+
+
+def test_a_long_audit_log_is_searched_whole_and_swept_as_fast_as_it_grew(world, tmp_path, monkeypatch):
+    def targets(limit=100, before=None, **equal):
+        return [int(entry.target) for entry in world.run(audit.newest(ME, limit, before, None, **equal))]
+
+    monkeypatch.setattr("crannog.control.audit._READ_AT_ONCE", 4)
+    monkeypatch.setattr("crannog.control.audit._DROP_AT_ONCE", 20)
+    with contextlib.closing(Store(tmp_path / "db")) as store:
+        audit = Audit(store, HOUR, lambda: world.now)
+        assert targets() == []
+        for number in range(1, 51):
+            audit.record(ME, "rare" if number % 7 == 1 else "common", "", target=str(number))
+        assert (targets(), targets(6, 10)) == ([*range(50, 0, -1)], [9, 8, 7, 6, 5, 4])
+        assert targets(action="rare") == [*range(50, 0, -7)]
+        world.now += 2 * HOUR
+        for _ in range(3):
+            audit.tick()
+        assert targets() == []
 
 
 def test_a_default_ttl_waits_for_work_and_a_given_one_does_not():

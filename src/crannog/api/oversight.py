@@ -37,7 +37,7 @@ async def read_audit_log(call: Call) -> list[AuditEntry]:
     """List who did what in the workspace, newest first."""
     query = call.query
     equal = {"member": query.member, "action": query.action, "target": query.target}
-    return call.control.audit.newest(call.principal, query.limit, query.before, query.within, **equal)
+    return await call.control.audit.newest(call.principal, query.limit, query.before, query.within, **equal)
 
 
 @routes.add(

@@ -1,5 +1,6 @@
 """Who did what on a server. An entry is written before its action is carried out."""
 
+import asyncio
 import re
 from collections.abc import Callable
 
@@ -11,6 +12,8 @@ from crannog.store.database import Store
 _MAX_TEXT = 16 * 1024
 _KEY = re.compile(r"(crn(?:inv)?_[0-9a-f]{12}_)[0-9a-f]+")  # One that was typed where it does not belong.
 _SWEEP_SECONDS = 60
+_DROP_AT_ONCE = 5000
+_READ_AT_ONCE = 10_000
 
 
 class Audit:
@@ -28,16 +31,27 @@ class Audit:
     def amend(self, entry_id: int, **facts: str) -> None:
         self._table.amend(entry_id, **_storable(facts))
 
-    def newest(
+    async def newest(
         self, principal: Principal, limit: int, before: int | None, within: float | None, **equal: str | None
     ) -> list[AuditEntry]:
         since = 0 if within is None else self._clock() - within
-        return self._table.newest(principal.workspace, limit, before, since, **equal)
+        ids = self._table.span()
+        found: list[AuditEntry] = []
+        for stop in range(ids.stop if before is None else min(before, ids.stop), ids.start, -_READ_AT_ONCE):
+            part = range(stop - _READ_AT_ONCE, stop)
+            found += self._table.newest(principal.workspace, limit - len(found), part, since, **equal)
+            if len(found) == limit:
+                break
+            await asyncio.sleep(0)  # A search for something rare reads the whole log.
+        return found
 
     def tick(self) -> None:
         if self._keep and self._clock() - self._swept_at > _SWEEP_SECONDS:
-            self._swept_at = self._clock()
-            self._table.drop_older_than(self._swept_at - self._keep)
+            now = self._clock()
+            if self._table.drop_older_than(now - self._keep, _DROP_AT_ONCE) < _DROP_AT_ONCE:
+                self._swept_at = (
+                    now  # Otherwise the next tick goes on, or a busy server would never catch up.
+                )
 
 
 def _storable(facts: dict[str, str]) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import sys
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -10,6 +9,7 @@ import msgspec
 
 from crannog.control import deadlines, transitions
 from crannog.control.events import Events
+from crannog.control.name_index import NameIndex
 from crannog.control.principal import Need, Principal
 from crannog.control.sorted_entries import SortedEntries, place
 from crannog.model.errors import CrannogError, SandboxNotFoundError
@@ -108,7 +108,7 @@ class Registry:
         self._events = events
         self._clock = clock
         self._entries: dict[str, Entry] = {}
-        self._index: dict[tuple[str, str, str], list[Entry]] = {}
+        self._index: NameIndex[Entry] = NameIndex()
         self._unsaved: set[str] = set()
         self._by_age: SortedEntries[Entry] = SortedEntries()
         self._active: dict[str, Entry] = {}
@@ -149,7 +149,7 @@ class Registry:
 
     def holder(self, principal: Principal, field: str, value: str | None) -> Entry | None:
         """The sandbox with that name, key or request id. One that is over gives way to one that is not."""
-        holders = self._index.get(_key(principal.workspace, principal.member, field, value or ""), [])
+        holders = self._index.find(principal.workspace, principal.member, field, value or "")
         return min(
             reversed(holders),
             key=lambda entry: (entry.is_over, entry.record.status == "destroyed"),
@@ -272,18 +272,14 @@ class Registry:
 
     def _enter(self, entry: Entry) -> Entry:
         self._entries[entry.id] = entry
-        for key in _keys(entry.record):
-            self._index.setdefault(key, []).append(entry)
+        self._index.add(entry.record, entry)
         self._by_age.add(entry.record.workspace, place(entry.record.created_at, entry.id), entry)
         self._tell(entry)
         return entry
 
     def _unlist(self, entry: Entry) -> None:
         del self._entries[entry.id]
-        for key in _keys(entry.record):
-            self._index[key].remove(entry)
-            if not self._index[key]:
-                del self._index[key]
+        self._index.remove(entry.record, entry)
         self._by_age.remove(entry.record.workspace, place(entry.record.created_at, entry.id))
         self._active.pop(entry.id, None)
         self._tell(entry)
@@ -314,15 +310,3 @@ def _sharing() -> Callable[[SandboxRecord], None]:
 
 def _is_for(entry: Entry, principal: Principal) -> bool:
     return entry.record.workspace == principal.workspace and entry.record.role == "user"
-
-
-def _keys(record: SandboxRecord) -> list[tuple[str, str, str]]:
-    if record.role != "user":
-        return []
-    values = {"name": record.name, "key": record.spec.key, "request_id": record.request_id}
-    return [_key(record.workspace, record.owner, field, value) for field, value in values.items() if value]
-
-
-def _key(workspace: str, owner: str, field: str, value: str) -> tuple[str, str, str]:
-    """A name is the workspace's. A key or request id is its member's, so it finds no other's sandbox."""
-    return workspace, field if field == "name" else sys.intern(f"{field} of {owner}"), value

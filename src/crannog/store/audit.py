@@ -24,12 +24,18 @@ class AuditTable:
     def amend(self, entry_id: int, **changes: object) -> None:
         self._store.write(_AMEND, {"which": entry_id, **changes})
 
+    def span(self) -> range:
+        """Of the ids."""
+        ends = [sa.select(end(audit.c.id).label("id")) for end in (sa.func.min, sa.func.max)]
+        first, last = (self._store.read(end)[0]["id"] for end in ends)
+        return range(0) if first is None else range(first, last + 1)
+
     def newest(
-        self, workspace: str, limit: int, before: int | None, since: float, **equal: str | None
+        self, workspace: str, limit: int, ids: range, since: float, **equal: str | None
     ) -> list[AuditEntry]:
         """`target` matches a name, or a sandbox's id."""
         wanted = [audit.c.workspace == workspace, audit.c.at >= since]
-        wanted += [] if before is None else [audit.c.id < before]
+        wanted += [audit.c.id >= ids.start, audit.c.id < ids.stop]
         for name, value in equal.items():
             if value is not None:
                 also = audit.c.sandbox == value if name == "target" else sa.false()
@@ -41,6 +47,9 @@ class AuditTable:
             for row in rows
         ]
 
-    def drop_older_than(self, moment: float, at_most: int = 5000) -> None:
+    def drop_older_than(self, moment: float, at_most: int) -> int:
+        """How many it has dropped."""
         oldest = sa.select(audit.c.id).order_by(audit.c.id).limit(at_most)
-        self._store.write(audit.delete().where(audit.c.id.in_(oldest), audit.c.at < moment), {})
+        return self._store.write(
+            audit.delete().where(audit.c.id.in_(oldest), audit.c.at < moment), {}
+        ).rowcount
