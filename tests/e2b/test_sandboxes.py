@@ -11,6 +11,7 @@ import pytest
 import urllib3
 from e2b import Sandbox, SandboxQuery, SandboxState
 
+import crannog
 from crannog.api.e2b.table import ROUTES
 from tests.e2b.conftest import options_of, variables_of
 from tests.server.support import running_server
@@ -396,8 +397,12 @@ def test_without_the_internet_the_workspaces_allow_rules_open_nothing(server):
 
     admin = server.new_workspace()
     admin.cli("policy", "allow", "site.test")
-    with Sandbox.create(**options_of(variables_of(admin)), allow_internet_access=False) as sandbox:
-        assert lookup(sandbox) == "refused"
+    start = {"name": "start", "command": "getent hosts site.test >/tmp/found; touch /tmp/asked"}
+    admin.call("PUT", "/v1/profiles/web", {"services": [start | {"ready": "test -e /tmp/asked"}]})
+    with Sandbox.create("web", **options_of(variables_of(admin)), allow_internet_access=False) as sandbox:
+        assert (lookup(sandbox), sandbox.files.read("/tmp/found")) == ("refused", "")
+        with crannog.Sandbox.get(sandbox.sandbox_id, client=admin.client).fork(1)[0] as fork:
+            assert not fork.exec("getent hosts site.test").success
         assert "site.test" in admin.cli("policy", "ls").stdout
         sandbox.update_network({})
         assert lookup(sandbox) == "allowed"

@@ -7,7 +7,7 @@ import msgspec
 
 from crannog.control import clones
 from crannog.control.agents.catalog import Agents
-from crannog.control.grants import Grants, widenings
+from crannog.control.grants import Grants, has_own_rules_only, widenings
 from crannog.control.images import Images
 from crannog.control.names import check_name, new_id
 from crannog.control.nodes.base import RUNNER, Node
@@ -137,7 +137,13 @@ class Blueprints:
         """It is as its parent is now, whatever has become of their profile."""
         mounts = tuple(mount for mount in parent.spec.mounts if mount.read_only)
         spec = msgspec.structs.replace(
-            parent.spec, name=None, key=None, snapshot=None, files_only=False, mounts=mounts
+            parent.spec,
+            name=None,
+            key=None,
+            snapshot=None,
+            files_only=False,
+            mounts=mounts,
+            own_rules_only=has_own_rules_only(parent),
         )
         record = self.draft(
             principal, spec, self._profiles.find(principal, parent.profile), node := self._fleet.of(parent)

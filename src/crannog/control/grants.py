@@ -91,7 +91,7 @@ class Grants:
         if lapsed := record.bounded and self._beyond(layers, own).intersection(record.bounded):
             allow = tuple(text for text in own.allow if text not in lapsed)
             own = NetworkPolicy(None if _PRESET in lapsed else own.preset, allow, own.deny)
-        if record.e2b and record.spec.network.preset == "deny-all":  # To E2B, only its own list is left.
+        if has_own_rules_only(record) and record.spec.network.preset == "deny-all":
             layers = {origin: NetworkPolicy(each.preset, (), each.deny) for origin, each in layers.items()}
         layers[f"sandbox {record.name}"] = own
         # One that a runner named is marked with it, and opens nothing anywhere else.
@@ -206,6 +206,11 @@ class Grants:
 def _may_go_private(record: SandboxRecord) -> bool:
     is_public = any(preview.public for preview in record.previews) or (record.e2b and record.e2b.is_public)
     return (record.may_go_private or record.role != "user") and not is_public
+
+
+def has_own_rules_only(record: SandboxRecord) -> bool:
+    """E2B's sandboxes of an earlier version do not have it in their spec."""
+    return record.spec.own_rules_only or bool(record.e2b)
 
 
 def widenings(policy: NetworkPolicy) -> tuple[str, ...]:

@@ -53,6 +53,7 @@ class SandboxSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     environment: Word | None = None
     secrets: SecretNames = ()
     network: NetworkPolicy = NetworkPolicy()
+    own_rules_only: bool = False  # While its own preset is deny-all, no wider scope's allow rule counts.
     key: Word | None = None
     used_by: Labels = {}
     wait: Seconds = 10

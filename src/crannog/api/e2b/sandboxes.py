@@ -59,7 +59,7 @@ async def create_sandbox(call: E2bCall) -> object:
     if new.cpu_count or new.memory_mb:
         spec["size"] = _size(call, new, spec)
     spec["env"] = spec.get("env", {}) | (new.env_vars or {})
-    spec["network"] = policy_for(e2b.network, new.internet)
+    spec["network"], spec["own_rules_only"] = policy_for(e2b.network, new.internet), True
     spec["ttl"], spec["on_timeout"] = term_of(e2b, new.timeout)
     request_id = sandboxes.request_id_of(call)
     caller = call.caller.once(request_id and f"e2b {request_id}")  # So it finds none that /v1 made.
