@@ -45,7 +45,7 @@ def warm(home, define):
 
 
 def test_a_claim_takes_its_own_name_variables_secrets_rules_and_term(home, warm):
-    ready = warm(services=[Service("web", "python -m http.server 8000", port=8000)])
+    ready = warm(services=[Service("web", "python -m http.server 8000", port=8000, early=True)])
     assert home.sandboxes() == []
     with pytest.raises(crannog.SandboxNotFoundError):
         Sandbox.get(min(ready), client=home.client)
@@ -60,6 +60,15 @@ def test_a_claim_takes_its_own_name_variables_secrets_rules_and_term(home, warm)
     assert Sandbox.get("mine", client=home.client).id == home.create(profile="app", key="work").id == mine.id
     assert mine.last_seen.expires_at and not plain.last_seen.expires_at and mine.last_seen.owner
     Secret.delete("pw", client=home.client)
+
+
+def test_a_service_has_the_sandboxs_variables_whether_or_not_there_is_a_pool(home, warm):
+    service = Service("web", "echo $A >/tmp/seen", ready="test -s /tmp/seen")
+    ready = warm(floor=1, env={"A": "pool"}, services=[service])
+    own, same = (home.create(profile="app", env={"A": value}) for value in ("mine", "pool"))
+    assert (out(own, "cat /tmp/seen"), out(same, "cat /tmp/seen"), {same.id}) == ("mine", "pool", ready)
+    with pytest.raises(crannog.InvalidRequestError, match="port 1, where Crannog listens"):
+        Profile.edit("app", services=[Service("web", "true", port=1)], client=home.client)
 
 
 def test_no_member_is_handed_out_twice(home, define):

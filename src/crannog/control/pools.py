@@ -169,9 +169,13 @@ class Pools:
                 return False
         except CrannogError:  # The profile's provider is gone or too weak, and this sandbox goes elsewhere.
             return False
-        if not (wanted.spec.image or wanted.spec.size):
+        needs_variables = not all(service.early for service in wanted.services)
+        if not (wanted.spec.image or wanted.spec.size or needs_variables):
             return True
         usual = self._draft(wanted.workspace, profile)
+        # To start them again would not undo what they have done with the pool's.
+        if needs_variables and self._grants.variables(wanted) != self._grants.variables(usual):
+            return False
         return (wanted.image, wanted.limits) == (usual.image, usual.limits)
 
     def _draft(self, workspace: str, profile: Profile) -> SandboxRecord:

@@ -17,6 +17,7 @@ from crannog.control.principal import Principal, workspace_itself
 from crannog.control.uploads import Uploads
 from crannog.gateway.rules import check_policy
 from crannog.model import codec
+from crannog.model.addresses import OWN_PORTS
 from crannog.model.commands import CommandSpec, check_command, check_environment
 from crannog.model.errors import ConflictError, InvalidRequestError, NotFoundError
 from crannog.model.network import NetworkPolicy
@@ -141,13 +142,7 @@ class Profiles:
             raise ConflictError(f"The profile {name} was changed or removed meanwhile.", "Try again.")
         if earlier and earlier.spec == spec:
             return earlier
-        if spec.network != (earlier.spec.network if earlier else NetworkPolicy()):
-            principal.require("policy.manage")
-        if earlier and strength(spec.least_isolation) < strength(earlier.spec.least_isolation):
-            principal.require("policy.manage")
-        self.check(principal, spec)
-        if not earlier or earlier.spec.image != spec.image:
-            self._images.check(principal, spec.image)
+        self.check_change(principal, name, spec)
         record = ProfileRecord(
             **stamp(principal, name, self._clock()),
             generation=earlier.version + 1 if earlier else 1,
@@ -156,6 +151,16 @@ class Profiles:
         self._catalog.put(record)
         profile = self._defined[principal.workspace, name] = _from(record)
         return profile
+
+    def check_change(self, principal: Principal, name: str, spec: ProfileSpec) -> None:
+        earlier = self.get(principal.workspace, name)
+        if spec.network != (earlier.spec.network if earlier else NetworkPolicy()):
+            principal.require("policy.manage")
+        if earlier and strength(spec.least_isolation) < strength(earlier.spec.least_isolation):
+            principal.require("policy.manage")
+        self.check(principal, spec)
+        if not earlier or earlier.spec.image != spec.image:
+            self._images.check(principal, spec.image)
 
     def delete(self, principal: Principal, name: str, users: list[str]) -> None:
         """A built-in one returns to how it came."""
@@ -190,6 +195,10 @@ class Profiles:
         for name in spec.uploads:
             self._uploads.require(principal.workspace, name)
         for service in spec.services:
+            if service.port in OWN_PORTS:
+                raise InvalidRequestError(
+                    f"The service {service.name} cannot have port {service.port}, where Crannog listens."
+                )
             for command in (service.command, service.ready):
                 if command is not None:
                     check_command(CommandSpec(command, env=service.env))

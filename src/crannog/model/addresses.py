@@ -8,3 +8,4 @@ FIRST_SYNTHETIC_ADDRESS = "198.18.1.1"
 
 # Traffic is redirected to it. Nothing has used port 1 for decades, so no workload will miss it.
 GATEWAY_PORT = 1
+OWN_PORTS = (GATEWAY_PORT, 2)  # The second is a pod's warden's.

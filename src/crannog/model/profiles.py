@@ -20,7 +20,10 @@ Count = Annotated[int, Meta(ge=0, le=MAX_POOL)]
 
 
 class Service(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A command that stays running. It is ready when `port` listens and the command `ready` succeeds."""
+    """A command that stays running. It is ready when `port` listens and the command `ready` succeeds.
+
+    One that is `early` needs none of a sandbox's own variables, so a pool may start it before there are any.
+    """
 
     name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,49}\Z")]
     command: str | list[str]
@@ -30,6 +33,7 @@ class Service(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defa
     user: Word | None = None
     cwd: PathText | None = None
     env: dict[str, str] = {}
+    early: bool = False
 
 
 class Step(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

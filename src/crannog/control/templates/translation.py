@@ -108,6 +108,7 @@ class Translation:
                 _in_bash(ready) if ready else None,
                 _READY_SECONDS,
                 env=self._env,
+                early=True,  # On E2B it starts during the build.
             )
             services = (*(each for each in services if each.name != start.name), start)
         spec = msgspec.structs.replace(
