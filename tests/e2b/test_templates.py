@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,8 +15,9 @@ from crannog import Pool, PoolConfig, Profile, Sandbox
 from tests.e2b.conftest import options_of, variables_of
 from tests.rigs import oci
 from tests.rigs.registry import PASSWORD, USER, basic_auth, docker_registry
+from tests.rigs.registry_servers import Reply, Server
 from tests.server.support import Caller
-from tests.support import eventually, temporary_home
+from tests.support import PATIENCE, eventually, temporary_home
 
 
 @pytest.fixture(scope="module")
@@ -127,6 +129,27 @@ def test_builds_are_reused_unless_told_otherwise_and_pools_follow(shared_home, i
     assert Profile.get("cached", client=shared_home.client).spec.pool.floor == 1
 
 
+def test_a_rebuilt_child_follows_its_parents_variables_and_keeps_its_own(shared_home, image, run):
+    def edit(name, **env):
+        Profile.edit(name, env=env, client=shared_home.client)
+
+    Profile.create("mother", image=image, env={"A": "1", "B": "1", "C": "1"}, client=shared_home.client)
+    Template.build(Template().from_template("mother"), "heir")
+    edit("heir", A="1", B="1", C="own")
+    edit("mother", A="2", C="2")
+    Template.build(Template().from_template("mother"), "heir")
+    assert run("heir", "echo $A ${B:-gone} $C") == ["2", "gone", "own"]
+
+
+def test_tags_are_given_all_or_none(server):
+    admin = server.new_workspace()
+    admin.call("PUT", "/v1/profiles/web", {"network": {"allow": ["site.test"]}})
+    options = options_of(variables_of(admin.with_scopes("profile.manage", "sandbox.use")))
+    with pytest.raises(BuildException, match=r"policy\.manage"):  # The new tag would get the rule.
+        Template.build(Template().from_template("base"), "web", tags=["default", "v1"], **options)
+    assert admin.call("GET", "/v1/profiles/web")["version"] == 1
+
+
 def test_tags_listing_and_deleting(shared_home, image, run):
     built = Template.build(stamped(image), "tagged:v1", tags=["latest"])
     assert Template.assign_tags("tagged:v1", "stable").build_id == built.build_id
@@ -171,6 +194,17 @@ def test_a_wrong_login_does_not_displace_a_right_one(registry, image):
             builds = [threads.submit(Template.build, each, f"wrong{n}") for n, each in enumerate(wrong)]
         assert all(isinstance(each.exception(), BuildException) for each in builds)
         Template.build(Template().from_image(reference), "private", skip_cache=True)
+
+
+def test_a_login_that_is_being_tried_is_not_the_workspaces(shared_home):
+    arrived, leave = threading.Event(), threading.Event()
+    with Server(lambda _: arrived.set() or (leave.wait(PATIENCE) and Reply(404))) as slow:
+        info = Template.build_in_background(Template().from_image(f"{slow.host}/app", USER, PASSWORD), "slow")
+        assert arrived.wait(PATIENCE)
+        stored = shared_home.cli("image", "logout", slow.host, check=False)
+        leave.set()
+        eventually(lambda: Template.get_build_status(info).reason)
+    assert "No credentials" in stored.stderr
 
 
 def test_variables_cannot_expand_without_bound(image):

@@ -12,7 +12,7 @@ from crannog.control.principal import Principal
 from crannog.control.pulls import Pulls
 from crannog.images.library import HOST_IMAGE, ImageLibrary
 from crannog.model.errors import InvalidRequestError, UnsupportedError
-from crannog.model.images import ImageInfo, PullProgress, PullRequest
+from crannog.model.images import ImageInfo, Login, PullProgress, PullRequest
 from crannog.model.references import parse_reference
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.settings import Settings
@@ -72,15 +72,17 @@ class Images:
         else:
             parse_reference(image)
 
-    async def resolve(self, principal: Principal, image: str, *, refresh: bool = False) -> RootFileSystem:
-        """Pulls what is missing. With `refresh`, a tag is looked up again."""
+    async def resolve(
+        self, principal: Principal, image: str, *, refresh: bool = False, login: Login | None = None
+    ) -> RootFileSystem:
+        """Pulls what is missing, with `login` before the workspace's. `refresh` looks a tag up again."""
         if _is_local(image):
             return await self._library.resolve(image)
         reference = parse_reference(image)
         while True:
             record = self._shelf.records.get(principal.workspace, reference.name)
             if not record or (refresh and record.digest and not reference.is_pinned):
-                with self._pulls.joined(principal, reference) as pull:
+                with self._pulls.joined(principal, reference, login) as pull:
                     await asyncio.wait([pull.task])
                     pull.raise_failure()
             elif record.fitted_by != __version__:

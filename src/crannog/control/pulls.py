@@ -41,18 +41,20 @@ class Pulls:
         self._logins = logins
         self._settings = settings
         self._guard = PullGuard(settings, settings.serving.allow_private) if settings.serving else None
-        self._running: dict[tuple[str, Reference], Pull] = {}
+        self._running: dict[tuple[str, Reference, Login | None], Pull] = {}
         self._is_closed = False
 
     @contextlib.contextmanager
-    def joined(self, principal: Principal, reference: Reference) -> Iterator[Pull]:
+    def joined(
+        self, principal: Principal, reference: Reference, login: Login | None = None
+    ) -> Iterator[Pull]:
         if self._is_closed:
             raise _stopping()
-        key = principal.workspace, reference
+        key = principal.workspace, reference, login
         pull = self._running.get(key)
         if not pull or pull.task.done():
             pull = self._running[key] = Pull()
-            pull.task = asyncio.create_task(self._pull(principal, reference, pull.progress))
+            pull.task = asyncio.create_task(self._pull(principal, reference, login, pull.progress))
             pull.task.add_done_callback(lambda task: task.cancelled() or task.exception())
         pull.waiting += 1
         try:
@@ -69,14 +71,17 @@ class Pulls:
         if tasks := [pull.task for pull in self._running.values() if pull.task.cancel()]:
             await asyncio.wait(tasks)
 
-    async def _pull(self, principal: Principal, reference: Reference, progress: PullProgress) -> ImageRecord:
+    async def _pull(
+        self, principal: Principal, reference: Reference, login: Login | None, progress: PullProgress
+    ) -> ImageRecord:
         name = reference.name
         if reference.registry in (ARCHIVES, UNNAMED):
             raise NotFoundError(f"There is no image {name!r} here.", "Import its archive again.")
         if reference.registry == DOCKER_HUB and self._settings.registry_mirror:
             reference = reference._replace(registry=self._settings.registry_mirror)
         try:
-            login = self._logins.find(principal, reference.registry)
+            if not login or login.registry != reference.registry:  # A mirror is not sent Docker Hub's.
+                login = self._logins.find(principal, reference.registry)
             with contextlib.closing(await in_thread(lambda: self._connect(reference, login))) as repository:
                 digest, image = await in_thread(repository.look_up)
                 return (await self._shelf.install(principal, [name], image, digest, progress))[0]

@@ -40,6 +40,7 @@ class BuildRecord(Record, kw_only=True):
     size: Size
     status: BuildStatus = "waiting"
     tagged: dict[str, float] = msgspec.field(default_factory=dict)
+    inherited_env: dict[str, str] = msgspec.field(default_factory=dict)  # From the template beneath it.
     finished_at: float | None = None
     failure: str | None = None
     failed_step: str | None = None

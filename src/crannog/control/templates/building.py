@@ -131,7 +131,7 @@ class TemplateBuilds:
             inherited, image.env, lambda each: self._uploads.named(workspace, each), log
         )
         built = msgspec.structs.replace(translation.spec(template), size=build.size)
-        log.step = BASE_STEP
+        log.step, build.inherited_env = BASE_STEP, inherited.env
         spec = self._templates.spec_for(workspace, build.template, tag, built)
         self._profiles.check(principal, spec)
         # The gateway finds a sandbox's rules and secrets by its profile's name.
@@ -149,7 +149,7 @@ class TemplateBuilds:
                     await self._services.start(entry)
             self._snapshots.check_room(principal, files.sizes[files.layers[0]])
             result = Result(node, image, recipe.definition, files)
-            await self._templates.publish(build, list(build.tags), built, result, save)
+            await self._templates.publish(principal, build, list(build.tags), built, result, save)
 
     @contextlib.asynccontextmanager
     async def _files(

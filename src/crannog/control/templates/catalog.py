@@ -1,5 +1,6 @@
 """A workspace's builds, and which of them each tag stands for."""
 
+import asyncio
 import contextlib
 import functools
 import uuid
@@ -137,7 +138,9 @@ class Templates:
         if not (earlier := self.earlier(workspace, template, tag)):
             return built
         fields = {name: getattr(built, name) for name in _BUILT}
-        spec = msgspec.structs.replace(earlier.spec, env=built.env | earlier.spec.env, **fields)
+        spec = msgspec.structs.replace(
+            earlier.spec, env=built.env | self._own_env(workspace, earlier), **fields
+        )
         is_own = earlier.name == profile_name(template, tag)
         return spec if is_own else msgspec.structs.replace(spec, pool=built.pool)
 
@@ -164,35 +167,51 @@ class Templates:
             self._move(source, build)
         with self._snapshots.pinning(*files.layers) if files else contextlib.nullcontext():
             result = Result(node, image, recipe.definition, files) if files else None
-            await self.publish(
-                build, tags, msgspec.structs.replace(spec, pool=ProfileSpec().pool), result, save
-            )
+            built = msgspec.structs.replace(spec, pool=ProfileSpec().pool)
+            await self.publish(principal, build, tags, built, result, save)
         return build.name
 
     async def publish(
-        self, build: BuildRecord, tags: list[str], built: ProfileSpec, result: Result | None, save: Save
+        self,
+        principal: Principal,
+        build: BuildRecord,
+        tags: list[str],
+        built: ProfileSpec,
+        result: Result | None,
+        save: Save,
     ) -> None:
-        workspace, builds = build.workspace, self._setups.builds
+        """All the tags or none: each is checked first, and they are saved in one turn of the loop."""
+        workspace = build.workspace
         self.check_free(workspace, build.template, tags)  # A name may have been taken meanwhile.
+        profiles = [
+            Profile(profile_name(build.template, tag), self.spec_for(workspace, build.template, tag, built))
+            for tag in tags
+        ]
+        for profile in profiles:
+            self._profiles.check_change(principal, profile.name, profile.spec)
+        await asyncio.gather(*(save(profile.name, profile.spec) for profile in profiles))
         for tag in tags:
-            name, spec = (
-                profile_name(build.template, tag),
-                self.spec_for(workspace, build.template, tag, built),
-            )
-            await save(name, spec)
             self._move(tag, build)
-            if not result:
-                continue
-            recipe = self._setups.recipe(
-                workspace, Profile(name, spec), spec.image, result.image, result.node
-            )
-            if (
-                recipe.definition == result.definition
-                and await builds.find(recipe, result.image) != result.files
-            ):
-                keep = functools.partial(builds.keep, recipe, result.image, result.files)
-                await builds.forget(workspace, name, instead=keep)
-                self._pools.drain(workspace, name)
+        if result:
+            await asyncio.gather(*(self._give_files(workspace, profile, result) for profile in profiles))
+
+    async def _give_files(self, workspace: str, profile: Profile, result: Result) -> None:
+        builds = self._setups.builds
+        recipe = self._setups.recipe(workspace, profile, profile.spec.image, result.image, result.node)
+        if recipe.definition == result.definition and await builds.find(recipe, result.image) != result.files:
+            keep = functools.partial(builds.keep, recipe, result.image, result.files)
+            await builds.forget(workspace, profile.name, instead=keep)
+            self._pools.drain(workspace, profile.name)
+
+    def _own_env(self, workspace: str, profile: Profile) -> dict[str, str]:
+        """The variables that its owner gave it, and that its build did not inherit."""
+        inherited = {
+            pair
+            for build in self.builds.of(workspace)
+            if any(profile_name(build.template, tag) == profile.name for tag in build.tagged)
+            for pair in build.inherited_env.items()
+        }
+        return dict(pair for pair in profile.spec.env.items() if pair not in inherited)
 
     def _move(self, tag: str, build: BuildRecord) -> None:
         for other in self.builds.of(build.workspace):

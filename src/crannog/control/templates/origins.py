@@ -1,9 +1,5 @@
 """What a build starts from: an image, perhaps behind a login, or another template."""
 
-import asyncio
-import contextlib
-import weakref
-from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 import msgspec
@@ -20,6 +16,7 @@ from crannog.model.errors import CrannogError, InvalidRequestError, UnsupportedE
 from crannog.model.images import Login
 from crannog.model.network import NetworkPolicy
 from crannog.model.profiles import PoolConfig, ProfileSpec
+from crannog.model.providers import ON_A_MACHINE
 from crannog.model.references import parse_reference
 from crannog.model.rootfs import RootFileSystem
 
@@ -38,7 +35,6 @@ class Origins:
     def __init__(self, profiles: Profiles, images: Images) -> None:
         self._profiles = profiles
         self._images = images
-        self._turns: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
 
     def check(self, principal: Principal, template: Template) -> None:
         if bool(template.from_image) == bool(template.from_template):
@@ -56,7 +52,11 @@ class Origins:
         self._images.check(principal, reference)
         node, login = self._profiles.node_for(principal.workspace, earlier), _login_of(template)
         try:
-            async with self._trying(principal, login) if login else contextlib.nullcontext():
+            if login and node.kind in ON_A_MACHINE:
+                image = await self._pull_with(principal, reference, login)
+            else:
+                if login:
+                    log.say(f"The provider {node.name} pulls by itself, without this login.", "warn")
                 image = await node.resolve(principal, reference, refresh=template.force or bool(login))
         except CrannogError as error:
             if reference != _BASE_IMAGE:
@@ -73,22 +73,12 @@ class Origins:
         node = self._profiles.node_for(principal.workspace, earlier or parent)
         return Origin(parent, spec, node, await node.resolve(principal, spec.image))
 
-    @contextlib.asynccontextmanager
-    async def _trying(self, principal: Principal, login: Login) -> AsyncIterator[None]:
+    async def _pull_with(self, principal: Principal, reference: str, login: Login) -> RootFileSystem:
         """A first one is kept for later pulls. None displaces another, since a pull may pass without it."""
-        logins = self._images.logins
-        async with self._turns.setdefault((principal.workspace, login.registry), asyncio.Lock()):
-            before, has_worked = logins.find(principal, login.registry), False
-            logins.put(principal, login)
-            try:
-                yield
-                has_worked = True
-            finally:
-                if logins.find(principal, login.registry) == login:
-                    if before:
-                        logins.put(principal, before)
-                    elif not has_worked:
-                        logins.delete(principal, login.registry)
+        image = await self._images.resolve(principal, reference, refresh=True, login=login)
+        if not self._images.logins.find(principal, login.registry):
+            self._images.logins.put(principal, login)
+        return image
 
 
 def _login_of(template: Template) -> Login | None:
