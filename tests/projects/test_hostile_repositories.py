@@ -11,10 +11,12 @@ from crannog import FileError, InvalidRequestError
 from crannog.sdk import pulled_work
 from crannog.sdk.git_identity import git_identity
 from crannog.sdk.host_git import Git
+from crannog.sdk.repository_checks import check_self_contained
+from crannog.sdk.sync import stillness
 from crannog.sdk.sync.clone import clone_into
 from crannog.sdk.sync.pull import pull_from
 from tests.projects.support import IDENTITY, picture, sh
-from tests.support import out
+from tests.support import eventually, out
 
 EVERYTHING = """find . -name .git -prune -o -type f -exec cat {} +
     find . -name .git -execdir git cat-file --batch-all-objects --batch ';' | tr -cd '[:alnum:]'"""
@@ -132,3 +134,31 @@ def test_a_small_pack_cannot_take_much_memory(project):
         with pytest.raises(FileError, match=r"refused.*alloc"):
             pulled_work.store(Git(project), pack, sh(project, "git rev-parse HEAD"), set())
     assert picture(project) == before
+
+
+@pytest.mark.parametrize("is_pull", [False, True])
+def test_a_sandbox_that_shares_the_project_is_frozen_from_the_checks_to_the_end(
+    home, project, monkeypatch, is_pull
+):
+    def check(git):
+        sizes.append((project.parent / "beats").stat().st_size)
+        check_self_contained(git)
+
+    def insist(self):
+        sizes.append((project.parent / "beats").stat().st_size)
+        really_insist(self)
+
+    sizes, really_insist = [], stillness.Stillness.insist
+    writer, target = home.create(mounts=[f"{project.parent}:/shared"]), home.create()
+    if is_pull:
+        clone_into(target, project)
+        out(target, "echo work >new")
+    writer.spawn("while :; do echo >>/shared/beats; sleep 0.001; done")
+    eventually((project.parent / "beats").exists)
+    monkeypatch.setattr(stillness, "check_self_contained", check)
+    monkeypatch.setattr(stillness.Stillness, "insist", insist)
+    (pull_from if is_pull else clone_into)(target, project)
+    assert len(sizes) > 1 and len(set(sizes)) == 1
+    eventually(lambda: (project.parent / "beats").stat().st_size > sizes[0])
+    with pytest.raises(InvalidRequestError, match="can write in"):
+        clone_into(writer, project)

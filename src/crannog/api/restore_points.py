@@ -1,8 +1,14 @@
 """Routes for the restore points of host directories. A server has none."""
 
+import asyncio
+import os
+from collections.abc import AsyncIterator
+
 from crannog.api.paging import by_age
-from crannog.api.route import USE, Call, Routes
-from crannog.model.restore_points import Restored, RestorePointInfo, RestoreRequest, Selection
+from crannog.api.route import USE, Call, Routes, Stream
+from crannog.model import wire
+from crannog.model.errors import InvalidRequestError
+from crannog.model.restore_points import Directories, Restored, RestorePointInfo, RestoreRequest, Selection
 from crannog.model.snapshots import Change
 
 routes = Routes()
@@ -38,3 +44,17 @@ async def patch_restore_point(call: Call) -> str:
 async def restore_directory(call: Call) -> Restored:
     """Make the directory, or some paths in it, as the restore point has them."""
     return await call.control.restore_points.restore(call.principal, call.name, call.body)
+
+
+@routes.add("POST", "/v1/freezes", USE, body=Directories, gives="application/x-ndjson", waits=True)
+async def freeze_writers(call: Call) -> Stream:
+    """Freeze the sandboxes that can write in host directories, from the first event until the call ends."""
+    if call.principal.key or not all(map(os.path.isabs, call.body.paths)):
+        raise InvalidRequestError("This takes absolute paths, and the local daemon.")
+
+    async def frames() -> "AsyncIterator[list[wire.Frame]]":
+        async with call.control.restore_points.held_still(*call.body.paths, but=call.body.but):
+            yield [(wire.EVENT, b"{}")]
+            await asyncio.Event().wait()
+
+    return Stream(frames(), dict[str, None])

@@ -121,7 +121,7 @@ class RestorePoints:
             return await self._files.patch(point.directory, point.id, _relative(point, paths))
 
     async def restore(self, principal: Principal, point_id: str, request: RestoreRequest) -> Restored:
-        async with self._holding(principal, point_id) as point, self._held_still(point.directory):
+        async with self._holding(principal, point_id) as point, self.held_still(point.directory):
             paths, undo, is_wasted = _relative(point, request.paths), None, False
             if not os.path.lexists(point.directory):
                 raise PathNotFoundError(
@@ -189,13 +189,17 @@ class RestorePoints:
             yield self._find(principal, point_id)
 
     @contextlib.asynccontextmanager
-    async def _held_still(self, directory: str) -> AsyncIterator[None]:
+    async def held_still(self, *directories: str, but: str | None = None) -> AsyncIterator[None]:
         """Every sandbox that can write there. They are taken in one order, or restores could deadlock."""
         async with contextlib.AsyncExitStack() as held:
             for entry in sorted(self._registry, key=lambda entry: entry.id):
-                sources = [mount.source for mount in entry.record.spec.mounts if not mount.read_only]
-                overlaps = any(os.path.commonpath((each, directory)) in (each, directory) for each in sources)
-                if overlaps and entry.record.status in ("running", "paused"):
+                overlaps = any(
+                    os.path.commonpath((mount.source, directory)) in (mount.source, directory)
+                    for mount in entry.record.spec.mounts
+                    for directory in directories
+                    if not mount.read_only
+                )
+                if overlaps and entry.id != but and entry.record.status in ("running", "paused"):
                     await held.enter_async_context(self._lifecycle.held_still(entry))
             yield
 

@@ -50,3 +50,10 @@ class Restored(msgspec.Struct, frozen=True):
     failed: dict[str, str]
     undo: str | None = None
     unlisted: int = 0
+
+
+class Directories(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Of the host, by their real paths. The sandbox `but` is left out."""
+
+    paths: Annotated[tuple[PathText, ...], msgspec.Meta(min_length=1, max_length=16)]
+    but: str | None = None

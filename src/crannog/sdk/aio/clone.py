@@ -11,6 +11,7 @@ from crannog.model.errors import CommandError, ConflictError, InvalidRequestErro
 from crannog.sdk import git_scripts
 from crannog.sdk.aio import runtime
 from crannog.sdk.aio.sandbox import AsyncSandbox
+from crannog.sdk.aio.stillness import AsyncStillness
 from crannog.sdk.arguments import Data
 from crannog.sdk.clone_source import PROJECT_LABEL, Source, project_at, project_label
 from crannog.sdk.command import LocalPath
@@ -34,7 +35,10 @@ async def clone_into(
                 "Leave out the path to go on with that one, or use another sandbox.",
             )
         return False
-    for directory in await _send(sandbox, git, f"./{draft}"):
+    async with AsyncStillness(git, sandbox) as stillness:
+        left_out = await _send(sandbox, git, f"./{draft}")
+        await stillness.insist()
+    for directory in left_out:
         name = os.path.relpath(directory, git.directory)
         tell(f"{name!r} is left out of the clone: it is a repository, but no submodule that is safe to enter")
     await run_script(sandbox, git_scripts.FINISH, draft, project)

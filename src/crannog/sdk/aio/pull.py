@@ -14,6 +14,7 @@ from crannog.sdk import git_scripts, pulled_work
 from crannog.sdk.aio import runtime
 from crannog.sdk.aio.clone import run_script
 from crannog.sdk.aio.sandbox import AsyncSandbox
+from crannog.sdk.aio.stillness import AsyncStillness
 from crannog.sdk.clone_source import project_label
 from crannog.sdk.command import LocalPath
 from crannog.sdk.git_identity import git_identity
@@ -38,18 +39,26 @@ async def pull_from(
     `branch` is where they go, in place of `crannog/NAME`. `source` is its branch, in place of its HEAD.
     """
     git = await runtime.in_thread(Git.around, path)
-    await runtime.in_thread(check_self_contained, git)
-    if branch is not None:
-        await runtime.in_thread(pulled_work.check_branch, git, branch)
+    await runtime.in_thread(check_self_contained, git)  # Before any sandbox is frozen for it.
     for mount in sandbox.last_seen.mounts:
         if mount.target == WORKSPACE_DIRECTORY:
             raise InvalidRequestError(
                 f"{sandbox.name} works in {mount.source} itself, so there is nothing to pull.",
                 f"`crannog diff {sandbox.name}` shows what has changed.",
             )
+    async with AsyncStillness(git, sandbox) as stillness:
+        return await _pull(sandbox, git, stillness, branch, source)
+
+
+async def _pull(
+    sandbox: AsyncSandbox, git: Git, stillness: AsyncStillness, branch: str | None, source: str | None
+) -> Pulled:
+    if branch is not None:
+        await runtime.in_thread(pulled_work.check_branch, git, branch)
     author = _NOBODY | await runtime.in_thread(git_identity, git.directory)
     message = f"Uncommitted work in {sandbox.name}"
     survey = Survey(await run_script(sandbox, git_scripts.SURVEY, source or "", message, env=author))
+    await stillness.insist()
     names = (survey.tip, *survey.commits, *survey.branches.values())
     known = await runtime.in_thread(pulled_work.known_commits, git, names)
     if survey.is_untouched and branch is None:
@@ -63,7 +72,7 @@ async def pull_from(
                 "Pull from within its project, or name a branch to take it here all the same.",
             )
         if survey.tip not in known:
-            await _fetch(sandbox, git, survey.tip, known)
+            await _fetch(sandbox, git, stillness, survey.tip, known)
         landing = Landing(git, sandbox.id, survey)
         pulled = await runtime.in_thread(
             lambda: landing.on(branch) if branch else landing.anywhere(sandbox.name)
@@ -72,7 +81,9 @@ async def pull_from(
     return msgspec.structs.replace(pulled, other_branches=others, submodules=survey.submodules)
 
 
-async def _fetch(sandbox: AsyncSandbox, git: Git, tip: str, known: set[str]) -> None:
+async def _fetch(
+    sandbox: AsyncSandbox, git: Git, stillness: AsyncStillness, tip: str, known: set[str]
+) -> None:
     remote = f"/tmp/crannog-pull-{os.urandom(8).hex()}.pack"
     with tempfile.TemporaryFile() as pack:
         try:
@@ -88,4 +99,5 @@ async def _fetch(sandbox: AsyncSandbox, git: Git, tip: str, known: set[str]) -> 
             with contextlib.suppress(CrannogError):
                 await sandbox.files.remove(remote)
         pack.seek(0)
+        await stillness.insist()
         await runtime.in_thread(pulled_work.store, git, pack, tip, known)

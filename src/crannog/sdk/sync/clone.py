@@ -16,6 +16,7 @@ from crannog.sdk.command import LocalPath
 from crannog.sdk.host_git import Git, last_words
 from crannog.sdk.sync import runtime
 from crannog.sdk.sync.sandbox import Sandbox
+from crannog.sdk.sync.stillness import Stillness
 
 
 def clone_into(sandbox: Sandbox, path: LocalPath, *, tell: Callable[[str], object] = warnings.warn) -> bool:
@@ -33,7 +34,10 @@ def clone_into(sandbox: Sandbox, path: LocalPath, *, tell: Callable[[str], objec
                 "Leave out the path to go on with that one, or use another sandbox.",
             )
         return False
-    for directory in _send(sandbox, git, f"./{draft}"):
+    with Stillness(git, sandbox) as stillness:
+        left_out = _send(sandbox, git, f"./{draft}")
+        stillness.insist()
+    for directory in left_out:
         name = os.path.relpath(directory, git.directory)
         tell(f"{name!r} is left out of the clone: it is a repository, but no submodule that is safe to enter")
     run_script(sandbox, git_scripts.FINISH, draft, project)

@@ -21,6 +21,7 @@ from crannog.sdk.repository_checks import check_self_contained
 from crannog.sdk.sync import runtime
 from crannog.sdk.sync.clone import run_script
 from crannog.sdk.sync.sandbox import Sandbox
+from crannog.sdk.sync.stillness import Stillness
 
 MAX_PACK = 2 << 30
 
@@ -39,18 +40,24 @@ def pull_from(
     `branch` is where they go, in place of `crannog/NAME`. `source` is its branch, in place of its HEAD.
     """
     git = runtime.in_thread(Git.around, path)
-    runtime.in_thread(check_self_contained, git)
-    if branch is not None:
-        runtime.in_thread(pulled_work.check_branch, git, branch)
+    runtime.in_thread(check_self_contained, git)  # Before any sandbox is frozen for it.
     for mount in sandbox.last_seen.mounts:
         if mount.target == WORKSPACE_DIRECTORY:
             raise InvalidRequestError(
                 f"{sandbox.name} works in {mount.source} itself, so there is nothing to pull.",
                 f"`crannog diff {sandbox.name}` shows what has changed.",
             )
+    with Stillness(git, sandbox) as stillness:
+        return _pull(sandbox, git, stillness, branch, source)
+
+
+def _pull(sandbox: Sandbox, git: Git, stillness: Stillness, branch: str | None, source: str | None) -> Pulled:
+    if branch is not None:
+        runtime.in_thread(pulled_work.check_branch, git, branch)
     author = _NOBODY | runtime.in_thread(git_identity, git.directory)
     message = f"Uncommitted work in {sandbox.name}"
     survey = Survey(run_script(sandbox, git_scripts.SURVEY, source or "", message, env=author))
+    stillness.insist()
     names = (survey.tip, *survey.commits, *survey.branches.values())
     known = runtime.in_thread(pulled_work.known_commits, git, names)
     if survey.is_untouched and branch is None:
@@ -64,14 +71,14 @@ def pull_from(
                 "Pull from within its project, or name a branch to take it here all the same.",
             )
         if survey.tip not in known:
-            _fetch(sandbox, git, survey.tip, known)
+            _fetch(sandbox, git, stillness, survey.tip, known)
         landing = Landing(git, sandbox.id, survey)
         pulled = runtime.in_thread(lambda: landing.on(branch) if branch else landing.anywhere(sandbox.name))
     others = tuple(name for name, commit in survey.branches.items() if commit not in known)
     return msgspec.structs.replace(pulled, other_branches=others, submodules=survey.submodules)
 
 
-def _fetch(sandbox: Sandbox, git: Git, tip: str, known: set[str]) -> None:
+def _fetch(sandbox: Sandbox, git: Git, stillness: Stillness, tip: str, known: set[str]) -> None:
     remote = f"/tmp/crannog-pull-{os.urandom(8).hex()}.pack"
     with tempfile.TemporaryFile() as pack:
         try:
@@ -87,4 +94,5 @@ def _fetch(sandbox: Sandbox, git: Git, tip: str, known: set[str]) -> None:
             with contextlib.suppress(CrannogError):
                 sandbox.files.remove(remote)
         pack.seek(0)
+        stillness.insist()
         runtime.in_thread(pulled_work.store, git, pack, tip, known)
