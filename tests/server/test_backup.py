@@ -204,7 +204,9 @@ def test_what_is_deleted_or_made_during_a_backup_leaves_no_record_without_files(
         assert out(server.admin.create(snapshot="base"), "cat note") == "saved"
 
 
-def test_a_stopped_server_is_restored_once_it_is_gone_and_a_key_elsewhere_is_left_out(tmp_path):
+def test_a_stopped_server_with_a_full_disk_is_restored_once_it_is_gone_and_a_key_elsewhere_is_left_out(
+    tmp_path,
+):
     key = tmp_path / "elsewhere.key"
     with running_server(CRANNOG_KEY_FILE=str(key)) as server:
         sandbox = with_a_secret(server.admin, "kept", small_image(server.admin, tmp_path))
@@ -212,6 +214,7 @@ def test_a_stopped_server_is_restored_once_it_is_gone_and_a_key_elsewhere_is_lef
         asyncio.run(DirectoryBlobs(server.state.path / BLOBS).put("kubernetes/pod", io.BytesIO(b"its files")))
         guest = server.state.note(sandbox)
         server.stop()
+        server.client_env |= {"CRANNOG_DISK_RESERVE": "1000T"}  # So no sandbox fits on the disk twice.
         locally(server, tmp_path / "file", "--state", server.state.path)
         assert birth_of(guest["pid"]) == guest["birth"]
         assert not guest["unified"] or Path(guest["unified"], "cgroup.freeze").read_text() == "0\n"

@@ -11,7 +11,7 @@ import functools
 import os
 import tempfile
 import time
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -24,7 +24,7 @@ from crannog.control.nodes.base import Node
 from crannog.control.pipes import output_of
 from crannog.control.registry import Entry, Registry
 from crannog.control.snapshots import Snapshots
-from crannog.model.errors import CrannogError, SandboxNotRunningError, from_os_error
+from crannog.model.errors import CrannogError, DiskFullError, SandboxNotRunningError, from_os_error
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.settings import Settings
 from crannog.model.version import __version__
@@ -107,11 +107,10 @@ class Backups:
                     yield File(f"{BLOBS}/{key}"), file
             # Sandboxes come early, so that their files are as close in time to their records as can be.
             for entry in filter(None, map(self._registry.get, sandbox_ids)):
-                with tempfile.TemporaryFile(dir=self._home) as spool:
-                    if rootfs := await self._capture(entry, spool, held):
-                        layers.update(rootfs.layers)
-                        yield SandboxFiles(entry.id, rootfs), spool
-                        await asyncio.to_thread(spool.close)  # Freeing a large file takes a while.
+                async with contextlib.AsyncExitStack() as reading:
+                    if found := await self._files_of(entry, reading, held):
+                        layers.update(found[0].layers)
+                        yield SandboxFiles(entry.id, found[0]), found[1]
             for path in self._plain_files(layers):
                 with open(self._home / path, "rb") as file:
                     yield File(path), file
@@ -133,6 +132,43 @@ class Backups:
                     return held.enter_context(copy.open("rb")), sandbox_ids, layers
         raise CrannogError(f"The store names {missing[0]}, which is missing from {self._home}.")
 
+    async def _files_of(
+        self, entry: Entry, reading: contextlib.AsyncExitStack, held: contextlib.ExitStack
+    ) -> tuple[RootFileSystem, IO[bytes]] | None:
+        """They can be read until `reading` ends. None if it has been deleted."""
+        spool = reading.enter_context(tempfile.TemporaryFile(dir=self._home))  # noqa: SIM115
+        reading.push_async_callback(asyncio.to_thread, spool.close)  # Freeing a large file takes a while.
+        with contextlib.suppress(DiskFullError):
+            rootfs = await self._capture(entry, spool, held)
+            return (rootfs, spool) if rootfs else None
+        await asyncio.to_thread(spool.close)
+        # With no room for a copy, it stays frozen for as long as the client takes to read it.
+        frozen: asyncio.Queue[RootFileSystem | None] = asyncio.Queue()
+
+        async def pack(sink: IO[bytes]) -> None:
+            try:
+                await self._pack(entry, sink, held, frozen.put_nowait)
+            except CrannogError as error:
+                raise _naming(entry, error) from None
+            finally:
+                frozen.put_nowait(None)
+
+        pipe = await reading.enter_async_context(output_of(pack))
+        return (rootfs, pipe) if (rootfs := await frozen.get()) else None
+
+    async def _pack(
+        self,
+        entry: Entry,
+        sink: IO[bytes],
+        held: contextlib.ExitStack,
+        on_frozen: Callable[[RootFileSystem], object] = lambda _: None,
+    ) -> RootFileSystem:
+        async with self._lifecycle.held_still(entry) as rootfs:
+            held.enter_context(self._snapshots.pinning(*rootfs.layers))
+            on_frozen(rootfs)
+            await self._provider.trees.pack_sandbox(entry.id, sink)
+        return rootfs
+
     async def _capture(
         self, entry: Entry, spool: IO[bytes], held: contextlib.ExitStack
     ) -> RootFileSystem | None:
@@ -141,15 +177,13 @@ class Backups:
         while not entry.is_over:
             attempts += 1
             try:
-                async with self._lifecycle.held_still(entry) as rootfs:
-                    held.enter_context(self._snapshots.pinning(*rootfs.layers))
-                    await self._provider.trees.pack_sandbox(entry.id, spool)
+                rootfs = await self._pack(entry, spool, held)
                 os.lseek(spool.fileno(), 0, os.SEEK_SET)
                 return rootfs
             except CrannogError as error:
                 # A delete cuts the reading short, and is recorded only after that.
                 if not entry.is_over and (attempts == _ATTEMPTS or type(error) is not SandboxNotRunningError):
-                    raise type(error)(f"Cannot back up {entry.id}: {error.message}", error.hint) from None
+                    raise _naming(entry, error) from None
                 os.ftruncate(spool.fileno(), os.lseek(spool.fileno(), 0, os.SEEK_SET))
         return None
 
@@ -161,6 +195,10 @@ class Backups:
             if is_wanted and entry.is_file(follow_symlinks=False) and entry.stat().st_size <= _MAX_TOP_FILE:
                 paths.add(entry.name)
         return (path for path in sorted(paths) if (self._home / path).exists())
+
+
+def _naming(entry: Entry, error: CrannogError) -> CrannogError:
+    return type(error)(f"Cannot back up {entry.id}: {error.message}", error.hint)
 
 
 def _contents(copy: Path, node: str) -> tuple[list[str], set[str]]:

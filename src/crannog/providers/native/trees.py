@@ -25,7 +25,7 @@ class NativeTrees:
 
     async def pack_sandbox(self, sandbox_id: str, sink: IO[bytes]) -> None:
         job = _job("pack", tree=f"sandboxes/{sandbox_id}", only=_LASTING)
-        await self._jobs.run(job, stdout=sink, writes=True)
+        await self._jobs.run(job, stdout=sink, writes=sink.seekable())
 
     async def unpack_layer(self, layer: str, source: IO[bytes]) -> None:
         (self._home / layer).mkdir()
