@@ -1,10 +1,12 @@
 """The SDK and the CLI as clients of a server."""
 
 import asyncio
+import base64
 import io
 import json
 import os
 import socket
+import ssl
 import subprocess
 import sys
 
@@ -21,7 +23,9 @@ from crannog import (
     UnreachableError,
     UnsupportedError,
 )
+from crannog.sdk.proxy import proxy_for
 from crannog.sdk.sync.api import Api
+from tests.rigs.registry_servers import Reply, Server, certify
 from tests.server.faulty_proxy import FaultyProxy, reply, write_certificate
 from tests.support import eventually, out
 
@@ -96,6 +100,35 @@ def test_tls_is_verified_and_carries_much_both_ways(own_server, tmp_path):
     server.state.cli("login", server.url, "--ca", certificate, input=server.admin.key, env=env)
     certificate.unlink()
     assert server.state.cli("--cloud", "run", "--", "echo", "hi", env=env).stdout == "hi\n"
+
+
+def test_a_proxy_carries_tls_unless_the_server_is_exempt(server, tmp_path, monkeypatch):
+    certify(tmp_path / "front", "sandboxes.test")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(tmp_path / "front.pem", tmp_path / "front.key")
+
+    def answer(request):
+        if request.headers["proxy-authorization"] != f"Basic {base64.b64encode(b'me:p@ss').decode()}":
+            return Reply(407)
+        request.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        with context.wrap_socket(request.connection.dup(), server_side=True) as inner:
+            assert b"Bearer the-key" in inner.recv(1 << 14)
+            inner.sendall(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\nconnection: close\r\n\r\n[]")
+        return None
+
+    client = Client("https://sandboxes.test:8443", "the-key", ca=tmp_path / "front.pem")
+    with Server(answer) as proxy:
+        monkeypatch.setenv("no_proxy", "other.test")
+        monkeypatch.setenv("https_proxy", f"http://me:wrong@{proxy.host}")
+        with pytest.raises(UnreachableError, match=f"proxy {proxy.host}: it answered 407"):
+            Sandbox.list(client=client)
+        monkeypatch.setenv("https_proxy", f"http://me:p%40ss@{proxy.host}")
+        assert Sandbox.list(client=client) == []
+        Sandbox.list(client=server.admin.client)
+    assert {request.path for request in proxy.requests} == {"sandboxes.test:8443"}
+    assert proxy_for(client.server.address)
+    monkeypatch.setenv("no_proxy", "other.test, .test")
+    assert not proxy_for(client.server.address)
 
 
 def test_every_page_is_listed_through_a_path_prefix(admin):
