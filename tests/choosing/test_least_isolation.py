@@ -1,6 +1,7 @@
 """A server that has gVisor, and what it may run once an operator requires that."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -17,7 +18,7 @@ from crannog import (
 )
 from tests.runners.support import running_runner
 from tests.server.support import running_server
-from tests.support import out
+from tests.support import eventually, out
 
 TOO_WEAK = "requires the isolation user-kernel, and the provider native gives shared-kernel"
 
@@ -114,6 +115,22 @@ def test_a_profile_takes_its_setup_and_pool_to_a_strong_enough_provider(home):
     for sandbox in (early, claimed):
         sandbox.delete()
     Profile.delete("strangers", client=home.client)
+
+
+def test_a_start_that_is_under_way_ends_when_more_is_required(admin):
+    admin.call(
+        "PUT",
+        "/v1/profiles/slow",
+        {"services": [{"name": "a", "command": "sleep 999", "port": 80, "timeout": 999}]},
+    )
+    with ThreadPoolExecutor() as threads:
+        creation = threads.submit(admin.create, profile="slow", provider="native", name="slow")
+        (found,) = eventually(lambda: Sandbox.list(client=admin.client))
+        note = admin.server.state.path / "run" / found.id
+        eventually(note.exists)
+        Workspace(admin.client).require_isolation("user-kernel")
+        assert found.info().status == "failed" and eventually(lambda: not note.exists())
+        assert TOO_WEAK in str(creation.exception())
 
 
 def test_a_provider_that_is_no_longer_listed_starts_nothing(own_home):

@@ -142,6 +142,11 @@ class Control(Parts):
             ended = [
                 self.in_background(self._end(each)) for each in filter(self._lifecycle.is_too_weak, entries)
             ]
+            ended += [
+                self.in_background(self._lifecycle.abandon(each, refusal))
+                for each in entries
+                if (refusal := self._lifecycle.refusal_of_start(each))
+            ]
             self.pools.reconsider(workspace)
             await revised
             await asyncio.shield(asyncio.gather(*ended))

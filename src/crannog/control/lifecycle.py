@@ -15,6 +15,7 @@ from crannog.control.transition_steps import Step, TransitionSteps, launch_of
 from crannog.control.transitions import FROZEN, HIBERNATED, RUNNING, Event, state_of
 from crannog.model.errors import (
     CrannogError,
+    ForbiddenError,
     ProviderOfflineError,
     SandboxNotRunningError,
 )
@@ -75,6 +76,25 @@ class Lifecycle(TransitionSteps):
                         failure, log = f"{error.problem}. {error.hint}".strip(), error.log
                     self._registry.transition(entry, "fail", failure=failure, failure_log=log)
                 raise
+
+    def refusal_of_start(self, entry: Entry) -> ForbiddenError | None:
+        """For one that is being created, with less isolation than is required of it by now."""
+        record = entry.record
+        if record.status == "creating" and record.role != "builder":  # Those run nothing at their start.
+            try:
+                self._profiles.required_of(record).insist(record.provider, self._node(entry).isolation)
+            except ForbiddenError as refusal:
+                return refusal
+        return None
+
+    async def abandon(self, entry: Entry, refusal: CrannogError) -> None:
+        """Fails one that is being created, with whatever it has begun to run."""
+        if entry.creation:
+            entry.creation.cancel()
+        with contextlib.suppress(CrannogError):
+            async with self._creating(entry):
+                if entry.record.status == "creating":
+                    raise refusal
 
     async def wake(self, entry: Entry) -> None:
         """Returns when the sandbox runs, whatever transition was under way."""
