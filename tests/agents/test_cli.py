@@ -20,7 +20,7 @@ def test_a_session_from_start_to_end(home, tmp_path):
     assert (
         home.cli("session", "send", session, "-", input="\ufeffecho $GIT_AUTHOR_NAME >who\r\n").stdout == ""
     )
-    assert (tmp_path / "who").read_text() == "Tester\n"
+    assert (tmp_path / "who").read_text() == home.cli("exec", "job", "--", "cat", "who").stdout == "Tester\n"
     assert home.cli("session", "send", "job", "echo later", "--detach").stdout == "3\n"
     assert home.cli("session", "attach", "job", input="echo piped\n").stdout.endswith(
         "later\n> echo piped\npiped\n"

@@ -8,6 +8,7 @@ import click
 
 from crannog.cli.console import run_command
 from crannog.cli.options import command_options, env_option, sandbox_argument
+from crannog.cli.session_names import in_sandbox_or_session
 from crannog.sdk.command import command_spec
 
 SHELL = ["/bin/sh", "-c", 'exec "${SHELL:-/bin/sh}" "$@"', "shell"]
@@ -48,6 +49,8 @@ def execute(
 ) -> int | None:
     """Run a command in a sandbox, or a shell.
 
+    A session's name stands for its sandbox.
+
     \b
       crannog exec web -- ls -l
       crannog exec -it web -- python
@@ -58,14 +61,17 @@ def execute(
         raise click.UsageError("--restart needs --detach.")
     if not command:
         command, interactive, tty = tuple(SHELL), True, tty or os.isatty(0)
-    if detach:
+
+    def run_in(reference: str) -> int | None:
+        if not detach:
+            spec = command_spec(command, cwd, env, user, timeout)
+            return run_command(reference, spec, stdin=interactive, tty=tty)
         from crannog import Sandbox
 
+        found = Sandbox.get(reference)
         click.echo(
-            Sandbox.get(sandbox)
-            .spawn(command, pty=tty, restart=restart, cwd=cwd, env=env, user=user, timeout=timeout)
-            .id
+            found.spawn(command, pty=tty, restart=restart, cwd=cwd, env=env, user=user, timeout=timeout).id
         )
         return 0
-    spec = command_spec(command, cwd, env, user, timeout)
-    return run_command(sandbox, spec, stdin=interactive, tty=tty)
+
+    return in_sandbox_or_session(sandbox, run_in)

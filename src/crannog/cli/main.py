@@ -34,13 +34,17 @@ def _run(words: list[str], is_cloud: bool, own_failure: int | None) -> int:
         # Scripts run this form in loops, and importing the parser would take as long as all the rest.
         case ["exec", sandbox, "--", *command] if command and not sandbox.startswith("-"):
             from crannog.cli.console import run_command
+            from crannog.cli.session_names import in_sandbox_or_session
 
             if is_cloud:
                 from crannog.cli.cloud import use_cloud
 
                 use_cloud()
             gc.enable()
-            return run_command(sandbox, {"command": command}, stdin=False, tty=False) or 0
+            spec = {"command": command}
+            return (
+                in_sandbox_or_session(sandbox, lambda it: run_command(it, spec, stdin=False, tty=False)) or 0
+            )
     from crannog.cli.verbs import dispatch
 
     return dispatch(own_failure)
