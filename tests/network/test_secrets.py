@@ -13,7 +13,7 @@ import pytest
 import crannog
 from crannog import Environment, Secret
 from tests.network.site import git, repository, self_signed, serving
-from tests.support import out
+from tests.support import eventually, out
 
 VALUE = "real-Value/of+the=key-0123456789"
 REACH = ["*.test", "127.0.0.1"]
@@ -78,6 +78,11 @@ def test_a_server_that_cannot_be_verified_gets_nothing(home, site, tmp_path, nam
         assert out(sandbox, f"curl -sS -w '%{{http_code}}' {url}").endswith("502")
         assert untrusted.requests == site.requests == []
     assert sandbox.denials()[-1].reason == "bad-certificate"
+    distrusting = (
+        "import ssl, urllib.request as r; r.urlopen(%r, context=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))"
+    )
+    assert not sandbox.exec(["python", "-c", distrusting % site.url()]).success
+    eventually(lambda: "client-handshake" in [each.reason for each in sandbox.denials()])
 
 
 def test_another_host_inside_the_tls_is_refused(keyed, site):

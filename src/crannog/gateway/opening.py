@@ -38,7 +38,7 @@ class Opener:
         back = TlsChannel(server, self._to_servers, name=str(host))
         of_server, of_client = await asyncio.gather(_failure_of(back), _failure_of(front))
         if of_client:
-            raise Refusal("bad-certificate", f"the client did not accept the gateway's: {of_client}")
+            raise Refusal("client-handshake", f"the client did not finish TLS with the gateway: {of_client}")
         if of_server:
             return front, Refusal("bad-certificate", f"the server could not be verified: {of_server}")
         return front, back

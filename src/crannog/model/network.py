@@ -14,7 +14,8 @@ Reason = Literal[
     "private-address",
     "name-mismatch",  # TLS or HTTP asked for another host than the one looked up.
     "bad-request",  # On opened traffic: not HTTP/1, or open to two readings.
-    "bad-certificate",  # On opened traffic: the server's, or the gateway's in the client's eyes.
+    "bad-certificate",  # On opened traffic: the server's.
+    "client-handshake",  # On opened traffic: the sandbox's program did not finish TLS with the gateway.
     "unknown-address",  # A synthetic address that this sandbox was not given.
     "too-many-connections",
     "unreachable",  # Allowed, but the lookup or the connection failed.
