@@ -5,6 +5,7 @@ from click.testing import CliRunner
 
 from crannog import ConflictError, Sandbox, Size, Snapshot
 from crannog.cli import move as moving
+from crannog.model.network import NetworkPolicy
 from tests.server.support import running_server
 from tests.support import out
 
@@ -23,12 +24,15 @@ def test_a_sandbox_goes_there_and_back(home, server, tmp_path):
     member = server.admin.invite("ada")
     env, size = signed_in(home, member), Size(cpus=1, memory="512M")
     source = home.create(name="web", env={"A": "b"}, size=size, key="k", mounts=[f"{tmp_path}:/mnt"])
+    source.policy.set_preset("deny-all")
+    source.policy.deny("other.test")
     out(source, "echo work >file; sudo sh -c 'echo root >/etc/mine'")
     done = home.cli("move", "web", "--to", "cloud", env=env)
     assert f"the host directory {tmp_path}" in done.stderr and "secrets" in done.stderr
     assert not home.sandboxes()
     there = Sandbox.get("web", client=member.client)
     assert there.id == done.stdout.strip() and there.info().size == source.last_seen.size
+    assert there.info().network == NetworkPolicy("deny-all", deny=("other.test",))
     out(there, "echo more >>file")
 
     home.cli("move", "web", "--to", "local", env=env)

@@ -89,7 +89,7 @@ class _Journey:
         things: dict[str, object] = {
             "processes and their output": True,
             "secrets": True,
-            "network rules": True,
+            "allow rules": True,
             **{f"the host directory {mount.source}": True for mount in info.mounts},
             f"the profile {info.profile}": info.profile != "default",
             f"the environment {info.environment}": info.environment,
@@ -160,7 +160,10 @@ class _Journey:
         return target
 
     def _create(self, **start: Any) -> Sandbox:
+        policy = self.source.policy.info()  # What it was forbidden here, by any scope, stays forbidden.
         return Sandbox.create(
+            network="deny-all" if policy.preset == "deny-all" else None,
+            deny=list(dict.fromkeys(each.rule for each in policy.rules if each.action == "deny")),
             name=self._name,
             provider=self._provider,
             size=_size_of(self._info),
