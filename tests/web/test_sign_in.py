@@ -117,6 +117,17 @@ def test_a_link_on_a_browsers_command_line_is_only_for_its_own_user(home, tmp_pa
     assert Browser(origin).signed_in(token).status("GET", ME) == 200
 
 
+def test_a_servers_link_is_on_no_command_line(server, tmp_path):
+    fetch = "curl -qs --noproxy '*' -o /dev/null -w '%{http_code} %{redirect_url}\\n' $1"
+    stranger = f"setpriv --reuid 65534 {fetch}" * (os.geteuid() == 0)
+    (opener := tmp_path / "opener").write_text(f"#!/bin/sh\necho $1\n{stranger}\n{fetch}\n")
+    opener.chmod(0o755)
+    given, *refusals, redirect = server.admin.cli("ui", env={"BROWSER": str(opener)}).stdout.splitlines()
+    origin, _, token = redirect.removeprefix("303 ").partition("/ui/#token=")
+    assert token not in given and refusals == ["403 "] * bool(stranger)
+    assert Browser(origin).signed_in(token).status("GET", ME) == 200
+
+
 def test_a_browser_reaches_files_and_commands_only_under_an_access(local, sandbox):
     path = f"/v1/sandboxes/{sandbox.id}"
     assert local.status("GET", f"{path}/files?path=/etc/passwd") == 403

@@ -1,8 +1,5 @@
 """Routes that sign a browser in and out."""
 
-import os
-import socket
-import sys
 import time
 from datetime import UTC, datetime
 
@@ -13,6 +10,7 @@ from crannog.control.principal import Principal
 from crannog.model import codec
 from crannog.model.dashboard import Link, LinkRequest, SignedIn, SignIn
 from crannog.model.errors import InvalidRequestError
+from crannog.model.own_user import is_own_user
 from crannog.model.people import JoinRequest
 
 routes = Routes()
@@ -61,20 +59,11 @@ def _identify(call: Call, token: str) -> tuple[Principal, str | None]:
     """With the key, if one was made."""
     keys = call.control.keys
     if token.startswith(LINK_PREFIX) or not call.control.serving:
-        return call.control.browsers.redeem(token, lambda: _is_own_user(call)), None
+        scope = call.request.scope
+        return call.control.browsers.redeem(
+            token, lambda: is_own_user(scope["client"], scope["server"])
+        ), None
     if token.startswith("crninv_"):
         token = keys.join(JoinRequest(token, "browser")).key
         return keys.authenticate(token), token
     return keys.authenticate(token), None
-
-
-def _is_own_user(call: Call) -> bool:
-    """Whether the other end of a connection on loopback is this user's, or root's as under WSL."""
-    ends = [
-        f"{int.from_bytes(socket.inet_aton(host), sys.byteorder):08X}:{port:04X}"
-        for host, port in (call.request.scope["client"], call.request.scope["server"])
-    ]
-    with open("/proc/net/tcp") as table:
-        sockets = [fields for fields in map(str.split, table) if fields[1:3] == ends]
-    # A socket that has been closed has no inode, and is listed as root's.
-    return any(int(fields[7]) in (os.getuid(), 0) and fields[9] != "0" for fields in sockets)

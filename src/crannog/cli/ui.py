@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 import webbrowser
 
 import click
 
+from crannog.cli.link_relay import open_privately
 from crannog.cli.messages import say
 from crannog.model import codec
 from crannog.model.dashboard import Link, LinkRequest
@@ -19,9 +21,10 @@ from crannog.sdk.sync.api import api_of
 def ui(no_open: bool, port: int | None) -> None:
     """Open the dashboard in a browser, signed in."""
     if not no_open:
-        # Other users can read a browser's command line, and with it the link.
+        # Other users can read a browser's command line, and only the daemon can tell who brings a link.
         link = _link(LinkRequest(port, for_own_user=True))
-        if webbrowser.open(link):
+        is_exposed = default_client().server and sys.platform == "linux"
+        if (open_privately if is_exposed else webbrowser.open)(link):
             return say(f"the dashboard is at {link.partition('#')[0]}")
         say("no browser could be opened; this link signs in once, within ten minutes")
     return click.echo(_link(LinkRequest(port)))
