@@ -99,7 +99,7 @@ class Control(Parts):
         end = self._lifecycle.destroy if purge else self._lifecycle.hibernate
         users = [
             entry
-            for entry in self._registry
+            for entry in (self._registry if purge else self._registry.active())
             if entry.record.role == "user" and (purge or self._fleet.of(entry.record).online.is_set())
         ]
         for outcome in await asyncio.gather(*map(end, users), return_exceptions=True):
@@ -137,7 +137,7 @@ class Control(Parts):
             yield
         finally:
             workspace = principal.workspace
-            entries = [entry for entry in self._registry if entry.record.workspace == workspace]
+            entries = [entry for entry in self._registry.active() if entry.record.workspace == workspace]
             revised = self._egress.revise(entries)
             ended = [
                 self.in_background(self._end(each)) for each in filter(self._lifecycle.is_too_weak, entries)
@@ -172,7 +172,7 @@ class Control(Parts):
 
     def _forget_holders(self) -> None:
         self.holders.keep_only(
-            self.pool_settings.holders() | {entry.record.holder for entry in self._registry}
+            self.pool_settings.holders() | {entry.record.holder for entry in self._registry.active()}
         )
 
     def _beat(self) -> None:
@@ -201,7 +201,7 @@ class Control(Parts):
         await self.template_builds.close()
         await self._builds.close()
         await self.images.close()
-        hidden = [entry for entry in self._registry if entry.record.role != "user"]
+        hidden = [entry for entry in self._registry.active() if entry.record.role != "user"]
         await asyncio.gather(*map(self._lifecycle.destroy, hidden), return_exceptions=True)
 
     async def diagnose(self, principal: Principal) -> list[Check]:

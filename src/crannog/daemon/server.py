@@ -14,6 +14,7 @@ import uvicorn
 import uvloop
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from crannog.api.app import create_app
 from crannog.api.open_calls import OpenCalls
@@ -31,6 +32,14 @@ from crannog.store.database import Store
 
 _TICK_SECONDS = 0.5
 _CUT_SECONDS = 0.05
+_SEND_BUFFER = 1 << 20
+
+
+class _RoomyHttp(HttpToolsProtocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        """With a unix socket's own small buffer, a long reply takes five times as many turns."""
+        super().connection_made(transport)
+        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
 
 
 class _Http(uvicorn.Server):
@@ -105,7 +114,7 @@ class Daemon:
 
     def _http_options(self) -> dict[str, Any]:
         return {
-            "http": "httptools",
+            "http": _RoomyHttp,
             "ws": "websockets-sansio",
             "ws_per_message_deflate": False,
             "ws_max_size": 1 << 20,
