@@ -31,7 +31,7 @@ async def follow_sandboxes(call: Call) -> RawStream:
         updates = call.control.list_feed.follow(lambda: call.server.authenticate(call.request))
         async with contextlib.aclosing(updates):
             async for update in updates:
-                yield codec.encode(update) + b"\n"
+                yield codec.encode_compactly(update) + b"\n"
 
     return RawStream(lines(), _LINES)
 

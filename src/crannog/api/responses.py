@@ -33,7 +33,8 @@ class Responder:
         await self._send(message)
 
     async def json(self, status: int, value: object, headers: Mapping[str, str] = {}) -> None:
-        await self.whole(status, b"" if status == 204 else codec.encode(value), "application/json", headers)
+        body = b"" if status == 204 else codec.encode_compactly(value)
+        await self.whole(status, body, "application/json", headers)
 
     async def whole(self, status: int, body: bytes, media_type: str, headers: Mapping[str, str] = {}) -> None:
         described = {"content-type": media_type, "content-length": str(len(body))} if status != 204 else {}

@@ -16,6 +16,8 @@ def name_cloud_in_hints() -> None:
 
 
 def printable(text: str) -> str:
+    if text.isprintable():
+        return text
     return "".join([letter if letter.isprintable() else repr(letter)[1:-1] for letter in text])
 
 

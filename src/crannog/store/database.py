@@ -39,8 +39,8 @@ class _Table:
     """Statements are built once, since building one takes longer than running it."""
 
     def __init__(self, table: sa.Table) -> None:
-        self.all_columns = [str(column.name) for column in table.columns]
-        self.columns = [name for name in self.all_columns if name != "details"]
+        self._all_columns = [str(column.name) for column in table.columns]
+        self.columns = [name for name in self._all_columns if name != "details"]
         self.first = table.select().order_by(table.c.id).limit(_AT_ONCE)
         self.next = self.first.where(table.c.id > sa.bindparam("after"))
         self.insert = table.insert()
@@ -50,6 +50,14 @@ class _Table:
     def row(self, record: Record) -> dict[str, object]:
         fields = msgspec.to_builtins(record)
         return {name: fields.pop(name) for name in self.columns} | {"details": json.dumps(fields)}
+
+    def record(self, row: sa.RowMapping, kind: type[R]) -> R:
+        columns: dict[str, Any] = dict(zip(self._all_columns, row.values(), strict=True))
+        details = columns.pop("details")
+        try:  # As one JSON object, it is read with no dictionaries in between, in a third of the time.
+            return msgspec.json.decode(details[:-1].encode() + b"," + msgspec.json.encode(columns)[1:], type=kind)
+        except (msgspec.DecodeError, UnicodeError):
+            return codec.convert(json.loads(details) | columns, kind)
 
 
 _TABLES = {name: _Table(table) for name, table in metadata.tables.items() if "details" in table.c}
@@ -69,8 +77,7 @@ class Store:
         rows = self.read(table.first)
         while True:
             for row in rows:
-                fields: dict[str, Any] = dict(zip(table.all_columns, row.values(), strict=True))
-                records.append(codec.convert(codec.parse(fields.pop("details")) | fields, kind))
+                records.append(table.record(row, kind))
                 compact(records[-1])
             if len(rows) < _AT_ONCE:
                 return sorted(records, key=lambda record: record.created_at)

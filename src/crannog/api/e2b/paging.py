@@ -25,4 +25,4 @@ def page_of(
         places = [each for each in places if (each < after if newest_first else each > after)]
     headers = {"x-next-token": places[page.limit - 1]} if len(places) > page.limit else {}
     shown = [view(items[each]) for each in places[: page.limit]]
-    return Raw(codec.encode(shown), "application/json", headers=headers)
+    return Raw(codec.encode_compactly(shown), "application/json", headers=headers)

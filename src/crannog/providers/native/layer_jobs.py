@@ -111,7 +111,7 @@ def _changes() -> Iterator[tuple[str, str]]:
 
 def _listing(view: str, directory: str) -> dict[str, os.stat_result]:
     path = view + directory
-    if os.path.realpath(path) != path or not os.path.isdir(path):
+    if not os.path.isdir(path) or os.path.realpath(path) != path:
         return {}
     return {entry.name: entry.stat(follow_symlinks=False) for entry in os.scandir(path)}
 
@@ -130,7 +130,9 @@ def _differs(path: str, old: os.stat_result, new: os.stat_result) -> bool:
         return os.readlink(first) != os.readlink(second)
     if not stat.S_ISREG(new.st_mode) or old.st_size != new.st_size:
         return stat.S_ISREG(new.st_mode)
-    with open(first, "rb") as one, open(second, "rb") as other:
+    with open(first, "rb", buffering=0) as one, open(second, "rb", buffering=0) as other:
+        if new.st_size <= CHUNK:
+            return one.read(new.st_size) != other.read(new.st_size)
         position = 0
         # Holes are skipped, or one sparse file would take hours.
         while (position := min(next_data(file.fileno(), position) for file in (one, other))) < new.st_size:
