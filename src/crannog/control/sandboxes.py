@@ -58,6 +58,9 @@ class Sandboxes:
 
     async def create(self, principal: Principal, spec: SandboxSpec, request_id: str | None) -> SandboxInfo:
         """A repeated `request_id`, or the `key` of a sandbox that exists, gives that sandbox."""
+        earlier = self._registry.holder(principal, "request_id", request_id)
+        if earlier and earlier.record.failure == INTERRUPTED:  # Its caller never heard of it.
+            await self._lifecycle.destroy(earlier)
         if entry := self._existing(principal, spec, request_id):
             self._lifecycle.require_isolation(entry)
             await self._renewal.catch_up(entry)
