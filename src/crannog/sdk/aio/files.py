@@ -21,7 +21,7 @@ from crannog.sdk.aio.http import AsyncResponse, read_frames
 from crannog.sdk.aio.process import body_of
 from crannog.sdk.arguments import Data
 from crannog.sdk.command import LocalPath
-from crannog.sdk.outage import lost
+from crannog.sdk.outage import Outage, lost
 from crannog.sdk.paths import sandbox_path, with_query
 from crannog.sdk.replies import error_in_frame
 
@@ -39,10 +39,15 @@ class AsyncFiles:
         return AsyncFiles(self._api, self._sandbox, str(user))
 
     async def read_bytes(self, path: LocalPath) -> bytes:
-        content = io.BytesIO()
-        async for piece in receive(self._api, self._url("", path)):
-            content.write(piece)
-        return content.getvalue()
+        outage = Outage(self._api.client, patient=False)
+        while True:  # The caller has had nothing yet, so a read that is cut can begin again.
+            content = io.BytesIO()
+            try:
+                async for piece in _pieces(self._api, self._url("", path), None):
+                    content.write(piece)
+                return content.getvalue()
+            except ConnectionError as error:
+                await runtime.sleep(outage.pause_after(error, was_connected=True))
 
     async def read_text(self, path: LocalPath, encoding: str = "utf-8", errors: str = "replace") -> str:
         return (await self.read_bytes(path)).decode(encoding, errors)
@@ -180,22 +185,27 @@ class AsyncWatch:
 async def receive(
     api: AsyncApi, url: str, progress: Progress | None = None
 ) -> AsyncIterator[bytes | memoryview]:
-    done = total = kind = 0
     try:
-        async for kind, data in read_frames(await api.open("GET", url, frames=True)):
-            if kind == wire.DATA:
-                yield data
-                done += len(data)
-            elif kind == wire.ERROR:
-                raise error_in_frame(data)
-            elif kind == wire.EVENT and progress:
-                total = json.loads(bytes(data))["size"]
-            if progress:
-                progress(total if kind == wire.END else min(done, total), total)
-        if kind != wire.END:  # A proxy may finish a reply that the server did not.
-            raise ConnectionAbortedError("the stream ended early")
+        async for piece in _pieces(api, url, progress):
+            yield piece
     except ConnectionError as error:
         raise lost(api.client, error) from None
+
+
+async def _pieces(api: AsyncApi, url: str, progress: Progress | None) -> AsyncIterator[bytes | memoryview]:
+    done = total = kind = 0
+    async for kind, data in read_frames(await api.open("GET", url, frames=True)):
+        if kind == wire.DATA:
+            yield data
+            done += len(data)
+        elif kind == wire.ERROR:
+            raise error_in_frame(data)
+        elif kind == wire.EVENT and progress:
+            total = json.loads(bytes(data))["size"]
+        if progress:
+            progress(total if kind == wire.END else min(done, total), total)
+    if kind != wire.END:  # A proxy may finish a reply that the server did not.
+        raise ConnectionAbortedError("the stream ended early")
 
 
 def _reporting(chunks: Iterator[bytes], total: int, progress: Progress) -> Iterator[bytes]:

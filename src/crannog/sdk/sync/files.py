@@ -18,7 +18,7 @@ from crannog.model.files import FileEvent, FileInfo, GrepMatch
 from crannog.model.units import Duration, parse_duration
 from crannog.sdk.arguments import Data
 from crannog.sdk.command import LocalPath
-from crannog.sdk.outage import lost
+from crannog.sdk.outage import Outage, lost
 from crannog.sdk.paths import sandbox_path, with_query
 from crannog.sdk.replies import error_in_frame
 from crannog.sdk.sync import runtime
@@ -40,10 +40,15 @@ class Files:
         return Files(self._api, self._sandbox, str(user))
 
     def read_bytes(self, path: LocalPath) -> bytes:
-        content = io.BytesIO()
-        for piece in receive(self._api, self._url("", path)):
-            content.write(piece)
-        return content.getvalue()
+        outage = Outage(self._api.client, patient=False)
+        while True:  # The caller has had nothing yet, so a read that is cut can begin again.
+            content = io.BytesIO()
+            try:
+                for piece in _pieces(self._api, self._url("", path), None):
+                    content.write(piece)
+                return content.getvalue()
+            except ConnectionError as error:
+                runtime.sleep(outage.pause_after(error, was_connected=True))
 
     def read_text(self, path: LocalPath, encoding: str = "utf-8", errors: str = "replace") -> str:
         return (self.read_bytes(path)).decode(encoding, errors)
@@ -175,22 +180,26 @@ class Watch:
 
 
 def receive(api: Api, url: str, progress: Progress | None = None) -> Iterator[bytes | memoryview]:
-    done = total = kind = 0
     try:
-        for kind, data in read_frames(api.open("GET", url, frames=True)):
-            if kind == wire.DATA:
-                yield data
-                done += len(data)
-            elif kind == wire.ERROR:
-                raise error_in_frame(data)
-            elif kind == wire.EVENT and progress:
-                total = json.loads(bytes(data))["size"]
-            if progress:
-                progress(total if kind == wire.END else min(done, total), total)
-        if kind != wire.END:  # A proxy may finish a reply that the server did not.
-            raise ConnectionAbortedError("the stream ended early")
+        yield from _pieces(api, url, progress)
     except ConnectionError as error:
         raise lost(api.client, error) from None
+
+
+def _pieces(api: Api, url: str, progress: Progress | None) -> Iterator[bytes | memoryview]:
+    done = total = kind = 0
+    for kind, data in read_frames(api.open("GET", url, frames=True)):
+        if kind == wire.DATA:
+            yield data
+            done += len(data)
+        elif kind == wire.ERROR:
+            raise error_in_frame(data)
+        elif kind == wire.EVENT and progress:
+            total = json.loads(bytes(data))["size"]
+        if progress:
+            progress(total if kind == wire.END else min(done, total), total)
+    if kind != wire.END:  # A proxy may finish a reply that the server did not.
+        raise ConnectionAbortedError("the stream ended early")
 
 
 def _reporting(chunks: Iterator[bytes], total: int, progress: Progress) -> Iterator[bytes]:
