@@ -40,10 +40,10 @@ def measure(target, soak, cycles, cycles_per_kill):
     kernel = census.kernel_remains()
     calm = int(cycles * CALM_SHARE / CALM_STAGES)
     stormy = cycles - calm * CALM_STAGES
-    stage(stormy // 2, cycles_per_kill)
+    stage(stormy // 7, cycles_per_kill)
     entries = census.home_entries(target.home)
     first, *_, last = [stage(calm) for _ in range(CALM_STAGES)]
-    stage(stormy - stormy // 2, cycles_per_kill)
+    stage(stormy - stormy // 7, cycles_per_kill)
     if new := census.home_entries(target.home) - entries:
         leftovers["files"] = [*leftovers.get("files", ()), *new]
 

@@ -19,22 +19,10 @@ class Cycle:
         self._random = random.Random(name)
         self._ledger, self._files = [], {}
 
-    def run(self):
-        weights = {
-            self.exec: 30,
-            self.write: 30,
-            self.spawn: 10,
-            self.feed: 5,
-            self.connect: 8,
-            self.pause: 8,
-            self.hibernate: 6,
-            self.snapshot: 1,
-            self.fork: 1,
-        }
-        steps = self._random.choices(list(weights), list(weights.values()), k=self._random.randint(0, 2))
+    def run(self, steps=None):
         self.box = self._create(allow=self._target.rules)
         try:
-            for step in (self.exec, *steps):
+            for step in (self.exec, *(steps or self._choose_steps())):
                 step()
                 self._tally(step.__name__)
             self._check(self.box)
@@ -74,7 +62,7 @@ class Cycle:
 
     def pause(self):
         self.box.pause()
-        expect(self.box.info().kept, "memory")
+        expect(self.box.info().status, "paused")
 
     def hibernate(self):
         self.box.hibernate()
@@ -98,6 +86,20 @@ class Cycle:
         for other in Sandbox.list(label={"cycle": self._name}, client=self._client):
             if other.id != self.box.id:
                 other.delete()
+
+    def _choose_steps(self):
+        weights = {
+            self.exec: 30,
+            self.write: 30,
+            self.spawn: 10,
+            self.feed: 5,
+            self.connect: 8,
+            self.pause: 8,
+            self.hibernate: 6,
+            self.snapshot: 1,
+            self.fork: 1,
+        }
+        return self._random.choices(list(weights), list(weights.values()), k=self._random.randint(0, 2))
 
     def _create(self, **options):
         return Sandbox.create(used_by={"cycle": self._name}, client=self._client, **options)

@@ -38,6 +38,7 @@ class TeamServer(Target):
     def __init__(self, server, port):
         super().__init__(server.state, port)
         self._server = server
+        self._start_seconds = 2
 
     def client(self):
         return self._server.admin.client
@@ -59,8 +60,6 @@ class TeamServer(Target):
         self._server.until_serving()
         self._start_seconds = time.monotonic() - began
         self.kills += 1
-
-    _start_seconds = 2
 
 
 class LocalDaemon(Target):
@@ -85,12 +84,14 @@ class LocalDaemon(Target):
 class _Echo(socketserver.StreamRequestHandler):
     def handle(self):
         with contextlib.suppress(ConnectionError):
-            self.wfile.write(self.rfile.readline())
+            for line in self.rfile:
+                self.wfile.write(line)
 
 
 @contextlib.contextmanager
-def _site():
+def echo_site():
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Echo) as site:
+        site.daemon_threads = True
         site.socket.listen(128)
         threading.Thread(target=site.serve_forever).start()
         try:
@@ -101,13 +102,13 @@ def _site():
 
 @contextlib.contextmanager
 def team_server():
-    with _site() as port, running_server("--allow-private", f"127.0.0.1:{port}") as server:
+    with echo_site() as port, running_server("--allow-private", f"127.0.0.1:{port}") as server:
         yield TeamServer(server, port)
 
 
 @contextlib.contextmanager
 def local_daemon():
-    with _site() as port, temporary_home() as home:
+    with echo_site() as port, temporary_home() as home:
         yield LocalDaemon(home.start(), port)
 
 
