@@ -59,15 +59,20 @@ def join(frames: list[Frame]) -> bytes:
 class Decoder:
     """Turns bytes into frames. JSON comes out whole; data comes out in pieces, as it arrives."""
 
-    def __init__(self) -> None:
+    def __init__(self, largest: int = MAX_PAYLOAD) -> None:
+        self._largest = largest
         self._kind = 0
         self._missing = 0
         self._held = bytearray()
 
     def feed(self, chunk: bytes | memoryview) -> list[Frame]:
+        return self.feed_some(memoryview(chunk), len(chunk))[0]
+
+    def feed_some(self, rest: memoryview, steps: int) -> tuple[list[Frame], memoryview]:
+        """Also gives what is left after so many headers and payloads."""
         frames: list[Frame] = []
-        rest = memoryview(chunk)
-        while rest:
+        while rest and steps:
+            steps -= 1
             if not self._missing:
                 rest = self._take_header(rest)
                 continue
@@ -80,7 +85,7 @@ class Decoder:
             if not self._missing:
                 frames.append((self._kind, bytes(self._held)))
                 self._held.clear()
-        return frames
+        return frames, rest
 
     def _take_header(self, rest: memoryview) -> memoryview:
         wanted = HEADER.size - len(self._held)
@@ -88,6 +93,6 @@ class Decoder:
         if len(self._held) == HEADER.size:
             self._kind, self._missing = HEADER.unpack(self._held)
             self._held.clear()
-            if not DATA <= self._kind <= ERROR or self._missing > MAX_PAYLOAD:
+            if not DATA <= self._kind <= ERROR or self._missing > self._largest:
                 raise CrannogError("The stream holds a malformed frame.")
         return rest[wanted:]

@@ -7,13 +7,26 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from typing import Any, Self, TypeVar
 
-from crannog.model import codec, wire
+from crannog.model import codec, errors, wire
 from crannog.model.errors import CrannogError, SandboxFailedError
+from crannog.model.json_values import has_more_values
 
 T = TypeVar("T")
 
 _RECEIVE = 1 << 20
 _SEND_BUFFER = 1 << 20
+_STEPS_IN_A_TURN = 512  # One read can hold tens of thousands of tiny frames.
+_MAX_VALUES = 2_000_000  # Twice those of the longest listing.
+_MAX_BRIEF_BYTES = 1 << 20
+_MAX_ERROR_BYTES = 1 << 20
+# Clients and the daemon act on these: they replace the daemon, sign in again, or give a sandbox up.
+_NOT_THE_GUESTS = (
+    errors.DaemonOutdatedError,
+    errors.UnauthenticatedError,
+    errors.ForbiddenError,
+    errors.UnreachableError,
+    errors.SandboxNotFoundError,
+)
 
 
 class GuestGoneError(Exception):
@@ -23,10 +36,11 @@ class GuestGoneError(Exception):
 class GuestCall:
     """One operation, on a stream of its own."""
 
-    def __init__(self, stream: socket.socket) -> None:
+    def __init__(self, stream: socket.socket, largest: int = wire.MAX_PAYLOAD) -> None:
         self._stream = stream
         self._loop = asyncio.get_running_loop()
-        self._decoder = wire.Decoder()
+        self._decoder = wire.Decoder(largest)
+        self._unread = memoryview(b"")
 
     def __enter__(self) -> Self:
         return self
@@ -46,7 +60,7 @@ class GuestCall:
         """For the daemon's own questions, which a dead, stuck or hostile guest must not hold up."""
         try:
             async with asyncio.timeout(patience):
-                with cls(connect()) as call:
+                with cls(connect(), _MAX_BRIEF_BYTES) as call:
                     await call.begin(operation, arguments)
                     return await call.result(kind)
         except (OSError, CrannogError, GuestGoneError):
@@ -69,13 +83,11 @@ class GuestCall:
         """At least one frame."""
         frames: list[wire.Frame] = []
         while not frames:
-            try:
-                chunk = await self._loop.sock_recv(self._stream, _RECEIVE)
-            except OSError:
-                chunk = b""
-            if not chunk:
-                raise GuestGoneError
-            frames = self._decoder.feed(chunk)
+            if self._unread:
+                await asyncio.sleep(0)
+            else:
+                self._unread = memoryview(await self._read(_RECEIVE))
+            frames, self._unread = self._decoder.feed_some(self._unread, _STEPS_IN_A_TURN)
         return frames
 
     async def result(self, kind: type[T]) -> T:
@@ -91,12 +103,7 @@ class GuestCall:
         frames: list[wire.Frame] = []
         wanted = len(wire.message(wire.END, {}))
         while not frames and wanted:
-            try:
-                chunk = await self._loop.sock_recv(self._stream, wanted)
-            except OSError:
-                chunk = b""
-            if not chunk:
-                raise GuestGoneError
+            chunk = await self._read(wanted)
             wanted -= len(chunk)
             frames = self._decoder.feed(chunk)
         if not frames or frames[0][0] != wire.END:
@@ -120,6 +127,12 @@ class GuestCall:
             raise GuestGoneError
         return descriptors
 
+    async def _read(self, most: int) -> bytes:
+        with contextlib.suppress(OSError):
+            if chunk := await self._loop.sock_recv(self._stream, most):
+                return chunk
+        raise GuestGoneError
+
     async def _send_frame(self, data: bytes) -> bool:
         header = wire.HEADER.pack(wire.DATA, len(data))
         sent = 0
@@ -141,6 +154,10 @@ async def in_pieces(data: bytes) -> AsyncIterator[bytes]:
 
 
 def validated(payload: bytes | memoryview, kind: type[T]) -> T:
+    if has_more_values(payload := bytes(payload), _MAX_VALUES):
+        raise errors.TooLargeError(
+            f"The answer holds more than {_MAX_VALUES:,} values.", "Ask for less at once."
+        )
     try:
         return codec.decode(payload, kind, strict=False)  # The guest gives times as numbers.
     except CrannogError as error:
@@ -148,5 +165,8 @@ def validated(payload: bytes | memoryview, kind: type[T]) -> T:
 
 
 def read_error(payload: bytes | memoryview) -> CrannogError:
-    validated(payload, codec.ErrorBody)
-    return codec.decode_error(payload)
+    if len(payload) > _MAX_ERROR_BYTES:
+        return SandboxFailedError("The guest sent an error that is too long.")
+    body = validated(payload, codec.ErrorBody)
+    error = errors.from_wire(body.code, body.message, body.hint)
+    return SandboxFailedError(body.message) if isinstance(error, _NOT_THE_GUESTS) else error
