@@ -14,7 +14,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from crannog import ForbiddenError, InvalidRequestError, Sandbox
 from crannog.control.preview_domain import preview_domain_of
-from crannog.control.tunnels import MAX_CONNECTIONS
+from crannog.control.tunnels import CROWDED, MAX_CONNECTIONS
 from crannog.model.serving import Serving
 from tests.server.visiting import curl, dial, origin_of, serving, visit, websocket
 from tests.support import PATIENCE, eventually
@@ -211,6 +211,21 @@ def test_a_sandbox_takes_only_so_many_connections(server, owner, sandbox):
         assert visit(server, other).status == 429
         assert visit(server, serving(owner).expose_port(8000).url).status == 200
     eventually(lambda: visit(server, other).status == 200)
+
+
+def test_a_stranger_on_a_public_port_leaves_room_for_the_owner_and_other_strangers(server, sandbox, url):
+    hold = "import socket; s = socket.create_server(('', 9000), backlog=2048); print(flush=True); input()"
+    next(sandbox.spawn(["python3", "-c", hold], pty=True).output())
+    public = sandbox.expose_port(9000, public=True).url + "/"
+    with contextlib.ExitStack() as stack:
+        for count in range(CROWDED):
+            if not count % 64:
+                assert visit(server, url).status == 200
+            stack.enter_context(dial(public)).sendall(request_for(public))
+        eventually(lambda: connections_to(sandbox, 9000) == CROWDED)
+        assert (visit(server, public).status, visit(server, url).status) == (429, 200)
+        stack.enter_context(dial(public, source_address=("127.0.0.2", 0))).sendall(request_for(public))
+        eventually(lambda: connections_to(sandbox, 9000) == CROWDED + 1)
 
 
 def test_traffic_wakes_the_sandbox(server, sandbox, url):

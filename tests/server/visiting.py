@@ -37,8 +37,8 @@ def visit(server, url, method="GET", body=None, stream=False, **headers):
     )
 
 
-def dial(url):
-    return socket.create_connection(("127.0.0.1", urlsplit(url).port), PATIENCE)
+def dial(url, **options):
+    return socket.create_connection(("127.0.0.1", urlsplit(url).port), PATIENCE, **options)
 
 
 def websocket(url, **options):

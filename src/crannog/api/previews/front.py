@@ -121,6 +121,8 @@ class Front:
         if is_ambiguous or len(visit.headers.getlist("host")) > 1 or visit.target[:1] != b"/":
             raise InvalidRequestError("The request's host, path or framing is ambiguous.")
         entry, preview, principal, *_ = admitted = self._admit(label, visit)
+        if principal:
+            scope["is_known"] = True  # Its connection no longer counts as a stranger's.
         if principal and "service-worker" in visit.headers:  # It would see a link's token before the server.
             raise ForbiddenError(
                 "A private preview cannot have a service worker.", "Forward the port instead."
@@ -142,7 +144,8 @@ class Front:
     async def _pass_on(
         self, admitted: Admitted, visit: Visit, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        entry, preview, _, host, defaults = admitted
+        entry, preview, principal, host, defaults = admitted
+        stranger = None if principal else _address_of(scope)
         target, cookie = heads.without_credentials(visit.target), visit.cookie(preview)
         headers = heads.for_sandbox(scope["headers"], preview, host, wants_switch=scope["peer"].can_switch)
 
@@ -150,7 +153,7 @@ class Front:
             return [*defaults, *heads.for_visitor(status, given, preview), *cookie]
 
         async def attempt(spare: socket.socket | None) -> bool:
-            async with self._control.ports.tunnels.open(entry, preview.port, spare) as tunnel:
+            async with self._control.ports.tunnels.open(entry, preview.port, spare, stranger) as tunnel:
                 relay = Relay(tunnel, receive, send)
                 try:
                     await relay.carry(scope["method"], target, headers, rewrite)
@@ -182,11 +185,15 @@ class Front:
         if time.monotonic() - self._audited_since > _AUDIT_SECONDS:
             self._audited, self._audited_since = set(), time.monotonic()
         if (principal.key, preview.label) not in self._audited:
-            address, detail = (scope["client"] or ("",))[0], f"owner={record.owner} port={preview.port}"
+            address, detail = _address_of(scope), f"owner={record.owner} port={preview.port}"
             self._control.audit.record(
                 principal, "visit_preview", address, target=record.name, sandbox=record.id, detail=detail
             )
             self._audited.add((principal.key, preview.label))
+
+
+def _address_of(scope: Scope) -> str:
+    return str((scope["client"] or ("",))[0])
 
 
 async def _reply(send: Send, status: int, text: bytes, headers: heads.Headers) -> None:
