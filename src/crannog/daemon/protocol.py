@@ -11,6 +11,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 
 from crannog.api.previews.front import Peer, host_of
 from crannog.control.preview_domain import PreviewDomain
+from crannog.daemon.strangers import Strangers
 from crannog.daemon.upgraded import Upgraded
 
 MAX_HEAD_BYTES = 64 * 1024
@@ -22,6 +23,8 @@ _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close
 
 
 class BoundedHttp(HttpToolsProtocol):
+    _strangers = Strangers()  # Of all ports, since they share the process's descriptors.
+    _is_known = False
     _held_bytes = 0
     _is_in_body = False
     _head_deadline: asyncio.TimerHandle | None = None
@@ -34,8 +37,10 @@ class BoundedHttp(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._start_waiting()
+        self._strangers.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._strangers.discard(self)
         self._stop_waiting()
         self._lost.set_result(None)
         super().connection_lost(exc)
@@ -49,6 +54,17 @@ class BoundedHttp(HttpToolsProtocol):
             self.transport.close()
         elif self._held_bytes and not self._is_in_body:
             self._start_waiting()
+
+    def evict(self) -> None:
+        if not self._has_shown_credential():
+            self.transport.abort()
+
+    def on_message_begin(self) -> None:
+        if self._has_shown_credential():
+            self._strangers.discard(self)
+        else:
+            self._strangers.add(self)
+        super().on_message_begin()
 
     def on_body(self, body: bytes) -> None:
         self._held_bytes = 0
@@ -79,6 +95,7 @@ class BoundedHttp(HttpToolsProtocol):
             super().send_400_response(msg)
 
     def handle_websocket_upgrade(self) -> None:
+        self._strangers.discard(self)  # It is refused at once, or counts among a sandbox's connections.
         if not self._previews or self._previews.label_in(host_of(self.headers)) is None:
             super().handle_websocket_upgrade()
         elif self.cycle and not self.cycle.response_complete:  # The two answers would be mixed.
@@ -90,6 +107,11 @@ class BoundedHttp(HttpToolsProtocol):
         super().shutdown()
         if self.transport.is_closing():  # TLS waits for a farewell that an idle client never sends.
             self.loop.call_later(_FAREWELL_SECONDS, self.transport.abort)
+
+    def _has_shown_credential(self) -> bool:
+        """Whoever authenticates a request marks its scope."""
+        self._is_known |= "is_known" in (self.scope or ())
+        return self._is_known
 
     def _cut(self, cycle: RequestResponseCycle) -> None:
         cycle.disconnected = True  # Or uvicorn logs the unfinished response as the server's fault.

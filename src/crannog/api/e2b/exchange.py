@@ -97,6 +97,7 @@ class Exchange:
         self._server.control.confirm_lead()
         identity = self._route.identify(self._server.control, self._request)
         self._principal, self._sandbox = identity
+        self._request.scope["is_known"] = True  # Its connection no longer counts as a stranger's.
         if identity.sandbox:  # A token is worth no more than its member's present rights.
             self._server.control.e2b.find(identity.principal, identity.sandbox)
         return identity
