@@ -1,5 +1,7 @@
 import asyncio
 import base64
+import contextlib
+import http.client
 import json
 import struct
 
@@ -7,6 +9,7 @@ import e2b
 import httpx
 import pytest
 
+from crannog.api.e2b.envd.inbox import MAX_LARGE_CALLS
 from tests.e2b.conftest import options_of, variables_of
 from tests.e2b.envd_support import enveloped, headers_of, rpc, streamed
 from tests.support import eventually
@@ -56,6 +59,23 @@ def test_a_login_shell_keeps_the_path_that_the_profile_overwrites(e2b_sandbox):
     e2b_sandbox.pty.send_stdin(terminal.pid, b"echo $PATH; exit\n")
     terminal.wait(on_pty=seen.append)
     assert path.encode() in b"".join(seen)
+
+
+def test_only_a_few_large_messages_are_held_at_once(sandbox):
+    headers = headers_of(sandbox) | {"content-type": "application/json", "content-length": 30 << 20}
+    large = {"padding": "x" * (3 << 20)}
+    with contextlib.ExitStack() as stack:
+
+        def begin_one():
+            unfinished = http.client.HTTPConnection(sandbox.envd_api_url.removeprefix("http://"))
+            stack.callback(unfinished.close)
+            unfinished.request("POST", "/process.Process/List", bytes(3 << 20), headers)
+
+        for _ in range(MAX_LARGE_CALLS):
+            begin_one()
+        eventually(lambda: rpc(sandbox, "process.Process/List", large).status_code == 429 or begin_one())
+        assert sandbox.commands.run("echo small").stdout == "small\n"
+    eventually(lambda: rpc(sandbox, "process.Process/List", large).status_code == 200)
 
 
 def test_a_command_outlives_its_client_and_can_be_joined_again(sandbox):

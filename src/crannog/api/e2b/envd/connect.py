@@ -4,7 +4,6 @@ import asyncio
 import base64
 import contextlib
 import functools
-import struct
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -12,22 +11,21 @@ import msgspec
 from starlette.requests import Request
 
 from crannog.api.e2b.envd.entries import text
+from crannog.api.e2b.envd.inbox import ENVELOPE, Inbox, take_messages
 from crannog.api.e2b.errors import SandboxDownError
 from crannog.api.e2b.route import ENVD_PORT, E2bCall, E2bRoutes
 from crannog.api.open_calls import OpenCall
 from crannog.api.responses import STREAM_HEADERS
 from crannog.api.route import Raw
+from crannog.control.slots import Slots
 from crannog.model import errors
-from crannog.model.errors import CrannogError, InvalidRequestError, TooLargeError
+from crannog.model.errors import CrannogError, InvalidRequestError
 
 T = TypeVar("T")
 Method = Callable[..., Awaitable[object]]
 
-MAX_MESSAGE = 32 << 20
-
 _UNARY = "application/json"
 _STREAMED = "application/connect+json"
-_ENVELOPE = struct.Struct(">BI")
 _LAST = 2
 _KEEPALIVE_SECONDS = 50
 
@@ -90,18 +88,17 @@ class Service:
     def __init__(self, name: str) -> None:
         self.routes = E2bRoutes(ENVD_PORT)
         self._name = name
+        self._large = Slots()
 
     def unary(self, name: str, kind: type[Message]) -> Callable[[Method], Method]:
         """The method is given the call and its message."""
 
         async def answer(method: Method, call: E2bCall) -> Raw:
             _require_type(call.request, _UNARY)
-            body = bytearray()
-            async for piece in call.request.stream():
-                body += piece
-                _require_size(len(body))
-            with OpenCall(call.server.open_calls, lambda: None, call.request.receive):
-                return Raw(msgspec.json.encode(await method(call, decode(body or b"{}", kind)) or {}), _UNARY)
+            with Inbox(call, self._large) as inbox:
+                message = decode(await inbox.whole() or b"{}", kind)
+                with OpenCall(call.server.open_calls, lambda: None, call.request.receive):
+                    return Raw(msgspec.json.encode(await method(call, message) or {}), _UNARY)
 
         return self._register(name, answer, explain=_explain_unary)
 
@@ -110,7 +107,7 @@ class Service:
 
         async def answer(method: Method, call: E2bCall) -> None:
             _require_type(call.request, _STREAMED)
-            bodies = _take_messages(bytearray(call.body))
+            bodies = take_messages(bytearray(call.body))
             if len(bodies) != 1:
                 raise InvalidRequestError("The request must hold one whole message.")
             replies = Replies(call)
@@ -128,20 +125,12 @@ class Service:
     def taking_stream(self, name: str, kind: type[Message]) -> Callable[[Method], Method]:
         """The method is given the call and its messages, as they come."""
 
-        async def messages(request: Request) -> AsyncIterator[Message]:
-            held = bytearray()
-            async for piece in request.stream():
-                held += piece
-                for body in _take_messages(held):
-                    yield decode(body, kind)
-            if held:
-                raise InvalidRequestError("The request ends within a message.")
-
         async def answer(method: Method, call: E2bCall) -> Raw:
             _require_type(call.request, _STREAMED)
             call.request.scope["lasts"] = True
-            async with _deadline(call.request):
-                await method(call, messages(call.request))
+            with Inbox(call, self._large) as inbox:
+                async with _deadline(call.request):
+                    await method(call, (decode(body, kind) async for body in inbox.messages()))
             return Raw(_enveloped({}) + _enveloped({}, _LAST), _STREAMED)
 
         return self._register(name, answer, explain=_explain_streamed)
@@ -202,27 +191,10 @@ def _require_type(request: Request, media_type: str) -> None:
         raise errors.UnsupportedError(f"This call takes only uncompressed {media_type}.")
 
 
-def _require_size(size: int) -> None:
-    if size > MAX_MESSAGE:
-        raise TooLargeError(f"The message is larger than {MAX_MESSAGE >> 20} MiB.", "Send it in parts.")
-
-
-def _take_messages(held: bytearray) -> list[bytearray]:
-    bodies = []
-    while len(held) >= _ENVELOPE.size:
-        size = _ENVELOPE.unpack_from(held)[1]
-        _require_size(size)
-        if len(held) < (end := _ENVELOPE.size + size):
-            break
-        bodies.append(held[_ENVELOPE.size : end])
-        del held[:end]
-    return bodies
-
-
 def _enveloped(message: object, flags: int = 0) -> bytes:
-    envelope = bytearray(_ENVELOPE.size)
-    _encoder.encode_into(message, envelope, _ENVELOPE.size)
-    _ENVELOPE.pack_into(envelope, 0, flags, len(envelope) - _ENVELOPE.size)
+    envelope = bytearray(ENVELOPE.size)
+    _encoder.encode_into(message, envelope, ENVELOPE.size)
+    ENVELOPE.pack_into(envelope, 0, flags, len(envelope) - ENVELOPE.size)
     return bytes(envelope)
 
 
