@@ -132,6 +132,9 @@ class Postgres:
             self.write(_FLUSH, {"level": self._commit_level})
             self._unsynced = False
 
+    async def sync_aside(self) -> None:
+        self.sync()
+
     def confirm(self) -> None:
         if self._lease:
             self._lease.confirm()

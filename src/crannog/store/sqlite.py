@@ -13,11 +13,15 @@ from typing import Any
 import sqlalchemy as sa
 
 from crannog.model.errors import CrannogError, DiskFullError
+from crannog.model.whole_file import sync_path
 from crannog.store.migrate import migrate
 
 _BALLAST_BYTES = 4 << 20
 _PAGES_AT_ONCE = 256
 _YIELD_SECONDS = 0.001
+_WRITES_PER_CHECKPOINT = 100
+_QUICK_SECONDS = 0.02
+_PRAGMAS = ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=NORMAL", "wal_autocheckpoint=10000")
 
 
 class SqliteFile:
@@ -30,11 +34,11 @@ class SqliteFile:
         self._engine = sa.create_engine(
             sa.URL.create("sqlite", database=str(path)), isolation_level="AUTOCOMMIT"
         )
-        self._unsynced = False
+        self._writes = self._synced = self._checkpointed = 0
         with self._reporting():
             self.connection = self._engine.connect()
             # A commit survives the daemon at once, and a power cut after the next `sync`.
-            for pragma in ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=NORMAL"):
+            for pragma in _PRAGMAS:
                 self.connection.exec_driver_sql(f"PRAGMA {pragma}")
             migrate(self.connection, str(path))
         self._keep_ballast()
@@ -44,7 +48,7 @@ class SqliteFile:
             return list(self.connection.execute(statement, values).mappings().all())
 
     def write(self, statement: sa.Executable, values: dict[str, object]) -> sa.CursorResult[Any]:
-        self._unsynced = True
+        self._writes += 1
         try:
             with self._reporting():
                 return self.connection.execute(statement, values)
@@ -55,12 +59,18 @@ class SqliteFile:
             return self.write(statement, values)
 
     def sync(self) -> None:
-        if self._unsynced:
-            with self._reporting():
-                self.connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").close()
-                # The first write after a checkpoint waits for the disk, so it is made here and not in a call.
-                self.connection.exec_driver_sql("PRAGMA user_version = 0")
-            self._unsynced = False
+        if self._synced < self._writes:
+            self._checkpoint()
+        self._keep_ballast()
+
+    async def sync_aside(self) -> None:
+        """A checkpoint holds the connection, so it is put off while the disk is busy with others' writes."""
+        if self._synced < (writes := self._writes):
+            seconds = await asyncio.to_thread(_seconds_to_sync, f"{self._path}-wal")
+            self._synced = max(self._synced, writes)
+            is_due = writes - self._checkpointed >= _WRITES_PER_CHECKPOINT and seconds < _QUICK_SECONDS
+            if is_due or not self._ballast.exists():  # On a full disk the log cannot grow.
+                self._checkpoint()
         self._keep_ballast()
 
     def confirm(self) -> None:
@@ -93,6 +103,13 @@ class SqliteFile:
         self.connection.close()
         self._engine.dispose()
 
+    def _checkpoint(self) -> None:
+        with self._reporting():
+            self.connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").close()
+            # The first write after a checkpoint waits for the disk, so it is made here and not in a call.
+            self.connection.exec_driver_sql("PRAGMA user_version = 0")
+        self._synced = self._checkpointed = self._writes
+
     def _keep_ballast(self) -> None:
         """Space to give up on a full disk, where deleting a sandbox must still be recorded."""
         if not self._ballast.exists() and self._has_room():
@@ -112,3 +129,10 @@ class SqliteFile:
                     f"The disk that holds {self._path} is full.", "Free some space."
                 ) from None
             raise CrannogError(f"The store {self._path} failed: {error.orig}.") from None
+
+
+def _seconds_to_sync(log: str) -> float:
+    """SQLite holds no lock on its log, so closing another descriptor of it drops none."""
+    began = time.monotonic()
+    sync_path(log)
+    return time.monotonic() - began
