@@ -147,7 +147,17 @@ def test_a_download_is_never_short(far, proxy, tmp_path):
     assert not list(tmp_path.iterdir())
     proxy.go_down(reply(200, b"\x01\x00\x00\x00\x04half"))
     with pytest.raises(UnreachableError, match="ended early"):
-        far.files.read_bytes("data")
+        list(far.files.read_stream("data"))
+
+
+def test_a_whole_read_that_is_cut_begins_again(far, proxy):
+    out(far, "seq 300000 >data")
+    proxy.cut_every = 500_000
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(far.files.read_text, "data")
+        eventually(lambda: proxy.seen("path=data") > 1)
+        proxy.cut_every = None
+        assert reading.result().split() == list(map(str, range(1, 300_001)))
 
 
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM, signal.SIGINT], ids=lambda each: each.name)

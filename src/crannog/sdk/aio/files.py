@@ -23,7 +23,6 @@ from crannog.sdk.arguments import Data
 from crannog.sdk.command import LocalPath
 from crannog.sdk.outage import Outage, lost
 from crannog.sdk.paths import sandbox_path, with_query
-from crannog.sdk.replies import error_in_frame
 
 Progress = Callable[[int, int], None]  # Bytes done, and bytes in all.
 
@@ -162,8 +161,6 @@ class AsyncWatch:
     async def __anext__(self) -> FileEvent:
         try:
             async for kind, data in self._frames:
-                if kind == wire.ERROR:
-                    raise error_in_frame(data)
                 if kind == wire.EVENT and (event := codec.decode(data, FileEvent)).type != "ready":
                     return event
         except ConnectionError as error:
@@ -198,8 +195,6 @@ async def _pieces(api: AsyncApi, url: str, progress: Progress | None) -> AsyncIt
         if kind == wire.DATA:
             yield data
             done += len(data)
-        elif kind == wire.ERROR:
-            raise error_in_frame(data)
         elif kind == wire.EVENT and progress:
             total = json.loads(bytes(data))["size"]
         if progress:

@@ -20,7 +20,6 @@ from crannog.sdk.arguments import Data
 from crannog.sdk.command import LocalPath
 from crannog.sdk.outage import Outage, lost
 from crannog.sdk.paths import sandbox_path, with_query
-from crannog.sdk.replies import error_in_frame
 from crannog.sdk.sync import runtime
 from crannog.sdk.sync.api import Api
 from crannog.sdk.sync.http import Response, read_frames
@@ -159,8 +158,6 @@ class Watch:
     def __next__(self) -> FileEvent:
         try:
             for kind, data in self._frames:
-                if kind == wire.ERROR:
-                    raise error_in_frame(data)
                 if kind == wire.EVENT and (event := codec.decode(data, FileEvent)).type != "ready":
                     return event
         except ConnectionError as error:
@@ -192,8 +189,6 @@ def _pieces(api: Api, url: str, progress: Progress | None) -> Iterator[bytes | m
         if kind == wire.DATA:
             yield data
             done += len(data)
-        elif kind == wire.ERROR:
-            raise error_in_frame(data)
         elif kind == wire.EVENT and progress:
             total = json.loads(bytes(data))["size"]
         if progress:
