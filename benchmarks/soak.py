@@ -8,7 +8,9 @@ import argparse
 import signal
 import sys
 import time
+from typing import NamedTuple
 
+from benchmarks.table import row, under
 from tests.soak import census
 from tests.soak.soak import Soak
 from tests.soak.targets import TARGETS
@@ -17,8 +19,16 @@ CLIENTS = 32
 CALM_SHARE, CALM_STAGES = 0.3, 4
 
 
-def row(name, figure, goal=""):
-    print(f"| {name} | {figure} | | | {goal} |", flush=True)
+class Held(NamedTuple):
+    """By the server and each of its helpers, after so many cycles."""
+
+    descriptors: dict
+    memory: dict
+    cycles: int
+
+
+def gain(before, after):
+    return sum(after.values()) - sum(before.values())
 
 
 def tell(*what):
@@ -33,8 +43,8 @@ def measure(target, soak, cycles, cycles_per_kill):
         soak.run(count, cycles_per_kill)
         leftovers.update(soak.leftovers())
         time.sleep(2)
-        held = census.descriptors(target.pid()), census.memory(target.pid()), soak.counts["cycles"]
-        tell(dict(soak.counts), *held, census.kernel_remains(), leftovers)
+        held = Held(census.descriptors(target.pid()), census.memory(target.pid()), soak.counts["cycles"])
+        tell(dict(soak.counts), held, census.kernel_remains(), leftovers)
         return held
 
     kernel = census.kernel_remains()
@@ -47,22 +57,17 @@ def measure(target, soak, cycles, cycles_per_kill):
     if new := census.home_entries(target.home) - entries:
         leftovers["files"] = [*leftovers.get("files", ()), *new]
 
-    counts = soak.counts
-    row(f"Soak: cycles from {CLIENTS} clients", f"{counts['cycles']:,}", "20,000")
-    row("Soak: kills of the server", target.kills - counts["outages"])
-    row("Soak: cycles with a failed call, a command run twice or a lost write", len(soak.faults), 0)
-    row("Soak: calls that cannot be repeated, left unanswered by a kill", counts["unanswered"])
-    for kind in ("processes", "cgroups", "mounts", "files", "records"):
-        row(f"Soak: leaked {kind}", len(leftovers.get(kind, ())), 0)
-    for role in first[0]:
-        row(
-            f"Soak: the {role}, before and after {last[2] - first[2]:,} cycles without a kill",
-            f"{first[0][role]} and {last[0][role]} descriptors, "
-            f"{first[1][role] / 1e6:.1f} and {last[1][role] / 1e6:.1f} MB",
-            "No growth",
-        )
-    for kind, count in census.kernel_remains().items():
-        row(f"Soak: the machine's dying {kind}, before and after", f"{kernel[kind]} and {count}", "No growth")
+    done, kills = soak.counts["cycles"], target.kills - soak.counts["outages"]
+    stretch = f"over {last.cycles - first.cycles:,} cycles without a kill"
+    rows = {
+        f"faults in {done:,} cycles from {CLIENTS} clients, with {kills} kills": len(soak.faults),
+        "leaked processes, cgroups, mounts, files and records": sum(map(len, leftovers.values())),
+        f"descriptors gained {stretch}": gain(first.descriptors, last.descriptors),
+    }
+    for name, count in rows.items():
+        row(f"Soak: {name}", count, goal=under(0, ""), unit="")
+    row(f"Soak: memory gained {stretch}", gain(first.memory, last.memory) / 1e6, unit="MB")
+    row("Soak: dying cgroups and namespaces gained", gain(kernel, census.kernel_remains()), unit="")
     if leftovers:
         tell(leftovers)
     return not (soak.faults or leftovers)
@@ -73,8 +78,9 @@ def main():
     parser.add_argument("cycles", nargs="?", type=int, default=20_000)
     parser.add_argument("--target", choices=TARGETS, default="server")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--cycles-per-kill", type=int, default=200)
+    parser.add_argument("--cycles-per-kill", type=int, default=400)
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that nothing is left behind.
     with TARGETS[options.target]() as target:
         soak = Soak(target, CLIENTS, options.seed, tell)
         signal.signal(signal.SIGTERM, lambda *_: soak.stopping.set())

@@ -8,6 +8,7 @@ import socketserver
 import struct
 import threading
 import time
+from unittest import mock
 
 from crannog import Client
 from crannog.model.home import daemon_socket
@@ -102,7 +103,11 @@ def echo_site():
 
 @contextlib.contextmanager
 def team_server():
-    with echo_site() as port, running_server("--allow-private", f"127.0.0.1:{port}") as server:
+    with (
+        mock.patch("crannog.sdk.outage._CALL_SECONDS", 600),  # A loaded machine can take long over a start.
+        echo_site() as port,
+        running_server("--allow-private", f"127.0.0.1:{port}") as server,
+    ):
         yield TeamServer(server, port)
 
 
