@@ -2,12 +2,16 @@ import asyncio
 import gzip
 import io
 import os
+from types import SimpleNamespace
 
 import e2b
 import httpx
 import pytest
 
+from crannog import CapacityError, UnauthenticatedError
 from crannog.api.e2b.envd.multipart import Form
+from crannog.api.e2b.envd.signatures import by_token_or_signature
+from crannog.control.e2b.tokens import Tokens
 from tests.e2b.envd_support import headers_of, rpc
 from tests.support import eventually
 
@@ -205,6 +209,33 @@ def test_a_signed_url_opens_one_path_operation_and_user_until_it_expires(sandbox
     assert [reply.status_code for reply in refused] == [401] * 7
     assert httpx.post(sandbox.upload_url(""), files={"file": ("chosen", b"")}).status_code == 400
     assert not sandbox.files.exists("chosen")
+
+
+def test_bad_signatures_are_paced_except_where_the_sandbox_is_named(sandbox):
+    asked = SimpleNamespace(
+        scope={"query_string": b"path=x&signature=v1_bad"}, headers={}, method="GET", client=None
+    )
+    searches = []
+
+    def access_tokens(only):
+        searches.append(only)
+        return [("sb-1", "token")] * (1 if only else 100_000)
+
+    control = SimpleNamespace(e2b=SimpleNamespace(access_tokens=access_tokens), e2b_tokens=Tokens(None, None))
+    for refusal, more in (
+        (UnauthenticatedError, {}),
+        (CapacityError, {}),
+        (UnauthenticatedError, {"headers": {"e2b-sandbox-id": "sb-1"}}),
+        (UnauthenticatedError, {"client": SimpleNamespace(host="another")}),
+    ):
+        with pytest.raises(refusal):
+            by_token_or_signature(control, SimpleNamespace(**vars(asked) | more))
+    assert searches == [None, "sb-1", None]
+
+    sandbox.files.write("named", "text")
+    names = (sandbox.sandbox_id, "sb-000000000000")
+    replies = [httpx.get(sandbox.download_url("named"), headers={"e2b-sandbox-id": name}) for name in names]
+    assert [reply.status_code for reply in replies] == [200, 401]
 
 
 def test_a_poll_has_all_that_happened_before_it(sandbox):

@@ -21,10 +21,10 @@ class Pace:
         self._interval = 1 / per_second
         self._full_at = 0.0
 
-    def spend(self) -> float:
-        """Counts one event, and returns the seconds to wait before the next."""
+    def spend(self, events: int = 1) -> float:
+        """Counts them, and returns the seconds to wait before the next."""
         now = time.monotonic()
-        self._full_at = max(self._full_at, now) + self._interval
+        self._full_at = max(self._full_at, now) + events * self._interval
         return max(0.0, self._full_at - now - _BURST_SECONDS)
 
 

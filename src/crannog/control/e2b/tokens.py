@@ -6,6 +6,7 @@ import re
 
 from crannog.control.keys import Keys
 from crannog.control.principal import Principal
+from crannog.gateway.limits import Pace
 from crannog.model.errors import UnauthenticatedError
 from crannog.store.vault import Vault
 
@@ -13,6 +14,8 @@ _LOCAL = "0" * 12
 _KEY = re.compile(r"e2b_([0-9a-f]{12})([0-9a-f]{48})")  # Older clients take no other form.
 _TOKEN = re.compile(r"crntoken_([0-9a-f]{12})_([0-9a-f]{48})")
 _API = "api"
+_WASTED_HASHES_PER_SECOND = 5000
+_MAX_ADDRESSES = 10_000
 
 
 def key_id_of(principal: Principal) -> str:
@@ -36,6 +39,13 @@ class Tokens:
         self._keys = keys
         self._vault = vault
         self.local: tuple[Principal, str] | None = None  # The local user and their secret, while it is on.
+        self._paces: dict[str, Pace] = {}
+
+    def pace_of(self, address: str) -> Pace:
+        """For the tokens that are tried in vain on its behalf."""
+        if len(self._paces) > _MAX_ADDRESSES:
+            self._paces.clear()
+        return self._paces.setdefault(address, Pace(_WASTED_HASHES_PER_SECOND))
 
     def key(self, principal: Principal) -> str:
         return f"e2b_{self.label(key_id_of(principal), _API)}"

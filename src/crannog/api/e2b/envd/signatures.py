@@ -8,9 +8,9 @@ import msgspec
 from starlette.requests import Request
 
 from crannog.api import parsing
-from crannog.api.e2b.identity import Identity, by_access_token, holder_of
+from crannog.api.e2b.identity import SANDBOX_HEADER, Identity, by_access_token, holder_of
 from crannog.control.control import Control
-from crannog.model.errors import UnauthenticatedError
+from crannog.model.errors import CapacityError, UnauthenticatedError
 
 
 class FileQuery(msgspec.Struct):
@@ -37,12 +37,20 @@ def _find_signer(control: Control, request: Request) -> tuple[str, str]:
     expiry = query.signature_expiration
     start = hashlib.sha256(f"{query.path}:{operation}:{query.username}:".encode(errors="surrogateescape"))
     given = query.signature.encode(errors="replace")
+    # Only a sandbox's own host names it. Otherwise every token is tried, so bad signatures are paced.
+    named, tried = request.headers.get(SANDBOX_HEADER), 0
+    pace = control.e2b_tokens.pace_of(request.client.host if request.client else "")
+    if not named and (wait := pace.spend(0)):
+        raise CapacityError("Too many bad signatures have come from this address.").retried_after(wait)
     # With a colon in the user, the signed text could be read as another path and operation.
-    for sandbox_id, token in control.e2b.access_tokens() if ":" not in query.username else ():
+    for sandbox_id, token in control.e2b.access_tokens(named) if ":" not in query.username else ():
+        tried += 1
         digest = start.copy()
         digest.update((token if expiry is None else f"{token}:{expiry}").encode())
         if hmac.compare_digest(b"v1_" + base64.b64encode(digest.digest()).rstrip(b"="), given):
             if expiry is not None and expiry < control.e2b.clock():
+                pace.spend(tried)
                 raise UnauthenticatedError("signature is already expired")  # E2B's very words.
             return sandbox_id, token
+    pace.spend(tried)
     raise UnauthenticatedError("The signature is not valid, or its sandbox is gone.")
