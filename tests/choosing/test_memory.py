@@ -8,6 +8,7 @@ import pytest
 
 from crannog import (
     ConflictError,
+    DiskFullError,
     Profile,
     ProfileSpec,
     Sandbox,
@@ -15,6 +16,8 @@ from crannog import (
     Session,
     UnsupportedError,
 )
+from crannog.store.records import SandboxRecord
+from tests.control.test_time import HIBERNATED, ME, new_world
 from tests.e2b.conftest import options_of, variables_of
 from tests.support import eventually, out
 
@@ -147,3 +150,25 @@ def test_e2b_pauses_and_snapshots_with_memory(home):
     for each in (sandbox.connect(), e2b.Sandbox.create(snapshot.snapshot_id, **options)):
         assert [process.pid for process in each.commands.list()] == [pid]
     e2b.Sandbox.delete_snapshot(snapshot.snapshot_id, **options)
+
+
+def test_a_save_that_the_store_refuses_to_record_still_shows_and_is_recorded_later(monkeypatch):
+    def refuse(_record):
+        raise DiskFullError("The disk is full.")
+
+    with new_world() as world:
+        box, control = world.create(provider="gvisor"), world.control
+        world.ask(box, "start", id="kept", command=["sleep", "999"], background=True)
+        with monkeypatch.context() as patch:
+            patch.setattr(control._store, "save", refuse)
+            world.run(control._lifecycle.hibernate(control._registry.get(box)))
+        assert (world.state(box), world.info(box).processes_kept) == (HIBERNATED, True)
+        world.wait(1)
+        assert [record.kept for record in control._store.load(SandboxRecord)] == ["disk"]
+
+        world.exec(box, ["true"])
+        with monkeypatch.context() as patch, pytest.raises(DiskFullError):
+            patch.setattr(control._store, "save", refuse)
+            world.run(control.snapshots.take(ME, box, None, memory=True))
+        assert world.state(box) == HIBERNATED
+        assert "sleep 999" in world.exec(box, ["ps", "-eo", "args="])

@@ -226,7 +226,11 @@ class TransitionSteps:
                 if memory or isinstance(error, ProviderOfflineError):
                     raise
                 return await self._retire(entry, explained("saved", entry, error))
-            return self._registry.transition(entry, "hibernate", saved_memory=size, processes_lost=None)
+            return self._record_saved(entry, size)
+
+    def _record_saved(self, entry: Entry, size: int) -> None:
+        """It has stopped, whether or not the store takes the news just now."""
+        self._registry.transition(entry, "hibernate", is_fact=True, saved_memory=size, processes_lost=None)
 
     async def _retire(self, entry: Entry, loss: str | None) -> None:
         self._registry.transition(entry, "hibernate", processes_lost=loss)
@@ -256,14 +260,21 @@ class TransitionSteps:
         """Brings back one that was saved only to be copied."""
         was_running, launch = state_of(entry.record) == RUNNING, launch_of(entry, rootfs)
         if self._closing or self._node(entry).lack:
-            self._registry.transition(entry, "hibernate", saved_memory=size, processes_lost=None)
-        elif loss := await self.saved.restore(entry, msgspec.structs.replace(launch, is_wake=True)):
-            self._registry.transition(entry, "hibernate", **_NOTHING_SAVED, processes_lost=loss)
+            return self._record_saved(entry, size)
+        try:
+            loss = await self.saved.restore(entry, msgspec.structs.replace(launch, is_wake=True))
+        except CrannogError:
+            if not entry.record.is_restoring:  # The restore did not begin.
+                self._record_saved(entry, size)
+            raise
+        if loss:
+            self._registry.transition(entry, "hibernate", is_fact=True, **_NOTHING_SAVED, processes_lost=loss)
             if was_running:
                 await self._wake(entry)
         else:
-            self._registry.update(entry, is_restoring=False)
+            self._registry.update(entry, is_fact=True, is_restoring=False)
             await self._reconnect(entry)
+        return None
 
     async def _reconnect(self, entry: Entry) -> None:
         self._egress.attach(entry)
