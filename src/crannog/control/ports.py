@@ -50,14 +50,14 @@ class Ports:
 
     def reopen(self) -> None:
         """Listens on every recorded port. One that another program has taken is tried again next time."""
-        for entry in () if self._is_server else self._registry:
+        for entry in () if self._is_server else self._registry.active():
             for port, host_port in () if entry.is_over else entry.record.ports:
                 if host_port not in self._listeners:
                     with contextlib.suppress(ConflictError):
                         self._listen(entry, port, host_port)
 
     def close(self) -> None:
-        for entry in self._registry:
+        for entry in self._registry.active():
             self._close(entry, [host_port for _, host_port in entry.record.ports])
 
     def select(self, principal: Principal, reference: str) -> tuple[Port, ...]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import itertools
 from datetime import UTC, datetime
 
 from crannog.control import clones, transitions
@@ -124,8 +125,17 @@ class Sandboxes:
         await self._keeper.refresh(entry)
         return describe(entry)
 
-    def select(self, principal: Principal, wanted: SandboxFilter) -> list[SandboxInfo]:
-        return [describe(entry) for entry in self._registry if matches(entry.record, principal, wanted)]
+    def select(
+        self, principal: Principal, wanted: SandboxFilter, after: str = "", at_most: int | None = None
+    ) -> list[SandboxInfo]:
+        entries = self._registry.candidates(principal, wanted.status, after)
+        found = (entry for entry in entries if matches(entry.record, principal, wanted))
+        return [describe(entry) for entry in itertools.islice(found, at_most)]
+
+    def keyed(self, principal: Principal, key: str) -> str | None:
+        """The id of the caller's own sandbox with that key, if it runs or is paused."""
+        entry = self._registry.holder(principal, "key", key)
+        return entry.id if entry and entry.record.status in ("running", "paused") else None
 
     def record_for(self, principal: Principal, reference: str, need: Need) -> SandboxRecord:
         return self._registry.find(principal, reference, need).record

@@ -27,11 +27,12 @@ from crannog.control.setup_failure import SetupFailure
 from crannog.control.transitions import FROZEN, HIBERNATED, RUNNING, state_of
 from crannog.model.errors import (
     CrannogError,
+    ForbiddenError,
     ProviderOfflineError,
     SandboxNotFoundError,
     SandboxNotRunningError,
 )
-from crannog.model.providers import WEAKEST
+from crannog.model.providers import WEAKEST, strength
 from crannog.model.rootfs import RootFileSystem
 from crannog.providers.base import Launch
 from crannog.providers.guest_client import GuestCall
@@ -140,6 +141,12 @@ class TransitionSteps:
             raise SandboxNotRunningError("The daemon is stopping.")
         self.require_isolation(entry)
         record, node, launch = entry.record, self._node(entry), launch_of(entry, rootfs)
+        if record.generation and strength(node.isolation) < strength(record.isolation):
+            raise ForbiddenError(  # A runner has changed its provider.
+                f"{record.name} had the isolation {record.isolation}, "
+                f"and {record.provider} now gives {node.isolation}.",
+                f"Restore that, or start a new sandbox from `crannog snapshot {record.name}`.",
+            )
         facts: dict[str, Any] = {"isolation": node.isolation, "can_save": "memory" in node.capabilities}
         loss, is_restored = record.processes_lost, False
         if entry.is_saved or record.memory_from:
