@@ -53,6 +53,8 @@ class Soak:
         for each in (*self._clients, self._target.home.client):
             each.close()
         while (found := census.leftovers(self._target)) and time.monotonic() < deadline:
+            if records:  # Their processes and files will not go.
+                break
             time.sleep(0.3)
         return found | ({"records": records} if records else {})
 
