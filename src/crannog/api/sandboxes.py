@@ -27,7 +27,7 @@ async def create_sandbox(call: Call) -> SandboxInfo:
 @routes.add("GET", "/v1/sandboxes", READ, query=SandboxFilter, returns=list[SandboxInfo], order=by_age)
 async def list_sandboxes(call: Call) -> list[SandboxInfo]:
     """List sandboxes, oldest first."""
-    return call.control.sandboxes.select(call.principal, call.query)
+    return call.control.sandboxes.select(call.principal, call.query, call.page.cursor, call.page.enough)
 
 
 @routes.add("GET", "/v1/providers", READ, returns=list[ProviderInfo], order=by_name)

@@ -29,7 +29,7 @@ def header_of(entry: tarfile.TarInfo, *, is_pax: bool) -> bytes:
     ):
         return entry.tobuf(tarfile.PAX_FORMAT if is_pax else tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
     magic = tarfile.POSIX_MAGIC if is_pax else tarfile.GNU_MAGIC
-    own = _block(name, (entry.mode, entry.uid, entry.gid, entry.size, entry.mtime), entry.type, magic)
+    own = _block(name, (entry.mode, entry.uid, entry.gid, entry.size, int(entry.mtime)), entry.type, magic)
     if is_pax:
         record = f" mtime={entry.pax_headers['mtime']}\n".encode()  # Its length has two digits.
         return _preface(b"././@PaxHeader", b"%d%b" % (len(record) + 2, record), tarfile.XHDTYPE, magic) + own
@@ -63,7 +63,7 @@ def _fields(ahead: memoryview, start: int) -> tuple[bytes, ...] | None:
     return fields if checksum == int(fields[6], 8) else None
 
 
-def _block(name: bytes, numbers: tuple[float, ...], kind: bytes, magic: bytes) -> bytes:
+def _block(name: bytes, numbers: tuple[int, ...], kind: bytes, magic: bytes) -> bytes:
     name, digits = name[:_NAME], b"%07o\0%07o\0%07o\0%011o\0%011o\0" % numbers
     checksum = sum(name + digits + kind + magic) + _BLANK_CHECKSUM
     return b"".join((name.ljust(_NAME, b"\0"), digits, b"%06o\0 " % checksum, kind, _NO_LINK, magic, _END))

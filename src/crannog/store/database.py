@@ -26,6 +26,9 @@ class Database(Protocol):
     def sync(self) -> None:
         """A write outlives the daemon at once, and a failure of the database's machine after this."""
 
+    async def sync_aside(self) -> None:
+        """As `sync`, while other calls go on."""
+
     def confirm(self) -> None:
         """Does not return if another server may be leading."""
 
@@ -55,7 +58,9 @@ class _Table:
         columns: dict[str, Any] = dict(zip(self._all_columns, row.values(), strict=True))
         details = columns.pop("details")
         try:  # As one JSON object, it is read with no dictionaries in between, in a third of the time.
-            return msgspec.json.decode(details[:-1].encode() + b"," + msgspec.json.encode(columns)[1:], type=kind)
+            return msgspec.json.decode(
+                details[:-1].encode() + b"," + msgspec.json.encode(columns)[1:], type=kind
+            )
         except (msgspec.DecodeError, UnicodeError):
             return codec.convert(json.loads(details) | columns, kind)
 
@@ -68,7 +73,7 @@ class Store:
         self.on_workspace_dropped: list[Callable[[str], object]] = []
         self._database = database = SqliteFile(place) if isinstance(place, Path) else place
         self.write, self.sync, self.confirm = database.write, database.sync, database.confirm
-        self.copy_to, self.close = database.copy_to, database.close
+        self.copy_to, self.close, self.sync_aside = database.copy_to, database.close, database.sync_aside
 
     def load(self, kind: type[R], compact: Callable[[R], None] = lambda _: None) -> list[R]:
         """Oldest first. `compact` gets each as it is read, so that no more than that is ever held."""

@@ -11,7 +11,7 @@ from crannog.control.transitions import not_usable
 from crannog.model import codec
 from crannog.model.errors import CrannogError, InvalidRequestError, SandboxNotFoundError
 from crannog.model.mcp_serving import LABEL, Json, sandbox_key, text_content
-from crannog.model.sandbox import SandboxFilter, Word
+from crannog.model.sandbox import Word
 
 TOOLS = {
     each.function.__name__: each
@@ -35,7 +35,6 @@ INSTRUCTIONS = (
 _NEW = "[This sandbox has just been made]"
 _RESTARTED = "[The sandbox was asleep. Its files are kept, but background commands have ended]"
 _MAX_ERROR = 25_000
-_OWN = SandboxFilter(status=("running", "paused"), label=(f"{LABEL}=http",))
 
 logger = logging.getLogger(__name__)
 
@@ -95,6 +94,4 @@ def _own_key(call: Call) -> str:
 
 def _own_sandbox(call: Call) -> str | None:
     """A create with its key would find it too, but would be audited at every call."""
-    wanted = _own_key(call), call.principal.member
-    found = call.control.sandboxes.select(call.principal, _OWN)
-    return next((each.id for each in found if (each.key, each.owner) == wanted), None)
+    return call.control.sandboxes.keyed(call.principal, _own_key(call))
