@@ -1,0 +1,52 @@
+"""What is measured beside many sandboxes, whether they run or not."""
+
+import functools
+import statistics
+import time
+
+from benchmarks.large.table import cpu_share, duration, expect, megabytes, memory_of, timed
+from crannog import Sandbox
+
+percent = "{:.1%}".format
+
+
+def median_of(work, rounds=15):
+    return statistics.median((time.sleep(0.05), timed(work)[0])[1] for _ in range(rounds))
+
+
+def quick_calls(side):
+    """The seconds of a create with its first result, and of an exec."""
+
+    def first_result():
+        made.append(side.create())
+        expect(made[-1].exec(["echo", "hi"]).stdout, "hi\n", "exec")
+
+    made = []
+    figures = median_of(first_result), median_of(lambda: made[0].exec(["true"]))
+    for sandbox in made:
+        sandbox.delete()
+    return figures
+
+
+def measure_beside(table, side, what, count, alone):
+    """`alone` is a Peer for each of `quick_calls`. All `count` have the label `many`."""
+    size, listing = f"{count:,}", f"List of {what}"
+    row = functools.partial(table.time, wanted=count, found=len, size=size)
+    note = functools.partial(table.note, size=size)
+    note(f"Daemon's memory with {what}", f"daemon{side.suffix}", memory_of(side.pid), megabytes)
+    note(f"Idle CPU with {what}", f"daemon{side.suffix}", cpu_share(side.pid), percent, goal="5%")
+    for name, seconds, peer in zip(("create", "exec"), quick_calls(side), alone, strict=True):
+        note(f"Beside {what}", name + side.suffix, seconds, duration, peer, "1.5x")
+    row(listing, f"SDK{side.suffix}", lambda: Sandbox.list(client=side.client, label="many"))
+    row(listing, f"`ls`{side.suffix}", lambda: side.cli("ls", "--label", "many").splitlines()[1:])
+    with side.browser().feed() as updates:
+
+        def whole_list():
+            rows = set()
+            while len(rows) < count:
+                rows |= {each["id"] for each in next(updates)["rows"] if "many" in each.get("used_by", ())}
+            return rows
+
+        row(listing, f"dashboard{side.suffix}", whole_list)
+        note(f"Idle CPU with {what}", f"dashboard open{side.suffix}", cpu_share(side.pid), percent, goal="5%")
+    row(f"Usage of {what}", f"`usage`{side.suffix}", lambda: side.cli("usage", "--json"), found=None)
