@@ -69,10 +69,10 @@ def describe(_channel: Channel, path: str, _request: wire.Json) -> wire.Json:
 
 
 def list_directory(_channel: Channel, path: str, _request: wire.Json) -> wire.Json:
-    entries = []
+    entries, given, shown = [], os.path.join(path, ""), os.path.join(os.path.normpath(path), "")
     for name in sorted(os.listdir(path)):
         try:
-            entries.append(describe_path(os.path.join(path, name)))
+            entries.append(_described(given + name, shown + name, name))
         except FileNotFoundError:
             continue
     return {"items": entries}
@@ -148,11 +148,15 @@ def refuse_own_memory(real: str) -> None:
 
 
 def describe_path(path: str) -> wire.Json:
+    shown = os.path.normpath(path)
+    return _described(path, shown, os.path.basename(shown))
+
+
+def _described(path: str, shown: str, name: str) -> wire.Json:
     status = os.lstat(path)
-    path = os.path.normpath(path)
     return {
-        "path": path,
-        "name": os.path.basename(path),
+        "path": shown,
+        "name": name,
         "type": _TYPES.get(stat.S_IFMT(status.st_mode), "other"),
         "size": status.st_size,
         "mode": stat.S_IMODE(status.st_mode),
