@@ -73,6 +73,17 @@ def test_it_is_checkpointed_and_stopped_after_fifteen_idle_minutes_and_a_pause_w
     assert len(talk.notes("checkpoint")) == 2
 
 
+def test_a_stopped_one_is_looked_after_only_until_it_has_its_checkpoint(world, talk):
+    def is_looked_after():
+        return talk.info.sandbox in [entry.id for entry in world.control._registry.active()]
+
+    talk.result(talk.send("true"))
+    world.run(world.control.sleep.hibernate(ME, talk.info.sandbox))
+    assert is_looked_after()
+    assert talk.state_after(1) == HIBERNATED and talk.info.checkpoint
+    assert not is_looked_after()
+
+
 def test_a_turn_is_activity_for_four_hours(talk):
     talk.send("echo begun; sleep 100000")
     talk.until(lambda: talk.transcript.place and talk.transcript.place.offset)

@@ -90,7 +90,7 @@ class Entry:
 
     @property
     def is_dormant(self) -> bool:
-        """Hibernated, with nothing that time or the daemon will do about it until someone asks."""
+        """Hibernated, with nothing in its record that calls for the daemon until someone asks."""
         record = self.record
         is_doomed = record.on_timeout == "delete" or (record.e2b and record.e2b.retention)
         return (
@@ -98,7 +98,7 @@ class Entry:
             and record.role == "user"
             and record.holder in (None, UNWATCHED)
             and not (is_doomed and record.expires_at is not None)
-            and not (record.ports or record.session or record.is_restoring or self.lock.locked())
+            and not (record.ports or record.is_restoring or self.lock.locked())
         )
 
 
@@ -113,6 +113,7 @@ class Registry:
         self._by_age: SortedEntries[Entry] = SortedEntries()
         self._active: dict[str, Entry] = {}
         self.on_change: list[Callable[[Entry], object]] = []  # Of any field, and when it comes or goes.
+        self.awaits_checkpoint: Callable[[Entry], bool] = lambda _entry: False
         for record in store.load(SandboxRecord, _sharing()):
             self._enter(Entry(record))
 
@@ -121,7 +122,11 @@ class Registry:
 
     def active(self) -> list[Entry]:
         """All but the dormant, which pile up without limit. What runs often must look only at these."""
-        self._active = {name: entry for name, entry in self._active.items() if not entry.is_dormant}
+        self._active = {
+            name: entry
+            for name, entry in self._active.items()
+            if not entry.is_dormant or self.awaits_checkpoint(entry)
+        }
         return list(self._active.values())
 
     def rouse(self, entry: Entry) -> None:

@@ -62,6 +62,7 @@ class Upkeep:
         self._resting_on: Counter[str] = Counter()
         self._endings: dict[str, asyncio.Task[None]] = {}
         self._watchers: set[asyncio.Task[None]] = set()
+        registry.awaits_checkpoint = self.holds_unsaved_work
 
     def note_destroyed(self, entry: Entry) -> None:
         if record := self._roster.get(entry.record.session):
