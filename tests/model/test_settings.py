@@ -33,6 +33,13 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, content, words):
         read_settings(tmp_path)
 
 
+def test_no_value_can_damage_the_file(tmp_path):
+    write_setting(tmp_path, "key_file", path := '/keys/\U0001f511 "é" \\')
+    with pytest.raises(InvalidRequestError, match="cannot be printed"):
+        write_setting(tmp_path, "key_file", "/keys/\udcff")
+    assert read_settings(tmp_path).key_file == path
+
+
 def test_registries_are_hosts_however_they_are_written(tmp_path):
     write_setting(tmp_path, "registry_mirror", "https://Mirror.test:5000/")
     write_setting(tmp_path, "insecure_registries", "a.test, b.test:80")

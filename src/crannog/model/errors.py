@@ -214,7 +214,8 @@ def from_os_error(error: OSError, path: str = "") -> CrannogError:
     if isinstance(error, CrannogError):
         return error
     name = error.filename if isinstance(error.filename, str) else path
-    message = f"{name}: {error.strerror}." if name else f"{error.strerror}."
+    cause = error.strerror or str(error) or type(error).__name__  # Not every one comes from the kernel.
+    message = f"{name}: {cause}." if name else f"{cause}."
     if error.errno == errno.ENOENT:
         return PathNotFoundError(message)
     if error.errno in (errno.ENOSPC, errno.EDQUOT):

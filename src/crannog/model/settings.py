@@ -17,6 +17,7 @@ from crannog.model.references import parse_registry
 from crannog.model.serving import Serving
 from crannog.model.sizes import NAMED_SIZES
 from crannog.model.units import parse_bytes, parse_duration
+from crannog.model.whole_file import write_durably
 
 CONFIG_FILE = "config.toml"
 
@@ -195,14 +196,16 @@ def read_settings(home: Path) -> Settings:
 
 def write_setting(home: Path, name: str, text: str | None) -> None:
     """None returns it to its default."""
+    if text and not text.isprintable():
+        raise InvalidRequestError(f"{name}: {text!r} has a character that cannot be printed.")
     values = _read_file(home)
     if text is not None or name not in values:
         _parse(name, DEFINITIONS.get(name, ("",))[0] if text is None else text, name)
     values = {key: value for key, value in (values | {name: text}).items() if value is not None}
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    draft = home / f".{CONFIG_FILE}"
-    draft.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items()))
-    draft.rename(home / CONFIG_FILE)
+    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in values.items())
+    write_durably(str(home / CONFIG_FILE), "".join(lines).encode())
+    (home / CONFIG_FILE).chmod(0o644)  # A server may run as another user than the one who sets it up.
 
 
 def _read_file(home: Path) -> dict[str, str]:
