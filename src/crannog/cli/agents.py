@@ -9,7 +9,7 @@ import click
 from crannog import Agent, AgentInfo
 from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.messages import say
-from crannog.cli.sandboxes import for_each
+from crannog.cli.removal import for_each, needless_force_option
 from crannog.cli.session_start import task
 from crannog.sdk.agent_files import read_declaration
 from crannog.sdk.yaml_types import to_yaml
@@ -102,7 +102,7 @@ def activate(name: str, revision: int | None) -> None:
 
 @agent.command()
 @click.argument("name")
-@click.option("-f", "--force", is_flag=True, hidden=True, expose_value=False)
+@needless_force_option
 def retire(name: str) -> None:
     """Let nothing new start with a managed agent. Its sessions go on."""
     Agent.retire(name)
@@ -110,7 +110,7 @@ def retire(name: str) -> None:
 
 @agent.command()
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
-@click.option("-f", "--force", is_flag=True, hidden=True, expose_value=False)
+@needless_force_option
 def rm(names: tuple[str, ...]) -> int:
     """Remove added agents, or retired ones with their revisions."""
     return for_each(names, Agent.delete)

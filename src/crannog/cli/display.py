@@ -9,6 +9,8 @@ import click
 from crannog.cli.messages import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+# For a verb that prints JSON in any case.
+needless_json_option = click.option("--json", is_flag=True, hidden=True, expose_value=False)
 
 
 def show_json(value: object, **more: object) -> None:

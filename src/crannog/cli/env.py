@@ -16,7 +16,7 @@ from crannog.cli.env_plan import OUTDATED, described, seek_approval, show_setup_
 from crannog.cli.execute import SHELL, CommandLine, execute
 from crannog.cli.messages import say
 from crannog.cli.options import combined, command_options, env_option
-from crannog.cli.sandboxes import confirm, force_option
+from crannog.cli.removal import confirm, force_option
 from crannog.sdk.client import default_client
 from crannog.sdk.command import command_spec
 from crannog.sdk.dotenv_file import read_dotenv

@@ -5,10 +5,10 @@ from __future__ import annotations
 import click
 
 from crannog import Environment, EnvironmentInfo
-from crannog.cli.display import json_option, show_json, show_table
+from crannog.cli.display import json_option, needless_json_option, show_json, show_table
 from crannog.cli.messages import say
 from crannog.cli.options import env_option, parse_variables, secret_option
-from crannog.cli.sandboxes import for_each
+from crannog.cli.removal import for_each, needless_force_option
 
 
 @click.group()
@@ -78,7 +78,7 @@ def ls(as_json: bool) -> None:
 
 @environment.command()
 @click.argument("name")
-@click.option("--json", is_flag=True, hidden=True, expose_value=False)
+@needless_json_option
 def show(name: str) -> None:
     """Print one as JSON."""
     show_json(Environment.get(name))
@@ -86,7 +86,7 @@ def show(name: str) -> None:
 
 @environment.command()
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
-@click.option("-f", "--force", is_flag=True, hidden=True, expose_value=False)
+@needless_force_option
 def rm(names: tuple[str, ...]) -> int:
     """Delete them, with the secrets that were imported into them."""
     return for_each(names, Environment.delete)

@@ -9,7 +9,7 @@ import click
 from crannog.cli.cloud import require_local
 from crannog.cli.display import json_option, show_json
 from crannog.cli.messages import as_typed, printable
-from crannog.cli.sandboxes import confirm, force_option
+from crannog.cli.removal import confirm, force_option
 from crannog.model import codec
 from crannog.model.diagnosis import Check
 from crannog.model.errors import CrannogError

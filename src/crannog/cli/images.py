@@ -10,6 +10,7 @@ import click
 from crannog import Image
 from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.messages import printable
+from crannog.cli.removal import force_option, needless_force_option
 from crannog.model.errors import NotFoundError
 from crannog.model.images import PullProgress
 from crannog.model.references import parse_registry
@@ -165,7 +166,7 @@ def show(as_json: bool) -> None:
 
 @image.command("rm")
 @click.argument("names", metavar="IMAGE...", nargs=-1, required=True)
-@click.option("-f", "--force", is_flag=True, hidden=True, expose_value=False)
+@needless_force_option
 def remove(names: tuple[str, ...]) -> None:
     """Delete them. Sandboxes and snapshots keep their files."""
     for found in {each.name: each for each in map(Image.get, names)}.values():
@@ -174,7 +175,7 @@ def remove(names: tuple[str, ...]) -> None:
 
 @image.command()
 @click.option("-a", "--all", "imported", is_flag=True, help="Also those that were imported or built.")
-@click.option("-f", "--force", is_flag=True, help="Do not ask.")
+@force_option
 def prune(imported: bool, force: bool) -> None:
     """Delete the pulled images that nothing uses, and print their names."""
     if imported and not force:

@@ -11,7 +11,8 @@ from crannog import Sandbox, SandboxNotFoundError
 from crannog.cli.display import json_option, show_json
 from crannog.cli.messages import printable, say
 from crannog.cli.options import complete_sandbox, memory_option, on_timeout_option, sandbox_argument
-from crannog.cli.sandboxes import confirm, filter_options, for_each, force_option
+from crannog.cli.removal import confirm, for_each, force_option
+from crannog.cli.sandboxes import filter_options
 from crannog.model import codec
 from crannog.model.sandbox import Inactive, OnTimeout
 from crannog.sdk.client import default_client

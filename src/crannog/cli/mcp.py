@@ -16,7 +16,7 @@ from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.mcp_serve import serve
 from crannog.cli.messages import printable, say
 from crannog.cli.options import env_option, sandbox_argument, secret_option
-from crannog.cli.sandboxes import for_each
+from crannog.cli.removal import for_each, needless_force_option
 from crannog.model import codec
 from crannog.model.errors import InvalidRequestError
 from crannog.model.network import allow_command
@@ -111,7 +111,7 @@ def ls(as_json: bool) -> None:
 
 @mcp.command()
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
-@click.option("-f", "--force", is_flag=True, hidden=True, expose_value=False)
+@needless_force_option
 def rm(names: tuple[str, ...]) -> int:
     """Delete them, with the secrets that were made from their headers."""
     return for_each(names, Mcp.delete)

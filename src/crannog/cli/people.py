@@ -10,12 +10,11 @@ import click
 from crannog import Workspace
 from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.messages import say
-from crannog.cli.sandboxes import confirm, for_each, force_option
+from crannog.cli.removal import confirm, for_each, force_option, needless_force_option
 from crannog.model.scopes import ROLES, SCOPES, Role
 
 _ROLE = click.Choice(ROLES)
 _names_argument = click.argument("names", metavar="NAME...", nargs=-1, required=True)
-_no_question_option = click.option("-f", "--force", is_flag=True, hidden=True, expose_value=False)
 
 
 def _split(_ctx: click.Context, _param: click.Parameter, items: tuple[str, ...]) -> tuple[str, ...]:
@@ -129,7 +128,7 @@ def list_teams(as_json: bool) -> None:
 
 @team.command("rm")
 @click.argument("name")
-@_no_question_option
+@needless_force_option
 def delete_team(name: str) -> None:
     """Delete one, and end what was shared with it."""
     Workspace().delete_team(name)
@@ -183,7 +182,7 @@ def list_keys(as_json: bool) -> None:
 
 @key.command()
 @click.argument("references", metavar="ID|NAME...", nargs=-1, required=True)
-@_no_question_option
+@needless_force_option
 def revoke(references: tuple[str, ...]) -> int:
     """Revoke them, and end their streams."""
     workspace = Workspace()

@@ -11,6 +11,7 @@ from crannog import NetworkEvent, Policy, Verdict
 from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.messages import printable, say
 from crannog.cli.options import combined, complete_sandbox, split_rules
+from crannog.cli.removal import needless_force_option
 from crannog.model.network import Preset, allow_command
 from crannog.model.units import format_duration
 
@@ -75,7 +76,7 @@ def deny(rules: tuple[str, ...], methods: tuple[str, ...], path: str | None, **s
 
 @policy.command()
 @_rule_arguments
-@click.option("-f", "--force", is_flag=True, hidden=True, expose_value=False)
+@needless_force_option
 def rm(rules: tuple[str, ...], methods: tuple[str, ...], path: str | None, **scope: Any) -> None:
     """Remove rules, as `ls` shows them."""
     Policy(**scope).remove(*_rules(rules, methods, path))

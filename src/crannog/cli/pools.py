@@ -11,7 +11,7 @@ from crannog import Pool, PoolConfig, PoolInfo, Profile
 from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.messages import say
 from crannog.cli.options import combined
-from crannog.cli.sandboxes import for_each
+from crannog.cli.removal import for_each, needless_force_option
 from crannog.model.profiles import MAX_POOL
 from crannog.model.units import parse_duration
 
@@ -99,7 +99,7 @@ def _row(info: PoolInfo) -> list[str]:
 
 @pool.command()
 @click.argument("profiles", metavar="PROFILE...", nargs=-1, required=True)
-@click.option("-f", "--force", is_flag=True, hidden=True, expose_value=False)
+@needless_force_option
 def clear(profiles: tuple[str, ...]) -> int:
     """Replace the ready sandboxes, with the image looked up and the setup run anew."""
     return for_each(profiles, Pool.clear)

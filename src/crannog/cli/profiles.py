@@ -14,7 +14,7 @@ from crannog import Profile, ProfileInfo, ProfileSpec, Size
 from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.messages import say
 from crannog.cli.profile_options import profile_options, read_profile, with_options, without
-from crannog.cli.sandboxes import for_each
+from crannog.cli.removal import for_each, needless_force_option
 from crannog.model.sizes import DEFAULT_SIZE, limits_of
 from crannog.model.units import format_bytes
 from crannog.sdk.yaml_types import to_yaml
@@ -130,7 +130,7 @@ def _row(info: ProfileInfo) -> list[str]:
 
 @profile.command()
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
-@click.option("-f", "--force", is_flag=True, hidden=True, expose_value=False)
+@needless_force_option
 def rm(names: tuple[str, ...]) -> int:
     """Delete them, with their pools. A built-in one returns to how it came."""
     return for_each(names, Profile.delete)

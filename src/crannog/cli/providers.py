@@ -7,7 +7,7 @@ import click
 from crannog import ProviderInfo, Sandbox, Workspace
 from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.messages import say
-from crannog.cli.sandboxes import confirm, force_option
+from crannog.cli.removal import confirm, force_option
 from crannog.model.providers import ISOLATIONS, Isolation, strength
 
 

@@ -8,7 +8,7 @@ from crannog.cli.cloud import require_local
 from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.messages import printable, say
 from crannog.cli.point_choice import LISTED, age, choose, listing
-from crannog.cli.sandboxes import confirm, force_option
+from crannog.cli.removal import confirm, force_option
 from crannog.model.errors import NotFoundError, TooLargeError
 from crannog.model.restore_points import Restored
 from crannog.model.units import format_bytes

@@ -13,8 +13,8 @@ from crannog.cli.create import parse_labels
 from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.messages import say
 from crannog.cli.options import combined
+from crannog.cli.removal import for_each
 from crannog.cli.runner_host import install, start
-from crannog.cli.sandboxes import for_each
 from crannog.model.runners import TOKEN_VARIABLE
 from crannog.sdk.client import default_client
 

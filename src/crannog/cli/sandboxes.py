@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import time
-from collections.abc import Callable
 from typing import Any, get_args
 
 import click
 import msgspec
 
-from crannog import CrannogError, ForbiddenError, Sandbox, SandboxInfo, Workspace
-from crannog.cli.display import json_option, show_json, show_table
-from crannog.cli.messages import show_error
+from crannog import ForbiddenError, Sandbox, SandboxInfo, Workspace
+from crannog.cli.display import json_option, needless_json_option, show_json, show_table
 from crannog.cli.options import combined, complete_sandbox, sandbox_argument
+from crannog.cli.removal import confirm, for_each, force_option
 from crannog.model.sandbox import Status
 from crannog.model.units import format_bytes, format_duration
 from crannog.sdk.client import default_client
@@ -28,7 +26,6 @@ filter_options = combined(
     click.option("--profile", "--preset", help="Only those of this profile."),
     click.option("--label", multiple=True, metavar="KEY[=VALUE]", help="Only those with this label."),
 )
-force_option = click.option("-f", "--force", is_flag=True, help="Do not ask first.")
 
 
 @click.command()
@@ -81,7 +78,7 @@ def _row(info: SandboxInfo, is_remote: bool) -> list[str]:
 
 @click.command()
 @sandbox_argument
-@click.option("--json", is_flag=True, hidden=True, expose_value=False)
+@needless_json_option
 def inspect(sandbox: str) -> None:
     """Print all about a sandbox as JSON, with its processes."""
     found = Sandbox.get(sandbox)
@@ -114,21 +111,3 @@ def rm(names: tuple[str, ...], everything: bool, others: bool, force: bool, **fi
             confirm(f"Delete {', '.join(sandbox.name for sandbox in matching)}, with their files?")
         names = tuple(sandbox.id for sandbox in matching)
     return for_each(names, lambda name: Api(default_client()).call("DELETE", sandbox_path(name)))
-
-
-def for_each(names: tuple[str, ...], action: Callable[[str], object]) -> int:
-    """One failure does not spare the rest. Returns the exit code."""
-    failures = 0
-    for name in names:
-        try:
-            action(name)
-        except CrannogError as error:
-            show_error(error)
-            failures += 1
-    return min(failures, 1)
-
-
-def confirm(question: str) -> None:
-    if not sys.stdin.isatty():
-        raise click.UsageError(f"{question} There is no terminal to ask on; --force says yes.")
-    click.confirm(question, abort=True, err=True)

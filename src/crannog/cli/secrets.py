@@ -13,7 +13,7 @@ from crannog import InvalidRequestError, NotFoundError, Policy, Secret, SecretIn
 from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.messages import say
 from crannog.cli.options import combined, complete_sandbox, split_rules
-from crannog.cli.sandboxes import for_each
+from crannog.cli.removal import for_each, needless_force_option
 from crannog.model.network import allow_command
 from crannog.model.secrets import SERVICES, service_called
 from crannog.sdk.dotenv_file import read_dotenv
@@ -157,7 +157,7 @@ def _reach(info: SecretInfo) -> str:
 
 @secret.command()
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
-@click.option("-f", "--force", is_flag=True, hidden=True, expose_value=False)
+@needless_force_option
 @_scope_options
 def rm(names: tuple[str, ...], **scope: Any) -> int:
     """Delete them. No later request carries one."""

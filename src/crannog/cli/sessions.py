@@ -6,9 +6,9 @@ import click
 
 from crannog import Session, SessionInfo, Workspace
 from crannog.cli.create import provider_option
-from crannog.cli.display import json_option, show_json, show_table
+from crannog.cli.display import json_option, needless_json_option, show_json, show_table
 from crannog.cli.messages import printable, say
-from crannog.cli.sandboxes import confirm, for_each
+from crannog.cli.removal import confirm, for_each, force_option, needless_force_option
 from crannog.cli.session_attach import attach
 from crannog.cli.session_start import message_from, start, task
 from crannog.cli.turns import Printer, converse
@@ -94,7 +94,7 @@ def show(reference: str, as_json: bool) -> None:
 @click.option("--after", type=click.IntRange(0), default=0, metavar="ID", help="Start after this event.")
 @click.option("--turn", type=click.IntRange(1), help="Only this turn's.")
 @click.option("-f", "--follow", is_flag=True, help="Go on until the turn or the session ends.")
-@click.option("--json", is_flag=True, hidden=True, expose_value=False)
+@needless_json_option
 def events(reference: str, after: int, turn: int | None, follow: bool) -> None:
     """Print a session's events, as a line of JSON each."""
     for event in Session.get(reference).events(after, turn=turn, follow=follow):
@@ -119,7 +119,7 @@ def checkpoint(reference: str) -> None:
 @session.command()
 @click.argument("references", metavar="SESSION...", nargs=-1, required=True)
 @click.option("--keep", is_flag=True, help="Keep its sandbox, stopped, in place of a snapshot.")
-@click.option("-f", "--force", is_flag=True, hidden=True, expose_value=False)
+@needless_force_option
 def end(references: tuple[str, ...], keep: bool) -> int:
     """End sessions. Their conversations stay, and their files as a snapshot."""
 
@@ -140,7 +140,7 @@ def end(references: tuple[str, ...], keep: bool) -> int:
 @session.command()
 @click.argument("references", metavar="[SESSION]...", nargs=-1)
 @click.option("--ended", is_flag=True, help="Every one of yours that has ended.")
-@click.option("-f", "--force", is_flag=True, help="Do not ask.")
+@force_option
 def rm(references: tuple[str, ...], ended: bool, force: bool) -> int:
     """Delete sessions, with their conversations, checkpoints, and sandboxes that were not kept."""
     if bool(references) == ended:

@@ -11,7 +11,7 @@ from crannog.cli.console import run_command
 from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.execute import CommandLine
 from crannog.cli.options import complete_sandbox, env_option, sandbox_argument
-from crannog.cli.sandboxes import for_each
+from crannog.cli.removal import for_each, needless_force_option
 from crannog.model.units import format_bytes
 from crannog.sdk.command import command_spec
 
@@ -59,7 +59,7 @@ def ls(sandbox: str | None, as_json: bool) -> None:
 
 @skill.command()
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
-@click.option("-f", "--force", is_flag=True, hidden=True, expose_value=False)
+@needless_force_option
 def rm(names: tuple[str, ...]) -> int:
     """Delete them. They leave a sandbox before its agent's next turn."""
     return for_each(names, Skill.delete)

@@ -9,6 +9,7 @@ import click
 from crannog import Sandbox, Snapshot
 from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.options import complete_sandbox, memory_option, sandbox_argument
+from crannog.cli.removal import needless_force_option
 from crannog.model.units import format_bytes, format_duration
 
 
@@ -63,7 +64,7 @@ def show(as_json: bool) -> None:
 
 @snapshot.command("rm")
 @click.argument("names", metavar="SNAPSHOT...", nargs=-1, required=True)
-@click.option("-f", "--force", is_flag=True, hidden=True, expose_value=False)
+@needless_force_option
 def remove(names: tuple[str, ...]) -> None:
     """Delete them. Sandboxes that started from one keep their files."""
     for found in [Snapshot.get(name) for name in names]:

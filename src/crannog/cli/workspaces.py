@@ -11,7 +11,7 @@ import msgspec
 from crannog import NotFoundError, Quota, Workspace, WorkspaceInfo
 from crannog.cli.display import json_option, show_json, show_table
 from crannog.cli.options import combined
-from crannog.cli.sandboxes import confirm, force_option
+from crannog.cli.removal import confirm, force_option
 from crannog.model.units import format_bytes, parse_bytes
 
 _PARSERS: dict[str, Callable[[str], float]] = {
