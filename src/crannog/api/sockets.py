@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 from starlette.websockets import WebSocket
 
+from crannog.model.tasks import cancel_all
+
 _PIECE = 1 << 18
 
 
@@ -38,5 +40,4 @@ async def bridge(
     except OSError:
         await sending  # A peer that has stopped reading may still have answered.
     finally:
-        sending.cancel()
-        await asyncio.gather(sending, return_exceptions=True)
+        await cancel_all([sending])

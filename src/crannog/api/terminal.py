@@ -13,6 +13,7 @@ from crannog.model import codec, wire
 from crannog.model.commands import ProcessInfo, Terminal
 from crannog.model.dashboard import SOCKET_PROTOCOL
 from crannog.model.errors import ConflictError, cut_off
+from crannog.model.tasks import cancel_all
 from crannog.providers.guest_client import in_pieces, validated
 
 
@@ -30,9 +31,7 @@ async def serve(call: Call) -> None:
         try:
             await next(asyncio.as_completed(directions))
         finally:
-            for direction in directions:
-                direction.cancel()
-            await asyncio.gather(*directions, return_exceptions=True)
+            await cancel_all(directions)
 
 
 async def _show(call: Call, frames: "list[wire.Frame]", batches: "AsyncGenerator[list[wire.Frame]]") -> None:

@@ -22,6 +22,7 @@ from crannog.model import codec
 from crannog.model.errors import SandboxNotRunningError, SnapshotNotFoundError
 from crannog.model.network import allow_command
 from crannog.model.rootfs import RootFileSystem
+from crannog.model.tasks import SharedTasks, cancel_all
 from crannog.store.records import SandboxRecord, Setup, SnapshotRecord
 
 _Key = tuple[str, Setup, str]  # With the workspace before it, and the node after.
@@ -54,7 +55,7 @@ class Builds:
         self._snapshots = snapshots
         self._errands = errands
         self._network_log = network_log
-        self._builds: dict[_Key, asyncio.Task[None]] = {}
+        self._builds: SharedTasks[_Key, None] = SharedTasks()
 
     async def result(self, recipe: Recipe, base: RootFileSystem) -> RootFileSystem:
         """`base` after the recipe. All who ask meanwhile share one run, which goes on if they leave."""
@@ -62,10 +63,7 @@ class Builds:
         while True:
             if found := await self.find(recipe, base):
                 return found
-            if key not in self._builds:
-                self._builds[key] = self._lifecycle.in_background(self._build(recipe, base))
-                self._builds[key].add_done_callback(lambda done: self._end(key, done))
-            build = self._builds[key]
+            build = self._builds.join(key, lambda: self._lifecycle.in_background(self._build(recipe, base)))
             await asyncio.wait([build])
             if not build.cancelled():
                 build.result()
@@ -121,10 +119,10 @@ class Builds:
             self._snapshots.delete(workspace_itself(workspace), kept.id)
         if instead:
             instead()
-        await _cancel(builds)
+        await cancel_all(builds)
 
     async def close(self) -> None:
-        await _cancel(list(self._builds.values()))
+        await cancel_all(self._builds.values())
 
     async def run_steps(
         self,
@@ -151,11 +149,6 @@ class Builds:
         except StepFailure as failure:
             hint = await self._about_blocks(entry, rule_scope)
             raise SetupFailure(f"{what} {failure}", script.log, hint) from failure
-
-    def _end(self, key: _Key, build: asyncio.Task[None]) -> None:
-        del self._builds[key]
-        if not build.cancelled():
-            build.exception()  # Nobody may be waiting for it any more.
 
     def _kept(self, workspace: str, subject: str) -> list[SnapshotRecord]:
         records = self._snapshots.of(workspace_itself(workspace))
@@ -186,12 +179,6 @@ class Builds:
 
 def _setup_of(recipe: Recipe, base: RootFileSystem) -> Setup:
     return Setup(recipe.subject, recipe.definition, digest(base))
-
-
-async def _cancel(builds: list[asyncio.Task[None]]) -> None:
-    for build in builds:
-        build.cancel()
-    await asyncio.gather(*builds, return_exceptions=True)
 
 
 def digest(*ingredients: object) -> str:

@@ -1,6 +1,7 @@
 """Commands that the daemon runs in a sandbox for its own purposes."""
 
 import asyncio
+import contextlib
 import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import NamedTuple
@@ -67,12 +68,21 @@ class Errands:
     async def on_files(
         self, entry: Entry, operation: str, content: AsyncIterator[bytes] | None = None, **arguments: object
     ) -> None:
+        async with self.calling(entry, operation, arguments) as call:
+            if content:
+                await call.upload(content)
+            await call.result(object)
+
+    @contextlib.asynccontextmanager
+    async def calling(
+        self, entry: Entry, operation: str, arguments: dict[str, object]
+    ) -> AsyncIterator[GuestCall]:
         try:
             with GuestCall(self._fleet.connect(entry.id)) as call:
                 await call.begin(operation, arguments)
-                if content:
-                    await call.upload(content)
-                await call.result(object)
+                yield call
+        except CrannogError:  # A missing path is an OSError too.
+            raise
         except (OSError, GuestGoneError):
             raise cut_off() from None
 

@@ -7,6 +7,8 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import IO
 
+from crannog.model.tasks import cancel_all
+
 _PIPE_BYTES = 1 << 20
 
 
@@ -23,8 +25,7 @@ async def output_of(work: Callable[[IO[bytes]], Awaitable[None]]) -> AsyncIterat
             yield source
             await job
         finally:
-            job.cancel()  # Before the pipe is closed, which would wait for a thread that reads it.
-            await asyncio.gather(job, return_exceptions=True)
+            await cancel_all([job])  # Before the pipe is closed, which would wait for a thread that reads it.
 
 
 async def write_to(pipe: IO[bytes], data: bytes) -> None:

@@ -15,6 +15,7 @@ from crannog.control.storage import Storage
 from crannog.images.oci.streams import PIECE, in_thread
 from crannog.model.errors import CrannogError, SnapshotNotFoundError, UnreachableError, from_os_error
 from crannog.model.rootfs import RootFileSystem
+from crannog.model.tasks import SharedTasks, cancel_all
 from crannog.store.records import SnapshotRecord
 
 
@@ -27,28 +28,19 @@ class SnapshotCopies:
         self._fleet = fleet
         self._admission = admission
         self._home = home
-        self._copying: dict[tuple[str, str], asyncio.Task[RootFileSystem]] = {}
+        self._copying: SharedTasks[tuple[str, str], RootFileSystem] = SharedTasks()
 
     async def on(self, node: Node, snapshot_id: str) -> RootFileSystem:
         """All who ask meanwhile share one copy, which goes on if they leave."""
         record = self._snapshots.get(snapshot_id)
         if found := await _held_by(node, record):
             return found
-
-        def end(copying: asyncio.Task[RootFileSystem]) -> None:
-            del self._copying[key]
-            if not copying.cancelled():
-                copying.exception()
-
-        if (key := (record.id, node.id)) not in self._copying:
-            self._copying[key] = asyncio.create_task(self._copy(record, node))
-            self._copying[key].add_done_callback(end)
-        return await asyncio.shield(self._copying[key])
+        return await asyncio.shield(
+            self._copying.join((record.id, node.id), lambda: self._copy(record, node))
+        )
 
     async def close(self) -> None:
-        for copying in self._copying.values():
-            copying.cancel()
-        await asyncio.gather(*self._copying.values(), return_exceptions=True)
+        await cancel_all(self._copying.values())
 
     async def _copy(self, record: SnapshotRecord, node: Node) -> RootFileSystem:
         node.require("snapshots")

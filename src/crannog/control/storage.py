@@ -13,6 +13,7 @@ from crannog.control.nodes.fleet import Fleet
 from crannog.control.snapshots import Snapshots
 from crannog.images.oci.streams import in_thread
 from crannog.model.errors import CrannogError, from_os_error
+from crannog.model.tasks import cancel_all
 from crannog.store.blobs import Blobs
 from crannog.store.records import SnapshotRecord, Stored
 
@@ -95,9 +96,7 @@ class Storage:
     async def close(self) -> None:
         self._is_closed = True
         tasks = [*self._uploads.values(), *filter(None, [self._sweeping])]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(tasks)
 
     async def empty(self) -> None:
         """After a purge."""
@@ -143,9 +142,7 @@ class Storage:
         except OSError as error:
             raise from_os_error(error) from None
         finally:
-            for put in puts:
-                put.cancel()
-            await asyncio.gather(*puts, return_exceptions=True)
+            await cancel_all(puts)
             self._release([f"{folder}/{name}" for name in names])
 
     async def _put(self, key: str, piece: bytes) -> None:

@@ -12,6 +12,7 @@ from crannog.gateway.channels import Channel
 from crannog.gateway.http_parser import http_parser
 from crannog.gateway.masking import Masker
 from crannog.gateway.refusal import Refusal
+from crannog.model.tasks import cancel_all
 
 _HOLD_SECONDS = 0.02
 _EVENTS_IN_A_TURN = 16
@@ -53,9 +54,7 @@ class Conversation:
             if self._front.our_state is h11.SWITCHED_PROTOCOL:
                 await up
         finally:
-            up.cancel()
-            down.cancel()
-            await asyncio.gather(up, down, return_exceptions=True)
+            await cancel_all([up, down])
 
     async def _pass_requests(self) -> None:
         steps = itertools.count(1)

@@ -22,6 +22,7 @@ from crannog.gateway.refusal import Refusal
 from crannog.gateway.streams import prepare, receive_exactly, reset_on_close
 from crannog.gateway.upstream import Upstream
 from crannog.model.network import NetworkEvent
+from crannog.model.tasks import cancel_all
 
 _DNS_PORT = 53
 
@@ -83,9 +84,7 @@ class Egress:
                 connection.cancel()
 
     async def close(self) -> None:
-        for connection in self._connections:
-            connection.cancel()
-        await asyncio.gather(*self._connections, return_exceptions=True)
+        await cancel_all(self._connections)
 
     def _address_of(self, name: str) -> IPv4Address | None:
         if refusal := self._access.policy.judge_host(name, None):

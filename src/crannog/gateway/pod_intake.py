@@ -9,6 +9,7 @@ from crannog.gateway.egress import Egress
 from crannog.gateway.limits import CONNECTIONS_PER_SECOND, MAX_CONNECTIONS, Pace
 from crannog.gateway.pod_link import EGRESS, LOOKUPS, Dialler, PodAddress, PodStream
 from crannog.gateway.streams import prepare
+from crannog.model.tasks import cancel_all
 
 _WAITING = 2
 _RETRY_SECONDS = 0.5
@@ -24,9 +25,7 @@ class PodIntake:
         self._tasks = {asyncio.create_task(self._run())}
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_all(self._tasks)
         await self.egress.close()
 
     async def _run(self) -> None:

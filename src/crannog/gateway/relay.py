@@ -5,6 +5,7 @@ import socket
 from collections.abc import Awaitable, Callable
 
 from crannog.gateway.streams import readable, reset_on_close, writable
+from crannog.model.tasks import cancel_all
 
 # One buffer serves every connection: nothing stays in it across an `await`.
 _BUFFER = memoryview(bytearray(256 * 1024))
@@ -32,10 +33,8 @@ async def relay(
         if not clean:
             reset_on_close(client)
             reset_on_close(server)
-            for direction in directions:
-                direction.cancel()
             # They must let go of the descriptors before those are closed and reused.
-            await asyncio.gather(*directions, return_exceptions=True)
+            await cancel_all(directions)
 
 
 async def _until_both_end(

@@ -15,7 +15,7 @@ from crannog.sdk.command import LocalPath
 Data = str | bytes | bytearray | memoryview | IO[bytes] | IO[str] | Iterable[bytes]
 Mounts = LocalPath | Mount | Iterable[LocalPath | Mount] | Mapping[Any, str]
 
-_BUILT_IN_IMAGES = ("host", "python", "node")
+STOCK_IMAGES = ("host", "python", "node")
 _ARCHIVE_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.zst", ".tar.xz", ".tar.bz2")
 
 # The file behind each name that `image_reference` has given to an archive.
@@ -86,7 +86,7 @@ def image_reference(image: LocalPath) -> str:
     An archive gets a name that changes when the file does, under which `prepare_image` imports it.
     """
     text = os.fspath(image)
-    if not text or (isinstance(image, str) and text in _BUILT_IN_IMAGES):
+    if not text or (isinstance(image, str) and text in STOCK_IMAGES):
         return text
     path = _absolute(text)
     if is_oci_layout(path):

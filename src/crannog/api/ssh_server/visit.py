@@ -8,6 +8,7 @@ from typing import Any
 
 from crannog.api.route import Call
 from crannog.model.ssh import DEFAULT_LOGIN
+from crannog.model.tasks import cancel_all
 
 logger = logging.getLogger(__name__)
 
@@ -54,9 +55,7 @@ class Visit:
 
     async def end(self) -> None:
         self._has_ended = True
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_all(self._tasks)
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)

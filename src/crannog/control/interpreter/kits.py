@@ -26,7 +26,7 @@ from crannog.model.network import NetworkPolicy
 from crannog.model.profiles import ProfileSpec
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.sandbox import SandboxSpec
-from crannog.providers.guest_client import GuestCall, GuestGoneError, in_pieces, read_error
+from crannog.providers.guest_client import GuestCall, in_pieces, read_error
 from crannog.store.records import SandboxRecord
 
 _SECONDS = 900
@@ -182,22 +182,14 @@ class Kits:
         try:
             with self._snapshots.pinning(*built.layers):
                 await self._lifecycle.create(entry)
-            with GuestCall(self._fleet.connect(entry.id)) as call:
-                await call.begin("download", {"path": f"{_home()}/{abi}", "measure": False})
+            wanted = {"path": f"{_home()}/{abi}", "measure": False}
+            async with self._errands.calling(entry, "download", wanted) as call:
                 return await _received(call)
-        except (OSError, GuestGoneError):
-            raise cut_off() from None
         finally:
             self._lifecycle.in_background(self._lifecycle.destroy(entry))
 
     async def _upload(self, entry: Entry, path: str, archive: bytes, user: str | None) -> None:
-        try:
-            with GuestCall(self._fleet.connect(entry.id)) as call:
-                await call.begin("upload", {"path": path, "name": "", "user": user})
-                await call.upload(in_pieces(archive))
-                await call.result(object)
-        except (OSError, GuestGoneError):
-            raise cut_off() from None
+        await self._errands.on_files(entry, "upload", in_pieces(archive), path=path, name="", user=user)
 
 
 async def _received(call: GuestCall) -> bytes:

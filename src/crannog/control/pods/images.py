@@ -14,6 +14,7 @@ from crannog.model.errors import UnsupportedError
 from crannog.model.references import ARCHIVES, SHORT_NAMES, UNNAMED, parse_reference
 from crannog.model.rootfs import Bind, RootFileSystem
 from crannog.model.sandbox import WORKSPACE_DIRECTORY
+from crannog.model.tasks import cancel_all
 
 _OF_THE_RUNTIME = ("HOME", "HOSTNAME")
 
@@ -54,9 +55,7 @@ class PodImages:
         return rootfs if name in SHORT_NAMES else msgspec.structs.replace(rootfs, sources=())
 
     async def close(self) -> None:
-        for task in self._surveys.values():
-            task.cancel()
-        await asyncio.gather(*self._surveys.values(), return_exceptions=True)
+        await cancel_all(self._surveys.values())
 
     def _end(self, reference: str) -> None:
         if not (task := self._surveys.pop(reference)).cancelled():

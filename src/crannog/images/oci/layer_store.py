@@ -23,6 +23,7 @@ from crannog.model.errors import CrannogError, FileError, TooLargeError
 from crannog.model.images import PullProgress
 from crannog.model.rootfs import DEFAULT_SHARER, RootFileSystem, Sharer
 from crannog.model.settings import Settings
+from crannog.model.tasks import cancel_all
 from crannog.model.units import format_bytes
 from crannog.model.version import __version__
 
@@ -148,8 +149,7 @@ class LayerStore:
                     word.write(b"!")
                     self._keep(draft, top, await fitting)
                 finally:
-                    fitting.cancel()
-                    await asyncio.gather(fitting, return_exceptions=True)
+                    await cancel_all([fitting])
 
     async def _unpack(self, workspace: str, image: Blueprint, progress: PullProgress) -> None:
         missing, intake = self._missing(workspace, image), _Intake(progress, self._limit)

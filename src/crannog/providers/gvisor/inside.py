@@ -137,16 +137,7 @@ def _read_plan(descriptor: int) -> wire.Json:
         os.close(descriptor)
 
 
-def _openat(
-    directory: int, path: str | bytes, flags: int, resolve: int, cookie: int = 0, mode: int = 0
-) -> int:
-    """In place of openat2, which keeps a native guest from the host's files. No link leads to those here."""
-    flags |= os.O_NOFOLLOW if resolve & linux.RESOLVE_NO_SYMLINKS else 0
-    return os.open(path, flags, mode, dir_fd=directory)
-
-
 def main() -> None:
-    linux.openat2 = _openat
     socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, os.dup(0))
     nothing = os.open("/dev/null", os.O_RDWR)
     for number in (0, 1):

@@ -13,7 +13,6 @@ from crannog.sdk.aio.api import AsyncApi
 from crannog.sdk.aio.http import read_frames
 from crannog.sdk.outage import Outage, lost
 from crannog.sdk.paths import process_path, sandbox_path, with_query
-from crannog.sdk.replies import error_in_frame
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -115,8 +114,6 @@ class AsyncOutput:
         return read_frames(response)
 
     def _take_message(self, kind: int, data: bytes | memoryview) -> None:
-        if kind == wire.ERROR:
-            raise error_in_frame(data)
         message = json.loads(bytes(data))
         if kind == wire.END:
             self.ending = message

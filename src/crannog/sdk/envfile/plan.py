@@ -11,10 +11,11 @@ import msgspec
 from crannog.model import codec
 from crannog.model.errors import NotFoundError
 from crannog.model.profiles import ProfileInfo
+from crannog.sdk.arguments import STOCK_IMAGES
 from crannog.sdk.client import Client
 from crannog.sdk.envfile import secrets
 from crannog.sdk.envfile.host_commands import Hook
-from crannog.sdk.envfile.project import STOCK_IMAGES, Project
+from crannog.sdk.envfile.project import Project
 from crannog.sdk.sync.policy import Policy
 from crannog.sdk.sync.profile import Profile
 from crannog.sdk.sync.secret import Environment

@@ -21,8 +21,6 @@ from crannog.sdk.envfile.secrets import check_source
 from crannog.sdk.yaml_file import Node
 from crannog.sdk.yaml_types import blaming, decode
 
-STOCK_IMAGES = ("host", "python", "node")
-
 
 class Project:
     """Reading one runs nothing and changes nothing. Each of `paths` is a file, or a directory with one."""

@@ -11,7 +11,6 @@ import time
 from crannog.model import errors, wire
 from crannog.sdk.outage import Outage, lost
 from crannog.sdk.paths import process_path, sandbox_path, with_query
-from crannog.sdk.replies import error_in_frame
 from crannog.sdk.sync import runtime
 from crannog.sdk.sync.api import Api
 from crannog.sdk.sync.http import read_frames
@@ -110,8 +109,6 @@ class Output:
         return read_frames(response)
 
     def _take_message(self, kind: int, data: bytes | memoryview) -> None:
-        if kind == wire.ERROR:
-            raise error_in_frame(data)
         message = json.loads(bytes(data))
         if kind == wire.END:
             self.ending = message

@@ -1,0 +1,31 @@
+"""Asyncio tasks that outlast the call which began them."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, TypeVar
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+
+async def cancel_all(tasks: Iterable[asyncio.Future[Any]]) -> None:
+    """Returns once they have ended, and so have let go of all that they held."""
+    tasks = list(tasks)
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+class SharedTasks(dict[K, asyncio.Task[T]]):
+    """At most one for each key, for as long as it runs."""
+
+    def join(self, key: K, begin: Callable[[], Coroutine[Any, Any, T] | asyncio.Task[T]]) -> asyncio.Task[T]:
+        def end(task: asyncio.Task[T]) -> None:
+            del self[key]
+            if not task.cancelled():
+                task.exception()  # Nobody may be waiting for it any more.
+
+        if key not in self:
+            self[key] = asyncio.ensure_future(begin())
+            self[key].add_done_callback(end)
+        return self[key]
