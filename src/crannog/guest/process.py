@@ -8,6 +8,7 @@ import os
 import signal
 import time
 
+from crannog.guest.bursts import REST_SECONDS, Burst
 from crannog.guest.launch import Launched
 from crannog.guest.loop import READ, Loop, Timer
 from crannog.guest.output import Output
@@ -65,6 +66,7 @@ class Process:
         self._status = 0
         self._small_pipes = set(self.streams)
         self._held_back = True
+        self._burst = Burst()
         self._deadline: Timer | None = None
         if request.get("timeout") is not None:
             end = self.signal_alone if self.given else self.signal
@@ -132,6 +134,7 @@ class Process:
     def resume_output(self) -> None:
         if self._held_back and self.output.make_room():
             self._held_back = False
+            self._burst.note_wait()
             for descriptor in self.streams:
                 self._watch(descriptor)
 
@@ -139,6 +142,7 @@ class Process:
         self._loop.watch(descriptor, READ, lambda _: self._on_output(descriptor))
 
     def _on_output(self, descriptor: int) -> None:
+        self._burst.note_output()
         count = self._read(descriptor)
         if count >= _DEFAULT_PIPE and descriptor in self._small_pipes:
             self._small_pipes.remove(descriptor)
@@ -149,7 +153,10 @@ class Process:
             self._loop.later(_END_SECONDS, self._send_to_readers)
         else:
             self._send_to_readers()
-        if not self.output.make_room():
+        self._burst.note_wait()
+        if rests := self._burst.calls_for_rest(count):
+            self._loop.later(REST_SECONDS, self.resume_output)
+        if not self.output.make_room() or rests:
             self._held_back = True
             for stream in self.streams:
                 self._loop.forget(stream)
@@ -159,6 +166,9 @@ class Process:
             reader.send()
 
     def _read(self, descriptor: int) -> int:
+        is_bulk = descriptor not in self._small_pipes
+        if is_bulk and (count := self.output.splice(self.streams[descriptor], descriptor, _LARGEST_PIPE)):
+            return count
         try:
             count = os.readv(descriptor, (self._buffer,))
         except BlockingIOError:
