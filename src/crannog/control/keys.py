@@ -1,5 +1,6 @@
 """API keys and invitations. Only a digest of each is kept; they are random, so a quick hash is enough."""
 
+import contextlib
 import hashlib
 import secrets
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from crannog.control.names import stamp
 from crannog.control.principal import Principal
 from crannog.model.errors import (
     ConflictError,
+    DiskFullError,
     ForbiddenError,
     InvalidRequestError,
     NotFoundError,
@@ -57,7 +59,8 @@ class Keys:
         record, member = self._valid(workspace, key_id, is_invitation=False)
         if self._clock() - (record.used_at or 0) > _NOTE_USE_SECONDS:
             record.used_at = self._clock()
-            self._catalog.put(record)
+            with contextlib.suppress(DiskFullError):  # Its holder may be here to make room.
+                self._catalog.put(record)
         scopes, teams = _in_force(record, member), self._members.teams_of(member)
         return Principal(record.workspace, member.name, scopes, teams, record.name)
 

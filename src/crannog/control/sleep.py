@@ -1,6 +1,7 @@
 """What a user can ask about a sandbox's life: pause, hibernate, wake, its term, and who holds it."""
 
 from collections.abc import Callable
+from typing import Any
 
 from crannog.control.holders import Holders
 from crannog.control.keeper import Keeper
@@ -58,6 +59,7 @@ class Sleep:
         async with entry.lock:  # So it comes wholly before an expiry, or finds what that left.
             _usable(entry)
             record, now = entry.record, self._clock()
+            changes: dict[str, Any]
             if not term.extend:
                 changes = {"ttl": term.seconds, "expires_at": now + term.seconds if term.seconds else None}
             elif record.expires_at is not None:
