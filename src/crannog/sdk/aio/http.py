@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
     Body = bytes | memoryview | AsyncIterator[bytes]
 
-_RECEIVE = 1 << 18
+_RECEIVE = 1 << 20
+
+# Until glibc has seen a block this large freed, it maps each smaller one anew, and every page of it faults.
+bytes(4 * _RECEIVE)
 
 
 class AsyncResponse:
