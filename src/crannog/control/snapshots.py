@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from crannog.control import clones
+from crannog.control.layer_users import LayerUsers
 from crannog.control.lifecycle import Lifecycle
 from crannog.control.names import check_name, new_id
 from crannog.control.nodes.base import RUNNER
@@ -47,6 +48,7 @@ class Snapshots:
         quotas.bytes_in_snapshots = self._bytes_held
         self._clock = clock
         self._records = {record.id: record for record in store.load(SnapshotRecord)}
+        self._users = LayerUsers(registry)
         self.layers = layers = SharedLayers(lifecycle, fleet, images, self._recorded_layers)
         self.captured, self.captured_at_rest = layers.captured, layers.captured_at_rest
         self.copied, self.exported, self.layers_in_use = layers.copied, layers.exported, layers.in_use
@@ -229,13 +231,11 @@ class Snapshots:
         return [record for record in self._records.values() if record.workspace == principal.workspace]
 
     def _recorded_layers(self) -> set[str]:
-        present = [entry.record for entry in self._registry if entry.record.status != "destroyed"]
-        users = [rootfs for record in present for rootfs in (record.rootfs, record.carry_from)]
-        users += [
+        users = [
             files for record in self._records.values() for files in (record.rootfs, *record.copies.values())
         ]
         memories = {record.memory.layer for record in self._records.values() if record.memory}
-        return {layer for rootfs in users if rootfs for layer in rootfs.layers} | memories
+        return {layer for rootfs in users for layer in rootfs.layers} | memories | self._users.layers()
 
     def _remove(self, record: SnapshotRecord) -> None:
         self._store.remove(record)
