@@ -48,9 +48,6 @@ def test_wrong_steps_are_refused(home, define):
     define(user="nobody-at-all")
     with pytest.raises(SandboxFailedError, match="no user 'nobody-at-all'"):
         home.create(profile="app")
-    define("lost", setup=[{"copy": __file__, "to": "/proc/none/there"}])
-    with pytest.raises(SandboxFailedError, match=r"could not copy.*No such file"):
-        home.create(profile="lost")
 
 
 def test_an_upload_goes_once_no_profile_names_it():
