@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import sys
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -10,6 +9,7 @@ import msgspec
 
 from crannog.control import deadlines, transitions
 from crannog.control.events import Events
+from crannog.control.name_index import NameIndex
 from crannog.control.principal import Need, Principal
 from crannog.control.sorted_entries import SortedEntries, place
 from crannog.model.errors import CrannogError, SandboxNotFoundError
@@ -90,7 +90,7 @@ class Entry:
 
     @property
     def is_dormant(self) -> bool:
-        """Hibernated, with nothing that time or the daemon will do about it until someone asks."""
+        """Hibernated, with nothing in its record that calls for the daemon until someone asks."""
         record = self.record
         is_doomed = record.on_timeout == "delete" or (record.e2b and record.e2b.retention)
         return (
@@ -98,7 +98,7 @@ class Entry:
             and record.role == "user"
             and record.holder in (None, UNWATCHED)
             and not (is_doomed and record.expires_at is not None)
-            and not (record.ports or record.session or record.is_restoring or self.lock.locked())
+            and not (record.ports or record.is_restoring or self.lock.locked())
         )
 
 
@@ -108,11 +108,12 @@ class Registry:
         self._events = events
         self._clock = clock
         self._entries: dict[str, Entry] = {}
-        self._index: dict[tuple[str, str, str], list[Entry]] = {}
+        self._index: NameIndex[Entry] = NameIndex()
         self._unsaved: set[str] = set()
         self._by_age: SortedEntries[Entry] = SortedEntries()
         self._active: dict[str, Entry] = {}
         self.on_change: list[Callable[[Entry], object]] = []  # Of any field, and when it comes or goes.
+        self.awaits_checkpoint: Callable[[Entry], bool] = lambda _entry: False
         for record in store.load(SandboxRecord, _sharing()):
             self._enter(Entry(record))
 
@@ -121,7 +122,11 @@ class Registry:
 
     def active(self) -> list[Entry]:
         """All but the dormant, which pile up without limit. What runs often must look only at these."""
-        self._active = {name: entry for name, entry in self._active.items() if not entry.is_dormant}
+        self._active = {
+            name: entry
+            for name, entry in self._active.items()
+            if not entry.is_dormant or self.awaits_checkpoint(entry)
+        }
         return list(self._active.values())
 
     def rouse(self, entry: Entry) -> None:
@@ -149,7 +154,7 @@ class Registry:
 
     def holder(self, principal: Principal, field: str, value: str | None) -> Entry | None:
         """The sandbox with that name, key or request id. One that is over gives way to one that is not."""
-        holders = self._index.get(_key(principal.workspace, principal.member, field, value or ""), [])
+        holders = self._index.find(principal.workspace, principal.member, field, value or "")
         return min(
             reversed(holders),
             key=lambda entry: (entry.is_over, entry.record.status == "destroyed"),
@@ -272,18 +277,14 @@ class Registry:
 
     def _enter(self, entry: Entry) -> Entry:
         self._entries[entry.id] = entry
-        for key in _keys(entry.record):
-            self._index.setdefault(key, []).append(entry)
+        self._index.add(entry.record, entry)
         self._by_age.add(entry.record.workspace, place(entry.record.created_at, entry.id), entry)
         self._tell(entry)
         return entry
 
     def _unlist(self, entry: Entry) -> None:
         del self._entries[entry.id]
-        for key in _keys(entry.record):
-            self._index[key].remove(entry)
-            if not self._index[key]:
-                del self._index[key]
+        self._index.remove(entry.record, entry)
         self._by_age.remove(entry.record.workspace, place(entry.record.created_at, entry.id))
         self._active.pop(entry.id, None)
         self._tell(entry)
@@ -314,15 +315,3 @@ def _sharing() -> Callable[[SandboxRecord], None]:
 
 def _is_for(entry: Entry, principal: Principal) -> bool:
     return entry.record.workspace == principal.workspace and entry.record.role == "user"
-
-
-def _keys(record: SandboxRecord) -> list[tuple[str, str, str]]:
-    if record.role != "user":
-        return []
-    values = {"name": record.name, "key": record.spec.key, "request_id": record.request_id}
-    return [_key(record.workspace, record.owner, field, value) for field, value in values.items() if value]
-
-
-def _key(workspace: str, owner: str, field: str, value: str) -> tuple[str, str, str]:
-    """A name is the workspace's. A key or request id is its member's, so it finds no other's sandbox."""
-    return workspace, field if field == "name" else sys.intern(f"{field} of {owner}"), value

@@ -27,11 +27,12 @@ from crannog.control.setup_failure import SetupFailure
 from crannog.control.transitions import FROZEN, HIBERNATED, RUNNING, state_of
 from crannog.model.errors import (
     CrannogError,
+    ForbiddenError,
     ProviderOfflineError,
     SandboxNotFoundError,
     SandboxNotRunningError,
 )
-from crannog.model.providers import WEAKEST
+from crannog.model.providers import WEAKEST, strength
 from crannog.model.rootfs import RootFileSystem
 from crannog.providers.base import Launch
 from crannog.providers.guest_client import GuestCall
@@ -140,6 +141,12 @@ class TransitionSteps:
             raise SandboxNotRunningError("The daemon is stopping.")
         self.require_isolation(entry)
         record, node, launch = entry.record, self._node(entry), launch_of(entry, rootfs)
+        if record.generation and strength(node.isolation) < strength(record.isolation):
+            raise ForbiddenError(  # A runner has changed its provider.
+                f"{record.name} had the isolation {record.isolation}, "
+                f"and {record.provider} now gives {node.isolation}.",
+                f"Restore that, or start a new sandbox from `crannog snapshot {record.name}`.",
+            )
         facts: dict[str, Any] = {"isolation": node.isolation, "can_save": "memory" in node.capabilities}
         loss, is_restored = record.processes_lost, False
         if entry.is_saved or record.memory_from:
@@ -226,7 +233,11 @@ class TransitionSteps:
                 if memory or isinstance(error, ProviderOfflineError):
                     raise
                 return await self._retire(entry, explained("saved", entry, error))
-            return self._registry.transition(entry, "hibernate", saved_memory=size, processes_lost=None)
+            return self._record_saved(entry, size)
+
+    def _record_saved(self, entry: Entry, size: int) -> None:
+        """It has stopped, whether or not the store takes the news just now."""
+        self._registry.transition(entry, "hibernate", is_fact=True, saved_memory=size, processes_lost=None)
 
     async def _retire(self, entry: Entry, loss: str | None) -> None:
         self._registry.transition(entry, "hibernate", processes_lost=loss)
@@ -256,14 +267,21 @@ class TransitionSteps:
         """Brings back one that was saved only to be copied."""
         was_running, launch = state_of(entry.record) == RUNNING, launch_of(entry, rootfs)
         if self._closing or self._node(entry).lack:
-            self._registry.transition(entry, "hibernate", saved_memory=size, processes_lost=None)
-        elif loss := await self.saved.restore(entry, msgspec.structs.replace(launch, is_wake=True)):
-            self._registry.transition(entry, "hibernate", **_NOTHING_SAVED, processes_lost=loss)
+            return self._record_saved(entry, size)
+        try:
+            loss = await self.saved.restore(entry, msgspec.structs.replace(launch, is_wake=True))
+        except CrannogError:
+            if not entry.record.is_restoring:  # The restore did not begin.
+                self._record_saved(entry, size)
+            raise
+        if loss:
+            self._registry.transition(entry, "hibernate", is_fact=True, **_NOTHING_SAVED, processes_lost=loss)
             if was_running:
                 await self._wake(entry)
         else:
-            self._registry.update(entry, is_restoring=False)
+            self._registry.update(entry, is_fact=True, is_restoring=False)
             await self._reconnect(entry)
+        return None
 
     async def _reconnect(self, entry: Entry) -> None:
         self._egress.attach(entry)

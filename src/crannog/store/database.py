@@ -26,6 +26,9 @@ class Database(Protocol):
     def sync(self) -> None:
         """A write outlives the daemon at once, and a failure of the database's machine after this."""
 
+    async def sync_aside(self) -> None:
+        """As `sync`, while other calls go on."""
+
     def confirm(self) -> None:
         """Does not return if another server may be leading."""
 
@@ -39,8 +42,8 @@ class _Table:
     """Statements are built once, since building one takes longer than running it."""
 
     def __init__(self, table: sa.Table) -> None:
-        self.all_columns = [str(column.name) for column in table.columns]
-        self.columns = [name for name in self.all_columns if name != "details"]
+        self._all_columns = [str(column.name) for column in table.columns]
+        self.columns = [name for name in self._all_columns if name != "details"]
         self.first = table.select().order_by(table.c.id).limit(_AT_ONCE)
         self.next = self.first.where(table.c.id > sa.bindparam("after"))
         self.insert = table.insert()
@@ -51,6 +54,16 @@ class _Table:
         fields = msgspec.to_builtins(record)
         return {name: fields.pop(name) for name in self.columns} | {"details": json.dumps(fields)}
 
+    def record(self, row: sa.RowMapping, kind: type[R]) -> R:
+        columns: dict[str, Any] = dict(zip(self._all_columns, row.values(), strict=True))
+        details = columns.pop("details")
+        try:  # As one JSON object, it is read with no dictionaries in between, in a third of the time.
+            return msgspec.json.decode(
+                details[:-1].encode() + b"," + msgspec.json.encode(columns)[1:], type=kind
+            )
+        except (msgspec.DecodeError, UnicodeError):
+            return codec.convert(json.loads(details) | columns, kind)
+
 
 _TABLES = {name: _Table(table) for name, table in metadata.tables.items() if "details" in table.c}
 
@@ -60,7 +73,7 @@ class Store:
         self.on_workspace_dropped: list[Callable[[str], object]] = []
         self._database = database = SqliteFile(place) if isinstance(place, Path) else place
         self.write, self.sync, self.confirm = database.write, database.sync, database.confirm
-        self.copy_to, self.close = database.copy_to, database.close
+        self.copy_to, self.close, self.sync_aside = database.copy_to, database.close, database.sync_aside
 
     def load(self, kind: type[R], compact: Callable[[R], None] = lambda _: None) -> list[R]:
         """Oldest first. `compact` gets each as it is read, so that no more than that is ever held."""
@@ -69,8 +82,7 @@ class Store:
         rows = self.read(table.first)
         while True:
             for row in rows:
-                fields: dict[str, Any] = dict(zip(table.all_columns, row.values(), strict=True))
-                records.append(codec.convert(codec.parse(fields.pop("details")) | fields, kind))
+                records.append(table.record(row, kind))
                 compact(records[-1])
             if len(rows) < _AT_ONCE:
                 return sorted(records, key=lambda record: record.created_at)
