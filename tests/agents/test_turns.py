@@ -14,6 +14,7 @@ from crannog import (
     InvalidRequestError,
     NotFoundError,
     Profile,
+    Secret,
     Session,
     SessionNotFoundError,
     Snapshot,
@@ -59,6 +60,19 @@ def test_a_shells_variables_carry_over_and_its_secrets_stay_off_the_disk(tmp_pat
     assert shown[0] == "1 gone /x:/usr/bin:/bin the-key\nit's $(x)\nA=b\nBearer the-key\n"
     assert "the-key" not in (tmp_path / ".crannog-variables").read_text()
     assert send("echo $KEY", KEY="a-new-key")[0] == "a-new-key\n"
+
+
+def test_a_sessions_next_sandbox_has_its_variables_ports_and_own_secrets(home):
+    session = start(home, "shell")
+    first = session.sandbox()
+    Secret.set("own", "a-value-of-its-own", env="OWN", readable=True, sandbox=first.id, client=home.client)
+    port = first.expose_port(8000)
+    reply(session, 'export WORD=kept COPY="$OWN"')
+    assert reply(session, "echo $WORD $COPY; cat ~/.crannog-variables").count("a-value-of-its-own") == 1
+    session.checkpoint()
+    first.delete()
+    assert reply(session, "echo $WORD $OWN") == "kept a-value-of-its-own\n"
+    assert session.sandbox().info().ports == (port,)
 
 
 def test_messages_run_in_order_and_events_replay_from_any_point(home):
