@@ -42,7 +42,7 @@ class Supervisor:
         notification = bytearray(_NOTIFICATION.size)
         try:
             fcntl.ioctl(self._listener, SECCOMP_IOCTL_NOTIF_RECV, notification)
-        except FileNotFoundError:  # The caller was killed meanwhile.
+        except (FileNotFoundError, InterruptedError):  # The caller was killed, or epoll will tell again.
             return
         ticket, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
         name, failure, flags = self._names[number], 0, 0
@@ -57,9 +57,14 @@ class Supervisor:
         except (OverflowError, ValueError):
             failure = errno.EFAULT
         with contextlib.suppress(FileNotFoundError):
-            fcntl.ioctl(
-                self._listener, SECCOMP_IOCTL_NOTIF_SEND, struct.pack("QqiI", ticket, 0, -failure, flags)
-            )
+            self._ask(SECCOMP_IOCTL_NOTIF_SEND, struct.pack("QqiI", ticket, 0, -failure, flags))
+
+    def _ask(self, request: int, argument: bytes) -> None:
+        """Python does not repeat an ioctl that a signal has cut short, and the caller would wait for ever."""
+        while True:
+            with contextlib.suppress(InterruptedError):
+                fcntl.ioctl(self._listener, request, argument)
+                return
 
     def _check_room(self, pid: int, descriptor: int, length: int) -> None:
         if time.monotonic() - self._granted_at > _GRANT_SECONDS:
@@ -91,7 +96,7 @@ class Supervisor:
             target = _open_path(pid, uid, groups, _as_int(directory), address, flags, self._cookie)
         try:
             # If a signal has ended the call, what was read may be other bytes, or another process's.
-            fcntl.ioctl(self._listener, SECCOMP_IOCTL_NOTIF_ID_VALID, struct.pack("Q", ticket))
+            self._ask(SECCOMP_IOCTL_NOTIF_ID_VALID, struct.pack("Q", ticket))
             status = os.fstat(target)
             if not int(fields["CapEff"], 16) & 1 << linux.CAP_FOWNER:
                 if uid != status.st_uid:

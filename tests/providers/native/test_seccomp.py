@@ -2,12 +2,15 @@
 
 import errno
 import itertools
+import os
 import struct
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from crannog.guest import supervisor
 from crannog.guest.syscall_numbers import MACHINE, NUMBERS
 from crannog.providers.native.seccomp import bpf
 from crannog.providers.native.seccomp.rules import rules
@@ -79,3 +82,26 @@ def test_every_rule_names_a_real_call():
     if MACHINE == "x86_64":
         assert set(TABLES[15]) <= set(NUMBERS)
     assert all(choices[-1][0] == [] for table in TABLES for choices in table.values())
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_the_supervisor_outlasts_a_signal_and_drops_a_call_that_has_ended(monkeypatch, tmp_path, has_ended):
+    answers, interruptions = [], [InterruptedError()]
+
+    def kernel(_listener, request, argument):
+        if request == supervisor.SECCOMP_IOCTL_NOTIF_RECV:
+            argument[:] = struct.pack(
+                "QIIiIQ6Q", 7, os.getpid(), 0, 0, 0, 0, file.fileno(), 0o700, 0, 0, 0, 0
+            )
+        elif has_ended:
+            raise FileNotFoundError(errno.ENOENT, "")
+        elif request == supervisor.SECCOMP_IOCTL_NOTIF_SEND:
+            if interruptions:
+                raise interruptions.pop()
+            answers.append(struct.unpack("QqiI", argument))
+
+    monkeypatch.setattr(supervisor, "fcntl", SimpleNamespace(ioctl=kernel))
+    with (tmp_path / "file").open("w") as file:
+        supervisor.Supervisor(-1, {0: "fchmod"}, 0, 0, 0).answer(0)
+        outcome = answers, os.access(file.name, os.X_OK)
+    assert outcome == (([], False) if has_ended else ([(7, 0, 0, 0)], True))

@@ -36,7 +36,6 @@ HOSTNAME = b"sandbox"
 NAMESPACES = linux.CLONE_NEWNS | linux.CLONE_NEWPID
 
 _LAST_CAPABILITY = linux.last_capability()
-_NEVER_HELD = [number for number in range(_LAST_CAPABILITY + 1) if not WORKLOAD_CAPABILITIES >> number & 1]
 _SUPERVISED = {NUMBERS[name]: name for name in NUMBERS if "chmod" in name or name == "fallocate"}
 # Inotify is counted against the host user as well, so one sandbox gets only a part of it.
 _USER_LIMITS = {
@@ -150,8 +149,7 @@ def enter_user_namespace(plan: Json, parent: int, user_limits: int, nested: int 
 
 
 def _confine(plan: Json, cookie: int) -> int | None:
-    for number in _NEVER_HELD:
-        linux.syscall("prctl", linux.PR_CAPBSET_DROP, number)
+    linux.bound_capabilities(WORKLOAD_CAPABILITIES, _LAST_CAPABILITY)
     # Loading the filter while privileged spares no_new_privs, which would break sudo.
     notifications = None
     try:
