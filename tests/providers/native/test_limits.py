@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import threading
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import crannog
 from crannog import Sandbox, Size
 from crannog.providers.native.watchdog import ward as ward_module
+from crannog.providers.native.watchdog.spreading import plan_moves
 from tests.support import commands_in, eventually, out
 
 HOG = "import time; memory = [bytearray(b'x' * (10 << 20)) for _ in range(60)]; time.sleep(60)"
@@ -195,3 +197,34 @@ def test_a_tree_that_is_slow_to_walk_is_walked_less_often(monkeypatch, work, res
     assert (ward.notice_activity(), ward.wants_survey(0), ward.wants_survey(2 << 30)) == (True, False, True)
     clock[0] += 2
     assert ward.wants_survey(0)
+
+
+@pytest.mark.parametrize(
+    ("busy", "moves"),
+    [
+        ({1: ({0, 1}, 1.0), 2: ({0, 1}, 1.0)}, {1: {2, 3}}),
+        ({1: ({0, 1}, 2.0), 2: ({2, 3}, 2.0)}, {}),
+        ({1: ({0, 1}, 1.0), 2: ({0, 1}, 1.0), 3: ({2, 3}, 2.0)}, {}),
+        ({1: ({0}, 0.3), 2: ({0}, 0.3), 3: ({0}, 0.3)}, {1: {1}, 2: {2}}),
+        ({1: ({0, 1, 2, 3}, 2.0), 2: ({0, 1, 2, 3}, 2.0)}, {}),
+    ],
+    ids=["together", "apart", "no better place", "three on one", "the whole host"],
+)
+def test_a_sandbox_moves_only_to_cpus_that_others_use_less(busy, moves):
+    assert plan_moves(busy, {0, 1, 2, 3}) == moves
+
+
+def test_busy_sandboxes_that_were_given_the_same_cpu_are_moved_apart(home, offers):
+    def cpus_of(sandbox):
+        return out(sandbox, "taskset -cp $(pgrep -x yes); taskset -cp $$").split()[5::6]
+
+    first = home.create(size="micro")
+    for _ in range(len(os.sched_getaffinity(0)) - 1):
+        home.create(size="micro").delete()
+    second = home.create(size="micro")
+    assert len({out(sandbox, "grep Cpus_allowed_list /proc/self/status") for sandbox in (first, second)}) == 1
+    if offers["cpu limit"]:
+        for sandbox in (first, second):
+            sandbox.spawn("exec yes >/dev/null")
+        eventually(lambda: time.sleep(0.3) or not set(cpus_of(first)) & set(cpus_of(second)))
+        assert [out(sandbox, "nproc") for sandbox in (first, second)] == ["1", "1"]

@@ -17,6 +17,7 @@ import traceback
 from crannog.guest.linux import read_file
 from crannog.providers.native.instance import RUN_DIRECTORY, load_instance, open_guest
 from crannog.providers.native.watchdog.census import Census
+from crannog.providers.native.watchdog.spreading import Spreader
 from crannog.providers.native.watchdog.ward import SLACK, Ward
 
 _FASTEST_WRITER = 4 << 30  # Bytes a second.
@@ -38,6 +39,7 @@ class Watchdog:
     def __init__(self, reserve: int) -> None:
         self._reserve = reserve
         self._census = Census()
+        self._spreader = Spreader()
         self._wards: dict[str, Ward] = {}
         self._notes: set[tuple[str, int]] = set()
         self._notes_changed_at = 0
@@ -70,6 +72,7 @@ class Watchdog:
         for ward in self._wards.values():
             if ward.notice_activity():
                 ward.publish_memory()
+        self._spreader.spread(list(self._wards.values()))
         if self._daemon_lives:
             return True
         exits = select.poll()

@@ -36,7 +36,7 @@ class Ward:
         self.shared_directories: list[str] = sharing.get("writable", [])
         self._guarded: dict[str, str] = sharing.get("guarded", {})
         self._guarded_versions: dict[str, tuple[int, int] | None] = {}
-        self._ticks = -1
+        self.ticks = -1
         self._in_memfds = 0
         self._unsurveyed = True
         self.active_at = 0.0
@@ -59,8 +59,8 @@ class Ward:
         return self.allowed - self.used
 
     def notice_activity(self) -> bool:
-        before, self._ticks = self._ticks, cpu_ticks([self.note["pid"], *self.members])
-        if before == self._ticks:
+        before, self.ticks = self.ticks, cpu_ticks([self.note["pid"], *self.members])
+        if before == self.ticks:
             return False
         self._unsurveyed, self.active_at = True, time.monotonic()
         return True
