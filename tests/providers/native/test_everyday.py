@@ -7,6 +7,7 @@ import pytest
 from crannog import Size
 from crannog.guest.linux import read_file
 from crannog.guest.watch import Watcher
+from crannog.images.node_headers import cache_headers
 from tests.support import out
 
 
@@ -89,3 +90,14 @@ def test_a_watch_lets_go_of_directories_that_leave(tmp_path):
     held = read_file(f"/proc/self/fdinfo/{watcher.descriptor}").count("inotify wd:")
     os.close(watcher.descriptor)
     assert held == 1
+
+
+def test_an_images_node_headers_are_cached_under_their_version_once(tmp_path):
+    (headers := tmp_path / "include").mkdir()
+    parts = {"MAJOR": 22, "MINOR": 1, "PATCH": 0}
+    (headers / "node_version.h").write_text(
+        "".join(f"#define NODE_{n}_VERSION {v}\n" for n, v in parts.items())
+    )
+    assert str(tmp_path / ".cache") in cache_headers(str(headers), str(tmp_path))
+    assert (tmp_path / ".cache/node-gyp/22.1.0/include/node").readlink() == headers
+    assert cache_headers(str(headers), str(tmp_path)) == []
