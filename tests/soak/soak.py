@@ -35,7 +35,7 @@ class Soak:
             while cycles_per_kill:
                 due = self.counts["cycles"] + self._random.uniform(0.2, 1.8) * cycles_per_kill
                 while self.counts["cycles"] < due and not all(worker.done() for worker in workers):
-                    time.sleep(self._random.uniform(0, 0.1))
+                    time.sleep(0.05)
                 if all(worker.done() for worker in workers):
                     break
                 self._target.crash(self._random)
