@@ -10,6 +10,7 @@ from crannog.sdk.client import Client
 from crannog.sdk.replies import ServerAwayError
 
 ATTEMPTS = 3
+_LOCAL_ATTEMPTS = 2 * ATTEMPTS  # A daemon's death can cost two: its listener outlasts its connections.
 _CALL_SECONDS = 30
 _PROXY_SECONDS = 10
 _FIRST_PAUSE = 0.05
@@ -44,7 +45,7 @@ class Outage:
             patience = client.patience if self._patient else min(client.patience, _CALL_SECONDS)
         elif isinstance(error, ServerAwayError):  # The address is likely right, and the server restarting.
             patience = min(client.patience, _PROXY_SECONDS)
-        elif was_connected and self._failures < ATTEMPTS:
+        elif was_connected and self._failures < (ATTEMPTS if client.server else _LOCAL_ATTEMPTS):
             return 0
         else:
             raise lost(client, error) from None
