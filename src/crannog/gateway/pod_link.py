@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 from crannog.gateway.channels import Channel, TlsChannel, load_identity
 from crannog.gateway.streams import prepare, reset_on_close
+from crannog.model.tasks import cancel_all
 
 GUEST = b"g"
 JOB = b"j"  # The warden's own work on the sandbox's files.
@@ -85,10 +86,8 @@ class PodStream(TlsChannel):
             if plain.family != socket.AF_UNIX:  # The guest's frames tell whether anything was cut.
                 reset_on_close(plain)
                 reset_on_close(self.socket)
-            for direction in directions:
-                direction.cancel()
             # They must let go of the descriptors before those are closed and reused.
-            await asyncio.gather(*directions, return_exceptions=True)
+            await cancel_all(directions)
             if isinstance(error, asyncio.CancelledError):
                 raise
 

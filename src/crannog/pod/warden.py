@@ -16,6 +16,7 @@ from crannog.gateway.streams import destination, first_readable, prepare
 from crannog.model import wire
 from crannog.model.errors import CrannogError
 from crannog.model.server_process import prepare_to_serve
+from crannog.model.tasks import cancel_all
 from crannog.pod.disk_guard import guard_disk
 from crannog.pod.inside import MAX_MESSAGE
 from crannog.pod.jobs import GUEST_SOCKET, Jobs
@@ -86,9 +87,7 @@ class Warden:
 
     async def _pass_lookups(self, stream: PodStream) -> None:
         """The gateway before this one may have gone without a word, and left its streams waiting."""
-        for task in self._of_gateway:
-            task.cancel()
-        await asyncio.gather(*self._of_gateway, return_exceptions=True)
+        await cancel_all(self._of_gateway)
         self._enlist()
         await stream.send(b"!")
         while not await first_readable(stream.socket, self._lookups):

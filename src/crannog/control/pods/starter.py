@@ -11,6 +11,7 @@ from crannog.control.pods.warden import Warden
 from crannog.model.errors import CapacityError, CrannogError, SandboxFailedError, UnreachableError
 from crannog.model.settings import Settings
 from crannog.model.sizes import Limits, Size, limits_of
+from crannog.model.tasks import cancel_all
 from crannog.providers.kubernetes.cluster import Cluster
 from crannog.providers.kubernetes.manifest import Manifests
 from crannog.providers.kubernetes.status import Pod
@@ -121,9 +122,7 @@ class Starter:
             await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
             return (watching if watching.done() else working).result()
         finally:
-            for task in (working, watching):
-                task.cancel()
-            await asyncio.gather(working, watching, return_exceptions=True)
+            await cancel_all((working, watching))
 
 
 async def _until_obstacle(changes: asyncio.Queue[Pod]) -> NoReturn:

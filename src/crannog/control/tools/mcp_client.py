@@ -4,11 +4,10 @@ import asyncio
 import contextlib
 import secrets
 from collections.abc import AsyncGenerator
-from typing import Any, Protocol, TypeVar
-
-import msgspec
+from typing import Protocol, TypeVar
 
 from crannog.control import untrusted_json
+from crannog.control.tools.mcp_replies import Message, Outcome, Page, Reply, Tool
 from crannog.model import codec
 from crannog.model.errors import (
     CommandError,
@@ -21,7 +20,6 @@ from crannog.model.tools import McpResult, McpTool
 from crannog.model.version import __version__
 
 T = TypeVar("T")
-Message = dict[str, Any]
 
 MAX_MESSAGE = 16 << 20
 MAX_TOOLS = 5000
@@ -69,38 +67,6 @@ class Transport(Protocol):
     async def close(self) -> None: ...
 
 
-class _Failure(msgspec.Struct):
-    code: int = 0
-    message: str = ""
-
-
-class _Reply(msgspec.Struct):
-    result: Message = {}
-    error: _Failure | None = None
-
-
-class _Tool(msgspec.Struct, rename="camel"):
-    name: str
-    description: str | None = None
-    input_schema: Message = {}
-    output_schema: Message | None = None
-    annotations: Message | None = None
-
-
-class _Page(msgspec.Struct, rename="camel"):
-    tools: list[_Tool]
-    next_cursor: str | None = None
-
-
-class _Outcome(msgspec.Struct, rename="camel"):
-    content: list[Message] = []
-    structured_content: Any = None
-    is_error: bool | None = None
-    result_type: str = "complete"
-    input_requests: Message | None = None
-    request_state: str | None = None
-
-
 class McpClient:
     def __init__(self, name: str, transport: Transport) -> None:
         self._name = name
@@ -109,13 +75,13 @@ class McpClient:
         self._session: object = None  # Stands for the handshake that holds now.
 
     async def tools(self) -> list[McpTool]:
-        found: list[_Tool] = []
+        found: list[Tool] = []
         cursor, size = None, 0
         for _ in range(_MAX_PAGES):
             reply = await self._request("tools/list", {} if cursor is None else {"cursor": cursor})
             if reply.error and reply.error.code == _METHOD_NOT_FOUND:
                 return []
-            page = self._result(reply, _Page)
+            page = self._result(reply, Page)
             found += page.tools
             if len(found) > MAX_TOOLS or (size := size + len(codec.encode(page))) > MAX_MESSAGE:
                 break
@@ -132,7 +98,7 @@ class McpClient:
     async def call(self, tool: str, arguments: Message) -> McpResult:
         params: Message = {"name": tool, "arguments": arguments}
         for count in range(_MAX_ROUNDS):
-            outcome = self._result(await self._request_call(params), _Outcome)
+            outcome = self._result(await self._request_call(params), Outcome)
             if outcome.result_type == "complete":
                 return McpResult(outcome.content, outcome.structured_content, bool(outcome.is_error))
             if outcome.input_requests or outcome.request_state is None:
@@ -151,11 +117,11 @@ class McpClient:
     def _is_stateless(self) -> bool:
         return self._transport.version == STATELESS_VERSION
 
-    def _described(self, tool: _Tool) -> McpTool:
+    def _described(self, tool: Tool) -> McpTool:
         schemas = tool.input_schema, tool.output_schema
         return McpTool(self._name, tool.name, tool.description or "", *schemas, tool.annotations or {})
 
-    async def _request_call(self, params: Message) -> _Reply:
+    async def _request_call(self, params: Message) -> Reply:
         session = await self._join(None)
         if not self._transport.knows(params["name"]):
             await self.tools()
@@ -165,7 +131,7 @@ class McpClient:
             reply = await self._request("tools/call", params)
         return reply
 
-    async def _request(self, method: str, params: Message, session: object = None) -> _Reply:
+    async def _request(self, method: str, params: Message, session: object = None) -> Reply:
         session = session or await self._join(None)
         try:
             return await self._ask(method, params)
@@ -205,7 +171,7 @@ class McpClient:
             return isinstance(versions, list) and STATELESS_VERSION in versions
         return False
 
-    async def _ask(self, method: str, params: Message) -> _Reply:
+    async def _ask(self, method: str, params: Message) -> Reply:
         request_id = secrets.token_hex(8)
         if self._is_stateless:
             params = params | {"_meta": _ENVELOPE}
@@ -223,7 +189,7 @@ class McpClient:
             raise
         raise TooLargeError(f"The MCP server {self._name} sent {_MAX_MESSAGES:,} messages, and no answer.")
 
-    async def _hear(self, text: bytes, request_id: str) -> _Reply | None:
+    async def _hear(self, text: bytes, request_id: str) -> Reply | None:
         """Anything else is a notification, another call's answer, or a stray line of a log."""
         is_mine = request_id.encode() in text
         if not is_mine and not (len(text) < 1 << 16 and b'"method"' in text and b'"id"' in text):
@@ -242,7 +208,7 @@ class McpClient:
         if not isinstance(message, dict) or not isinstance(message.get("id"), str | int):
             return None
         if "method" not in message:
-            return self._typed(message, _Reply) if message["id"] == request_id else None
+            return self._typed(message, Reply) if message["id"] == request_id else None
         refusal = {"error": {"code": _METHOD_NOT_FOUND, "message": "This client does not offer that."}}
         answer: Message = {"result": {}} if message["method"] == "ping" else refusal
         await self._transport.send({"jsonrpc": "2.0", "id": message["id"], **answer})
@@ -254,7 +220,7 @@ class McpClient:
             async with asyncio.timeout(_FAREWELL_SECONDS):
                 await self._transport.send(notice)
 
-    def _result(self, reply: _Reply, kind: type[T]) -> T:
+    def _result(self, reply: Reply, kind: type[T]) -> T:
         if failure := reply.error:
             error = InvalidRequestError if failure.code == _INVALID_PARAMS else CommandError
             raise error(

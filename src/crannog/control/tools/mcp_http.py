@@ -17,10 +17,10 @@ from crannog.control.tools.mcp_client import (
     MAX_MESSAGE,
     MAX_TOOLS,
     STATELESS_VERSION,
-    Message,
     SessionLostError,
 )
 from crannog.control.tools.mcp_headers import Mirrors, headers_for, mirrors_of
+from crannog.control.tools.mcp_replies import Message
 from crannog.control.tools.mcp_rules import address_of
 from crannog.model.errors import (
     CommandError,

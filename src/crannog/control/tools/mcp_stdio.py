@@ -14,7 +14,7 @@ from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
 from crannog.control.process_link import MAX_LINE, ProcessLink
 from crannog.control.registry import Entry
-from crannog.control.tools.mcp_client import Message
+from crannog.control.tools.mcp_replies import Message
 from crannog.model.commands import ProcessInfo
 from crannog.model.errors import CommandError, ConflictError, ProcessNotFoundError, TooLargeError, cut_off
 from crannog.model.tools import McpServer
