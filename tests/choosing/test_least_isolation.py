@@ -186,6 +186,13 @@ def test_a_runner_gives_the_isolation_and_the_memory_of_its_provider(admin):
         with pytest.raises(UnsupportedError, match="need the provider office"):
             admin.create(snapshot=sandbox.snapshot(memory=True), provider="cloud")
         fork.delete()
+        sandbox.hibernate(memory=False)
+        Workspace(admin.client).require_isolation("shared-kernel")
+        runner.stop()
+        runner.until("offline").start("--provider", "native")
+        for use in (lambda: sandbox.exec("true"), sandbox.fork):
+            with pytest.raises(ForbiddenError, match="isolation user-kernel"):
+                use()
         sandbox.delete()
 
 

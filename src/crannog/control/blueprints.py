@@ -9,6 +9,7 @@ from crannog.control import clones
 from crannog.control.agents.catalog import Agents
 from crannog.control.grants import Grants, has_own_rules_only, widenings
 from crannog.control.images import Images
+from crannog.control.isolation import Requirement
 from crannog.control.names import check_name, new_id
 from crannog.control.nodes.base import RUNNER, Node
 from crannog.control.nodes.fleet import Fleet
@@ -158,6 +159,8 @@ class Blueprints:
         contexts = tuple(context.in_a_fork() for context in parent.contexts)
         record = msgspec.structs.replace(record, rootfs=rootfs, contexts=contexts, **inherited)
         self._placement.put(record, node)
+        # A runner may have changed its provider.
+        Requirement(parent.isolation, f"sandbox {parent.name}").insist(node.name, node.isolation)
         return record
 
     def draft(
