@@ -48,6 +48,7 @@ class Control(Parts):
         self._logged_at = 0.0
         self._heartbeat = settings.home / "heartbeat"
         self._syncing: asyncio.Task[None] | None = None
+        self._flushing: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
         if self._storage:
@@ -79,10 +80,11 @@ class Control(Parts):
             self._forget_holders,
             self.ports.reopen,
             self._registry.flush,
-            self._store.sync,
         ):
             with _logging_failure():
                 chore()
+        if not self._flushing or self._flushing.done():
+            self._flushing = self.in_background(self._flush_store())
         for node in self._fleet:
             with _logging_failure():
                 await node.tend()
@@ -119,8 +121,7 @@ class Control(Parts):
         self.ports.close()
         await self._stop_making()
         await self.keeper.settle()
-        if self._syncing:
-            await self._syncing
+        await asyncio.gather(*filter(None, (self._syncing, self._flushing)))
         self._logged_at = 0
         await self._sync()
         self._egress.close()
@@ -174,6 +175,10 @@ class Control(Parts):
         self.holders.keep_only(
             self.pool_settings.holders() | {entry.record.holder for entry in self._registry.active()}
         )
+
+    async def _flush_store(self) -> None:
+        with _logging_failure():
+            await self._store.sync_aside()
 
     def _beat(self) -> None:
         """After a crash, this says how long the sandboxes that died with it had run."""
