@@ -1,6 +1,8 @@
 """What is measured beside many sandboxes, whether they run or not."""
 
+import contextlib
 import functools
+import json
 import statistics
 import time
 
@@ -28,6 +30,16 @@ def quick_calls(side):
     return figures
 
 
+def open_list(browser, stack):
+    """The dashboard's rows. Its feed stays open for as long as `stack` does."""
+    response = browser.request("GET", "/v1/sandbox-feed", preload_content=False)
+    stack.callback(response.close)
+    pieces, line = stack.enter_context(contextlib.closing(response.stream())), bytearray()
+    while not line.endswith(b"\n"):
+        line += next(pieces)
+    return [row for row in json.loads(line)["rows"] if "many" in row.get("used_by", ())]
+
+
 def measure_beside(table, side, what, count, alone):
     """`alone` is a Peer for each of `quick_calls`. All `count` have the label `many`."""
     size, listing = f"{count:,}", f"List of {what}"
@@ -39,14 +51,14 @@ def measure_beside(table, side, what, count, alone):
         note(f"Beside {what}", name + side.suffix, seconds, duration, peer, "1.5x")
     row(listing, f"SDK{side.suffix}", lambda: Sandbox.list(client=side.client, label="many"))
     row(listing, f"`ls`{side.suffix}", lambda: side.cli("ls", "--label", "many").splitlines()[1:])
-    with side.browser().feed() as updates:
-
-        def whole_list():
-            rows = set()
-            while len(rows) < count:
-                rows |= {each["id"] for each in next(updates)["rows"] if "many" in each.get("used_by", ())}
-            return rows
-
-        row(listing, f"dashboard{side.suffix}", whole_list)
+    with contextlib.ExitStack() as stack:
+        row(listing, f"dashboard{side.suffix}", functools.partial(open_list, side.browser(), stack))
         note(f"Idle CPU with {what}", f"dashboard open{side.suffix}", cpu_share(side.pid), percent, goal="5%")
-    row(f"Usage of {what}", f"`usage`{side.suffix}", lambda: side.cli("usage", "--json"), found=None)
+    usage = functools.partial(side.cli, "usage")
+    row(
+        f"Usage of {what}",
+        f"`usage`{side.suffix}",
+        usage,
+        wanted=True,
+        found=lambda text: text.count(b"\n") > count,
+    )

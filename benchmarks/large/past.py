@@ -56,6 +56,15 @@ def all_pages(options):
 def look_back(table, side, count, alone):
     row = functools.partial(table.time, size=f"{count:,}")
     row("Start with past ones", f"daemon{side.suffix}", lambda: start(side))
+    if not side.server:  # The rest is the same code on both sides.
+        row(
+            "List of past ones",
+            "`ls -q`",
+            lambda: side.cli("ls", "-q", "--label", "many").split(),
+            count,
+            len,
+        )
+        return
     measure_beside(table, side, "past ones", count, alone)
     running = functools.partial(Sandbox.list, client=side.client, status="running")
     row("Beside past ones", f"list of those that run{side.suffix}", running, 0, len)
@@ -69,12 +78,11 @@ def look_back(table, side, count, alone):
         _PRUNED,
         lambda text: text.count(b"\n"),
     )
-    if side.server:
-        options, call = side.e2b_options(), side.server.admin.call
-        row("List of past ones", "E2B, in pages of 100", lambda: all_pages(options), count + 1, int)
-        row("Beside past ones", "`/metrics`", lambda: side.curl("/metrics"))
-        row("Audit log", "the newest", lambda: call("GET", "/v1/audit?limit=100"), 100, len)
-        row("Audit log", "of one sandbox", lambda: call("GET", "/v1/audit?target=past-7"), True, bool)
+    options, call = side.e2b_options(), side.server.admin.call
+    row("List of past ones", "E2B, in pages of 100", lambda: all_pages(options), count + 1, int)
+    row("Beside past ones", "`/metrics`", lambda: side.curl("/metrics"))
+    row("Audit log", "the newest", lambda: call("GET", "/v1/audit?limit=100"), 100, len)
+    row("Audit log", "of one sandbox", lambda: call("GET", "/v1/audit?target=past-7"), True, bool)
 
 
 def measure(runs, *sides):

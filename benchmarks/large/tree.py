@@ -10,7 +10,7 @@ from crannog import Snapshot
 SIZE = 50_000
 DIGEST = "find . -type f -print0 | LC_ALL=C sort -z | xargs -0 cksum | md5sum"
 _IN_A_FOLDER = 25
-_ONE_AT_A_TIME = 50  # Clients that make round trips for each file get this many times fewer.
+_ONE_AT_A_TIME = 100  # Clients that make round trips for each file get this many times fewer.
 
 
 def make_tree(top, count):
