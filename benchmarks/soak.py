@@ -52,7 +52,8 @@ def measure(target, soak, cycles, cycles_per_kill):
     stormy = cycles - calm * CALM_STAGES
     stage(stormy // 7, cycles_per_kill)
     entries = census.home_entries(target.home)
-    first, *_, last = [stage(calm) for _ in range(CALM_STAGES)]
+    # In the first half the heap and the bounded histories still fill.
+    _, first, _, last = [stage(calm) for _ in range(CALM_STAGES)]
     stage(stormy - stormy // 7, cycles_per_kill)
     if new := census.home_entries(target.home) - entries:
         leftovers["files"] = [*leftovers.get("files", ()), *new]
