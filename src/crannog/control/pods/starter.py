@@ -11,6 +11,7 @@ from crannog.control.pods.warden import Warden
 from crannog.model.errors import CapacityError, CrannogError, SandboxFailedError, UnreachableError
 from crannog.model.settings import Settings
 from crannog.model.sizes import Limits, Size, limits_of
+from crannog.model.tasks import cancel_all
 from crannog.providers.kubernetes.cluster import Cluster
 from crannog.providers.kubernetes.manifest import Manifests
 from crannog.providers.kubernetes.status import Pod
@@ -76,7 +77,7 @@ class Starter:
                 self.under_way.discard(sandbox_id)
 
     async def _until_started(self, name: str, changes: asyncio.Queue[Pod], wait: float) -> Pod:
-        began, no_room = time.monotonic(), None
+        began, no_room, was_throttled = time.monotonic(), None, False
         while True:
             patience = wait if no_room else self._timeout or float("inf")
             try:
@@ -92,7 +93,8 @@ class Starter:
                     f"The pod {name} did not start within {patience:g} seconds.",
                     "The cluster's events say why. The setting kubernetes_start_timeout gives it longer.",
                 ) from None
-            if obstacle := pod.obstacle():
+            was_throttled |= pod.is_throttled
+            if obstacle := pod.obstacle(was_throttled=was_throttled):
                 raise obstacle
             if pod.has_started:
                 return pod
@@ -120,9 +122,7 @@ class Starter:
             await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
             return (watching if watching.done() else working).result()
         finally:
-            for task in (working, watching):
-                task.cancel()
-            await asyncio.gather(working, watching, return_exceptions=True)
+            await cancel_all((working, watching))
 
 
 async def _until_obstacle(changes: asyncio.Queue[Pod]) -> NoReturn:
