@@ -169,13 +169,14 @@ def test_a_file_that_turns_out_to_be_a_directory_overwrites_nothing(sandbox, tmp
 
 
 @pytest.mark.slow
-def test_two_gigabytes_stream_with_flat_memory(home, sandbox, tmp_path):
+@pytest.mark.parametrize("length", [300 << 20, 2**31], ids=["300 MB", "thorough, 2 GB"])
+def test_a_large_file_streams_with_flat_memory(home, sandbox, tmp_path, length):
     def peak(pid):
         with open(f"/proc/{pid}/status") as status:
             return int(status.read().split("VmHWM:")[1].split()[0]) << 10
 
     with (tmp_path / "big").open("wb") as file:
-        file.seek(2**31)
+        file.seek(length)
         file.write(b"end")
     script = f"""
 from crannog import Sandbox
@@ -192,6 +193,6 @@ print(sum(map(len, files.read_stream("big"))), open("/proc/self/status").read().
         ).split()
     finally:
         (tmp_path / "back").unlink(missing_ok=True)
-    assert int(size) == 2**31 + 3
+    assert int(size) == length + 3
     assert out(sandbox, "tail -c 3 big") == "end"
     assert max(int(client_peak) << 10, peak(home.daemon_pid()), peak(home.note(sandbox)["pid"])) < 200 << 20

@@ -25,13 +25,13 @@ from crannog.daemon.protocol import BoundedHttp
 from crannog.daemon.server import Daemon
 from crannog.gateway.rules import AddressRule, parse_rule
 from crannog.gateway.sources import PackageSources
+from crannog.model.diagnosis import require_hard_limits
 from crannog.model.errors import ConflictError, InvalidRequestError, UnauthenticatedError, UnsupportedError
 from crannog.model.serving import NO_PREVIEWS, Serving
 from crannog.model.settings import Settings
 from crannog.model.whole_file import write_durably
 from crannog.store.database import Store
 
-_LIMITS = ("isolation", "cpu limit", "memory limit", "pids limit")
 _LOOPBACK_PREVIEWS = "preview.localhost"
 
 logger = logging.getLogger(__name__)
@@ -84,11 +84,7 @@ class TeamServer(Daemon):
         pass
 
     async def _prepare(self) -> None:
-        for check in await self.control.check_host():
-            if check.name in _LIMITS and check.status != "ok":
-                raise UnsupportedError(
-                    f"This host cannot serve tenants. Its {check.name}: {check.detail}.", check.fix
-                )
+        require_hard_limits(await self.control.check_host(), "serve tenants")
         self.control.workspaces.found_server(
             lambda key: write_durably(str(self._key_file), f"{key}\n".encode()),
             again=self._serving.new_admin_key,

@@ -25,7 +25,8 @@ from crannog.gateway.messages import Grant
 from crannog.gateway.rules import parse_rule
 from crannog.gateway.sources import PackageSources
 from crannog.images.library import ImageLibrary
-from crannog.model.errors import ConflictError, NotFoundError, SandboxNotFoundError, UnsupportedError
+from crannog.model.diagnosis import require_hard_limits
+from crannog.model.errors import ConflictError, NotFoundError, SandboxNotFoundError
 from crannog.model.providers import NATIVE
 from crannog.model.settings import Settings
 from crannog.model.sizes import Size, limits_of
@@ -36,7 +37,6 @@ from crannog.store.database import Store
 from crannog.store.vault import Vault
 
 _SERVER = Principal("runner", "server", key="link")  # With a key, no image can be a directory.
-_LIMITS = ("isolation", "cpu limit", "memory limit", "pids limit")
 
 logger = logging.getLogger(__name__)
 
@@ -66,11 +66,7 @@ class Machine:
     async def open(self) -> None:
         await self.node.open(self)
         self.node.require_available()
-        for check in await self._provider.diagnose():
-            if check.name in _LIMITS and check.status != "ok":
-                raise UnsupportedError(
-                    f"This host cannot be a runner. Its {check.name}: {check.detail}.", check.fix
-                )
+        require_hard_limits(await self._provider.diagnose(), "be a runner")
         self._shelf.recover()
         self._images.recover()
 

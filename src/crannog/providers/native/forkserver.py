@@ -41,7 +41,10 @@ class ForkServer:
     def serve(self) -> None:
         self._control.send(json.dumps([vars(hierarchy) for hierarchy in self._hierarchies]).encode())
         while True:
-            for ready in select.select([self._control.fileno(), *self._unmapped], [], [])[0]:
+            waiting = select.poll()  # select stops at descriptor 1023, which a burst of creates can pass.
+            for descriptor in (*self._unmapped, self._control.fileno()):
+                waiting.register(descriptor, select.POLLIN)
+            for ready, _ in waiting.poll():
                 if ready in self._unmapped:
                     self._map_ids(ready)
                 elif not self._take_request():

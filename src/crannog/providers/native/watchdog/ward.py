@@ -129,7 +129,8 @@ class Ward:
         ]
         if changed:
             with open(visit(lambda: guard_again(self.note, changed)), "rb") as outcome:
-                if select.select([outcome], [], [], 1)[0] and outcome.read():
+                (waiting := select.poll()).register(outcome, select.POLLIN)  # select stops at number 1023.
+                if waiting.poll(1000) and outcome.read():
                     self._guarded_versions = versions
         for source in self._guarded:
             disarm_impostor(Path(source))
