@@ -3,7 +3,7 @@ import json
 import pytest
 
 from crannog import TooLargeError
-from crannog.control.untrusted_json import MAX_VALUES, parse
+from crannog.control.guests.untrusted_json import MAX_VALUES, parse
 
 
 def test_long_text_passes_and_a_crowd_of_values_does_not():

@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from crannog.cli import ssh_config, ssh_proxy
+from crannog.cli import ssh_proxy
+from crannog.cli.running import ssh_config
 from crannog.model.errors import InvalidRequestError
 
 

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 from crannog import PathNotFoundError
-from crannog.control.errands import Errands
+from crannog.control.guests.errands import Errands
 from crannog.model import wire
 
 

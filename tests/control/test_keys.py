@@ -1,8 +1,8 @@
 from unittest import mock
 
 from crannog import DiskFullError
-from crannog.control.keys import Keys
-from crannog.control.members import Members
+from crannog.control.people.keys import Keys
+from crannog.control.people.members import Members
 from crannog.control.principal import workspace_itself
 from crannog.model.people import InvitationSpec, KeySpec
 

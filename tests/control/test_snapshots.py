@@ -7,7 +7,7 @@ import pytest
 
 import crannog
 from crannog import Snapshot
-from crannog.control.shared_layers import MAX_CHAIN
+from crannog.control.snapshots.shared_layers import MAX_CHAIN
 from tests.support import eventually, out
 
 SHAPE = """

@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from crannog import CrannogError, SandboxNotFoundError
-from crannog.control import deadlines
-from crannog.control.audit import Audit
 from crannog.control.control import Control
-from crannog.control.events import Events
-from crannog.control.layer_users import LayerUsers
+from crannog.control.lifecycle import deadlines
+from crannog.control.people.audit import Audit
 from crannog.control.principal import Principal
-from crannog.control.registry import Registry
-from crannog.control.sorted_entries import place
+from crannog.control.sandboxes.events import Events
+from crannog.control.sandboxes.registry import Registry
+from crannog.control.sandboxes.sorted_entries import place
+from crannog.control.snapshots.layer_users import LayerUsers
 from crannog.gateway.sources import PackageSources
 from crannog.model import wire
 from crannog.model.rootfs import RootFileSystem
@@ -230,8 +230,8 @@ def test_a_long_audit_log_is_searched_whole_and_swept_as_fast_as_it_grew(world, 
     def targets(limit=100, before=None, **equal):
         return [int(entry.target) for entry in world.run(audit.newest(ME, limit, before, None, **equal))]
 
-    monkeypatch.setattr("crannog.control.audit._READ_AT_ONCE", 4)
-    monkeypatch.setattr("crannog.control.audit._DROP_AT_ONCE", 20)
+    monkeypatch.setattr("crannog.control.people.audit._READ_AT_ONCE", 4)
+    monkeypatch.setattr("crannog.control.people.audit._DROP_AT_ONCE", 20)
     with contextlib.closing(Store(tmp_path / "db")) as store:
         audit = Audit(store, HOUR, lambda: world.now)
         assert targets() == []
@@ -264,7 +264,7 @@ def test_a_shortage_of_memory_hibernates_the_paused_oldest_first(world, monkeypa
     for box in (older, newer):
         world.run(world.control.sleep.pause(ME, box))
         world.wait(1)
-    monkeypatch.setattr("crannog.control.admission.Admission.available_memory", lambda _: 300 << 20)
+    monkeypatch.setattr("crannog.control.resources.admission.Admission.available_memory", lambda _: 300 << 20)
     world.wait(1)
     assert [world.state(box) for box in (older, newer, running)] == [HIBERNATED, FROZEN, RUNNING]
     world.wait(1)

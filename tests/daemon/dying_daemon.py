@@ -13,9 +13,9 @@ import sys
 from pathlib import Path
 
 import crannog.daemon.server  # noqa: F401
-from crannog.control.lifecycle import Lifecycle
-from crannog.control.process_link import ProcessLink
-from crannog.control.registry import Registry
+from crannog.control.guests.process_link import ProcessLink
+from crannog.control.lifecycle.lifecycle import Lifecycle
+from crannog.control.sandboxes.registry import Registry
 from crannog.daemon import __main__ as entry
 from crannog.gateway.sources import learn_sources
 from crannog.providers.native.forkserver_client import ForkServerProcess

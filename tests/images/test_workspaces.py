@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 import crannog
-from crannog.control.images import Images
+from crannog.control.images.images import Images
 from crannog.control.principal import Principal
 from crannog.images.library import ImageLibrary
 from crannog.model.images import Login

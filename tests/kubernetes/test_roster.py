@@ -10,7 +10,7 @@ import pytest
 
 from crannog.control.pods.roster import Roster
 from crannog.control.pods.saved import Saved
-from crannog.control.registry import Entry
+from crannog.control.sandboxes.registry import Entry
 from crannog.model.errors import DiskFullError, ProviderOfflineError, UnreachableError
 from crannog.model.settings import read_settings
 from crannog.providers.kubernetes.manifest import SANDBOX_LABEL

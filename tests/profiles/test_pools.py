@@ -19,7 +19,7 @@ from crannog import (
     Secret,
     Service,
 )
-from crannog.control.pool import Pool as PoolState
+from crannog.control.pools.pool import Pool as PoolState
 from tests.profiles.test_profiles import STAMP, stamp
 from tests.support import eventually, out
 

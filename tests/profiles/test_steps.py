@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 from crannog import InvalidRequestError, NotFoundError, Profile, SandboxFailedError
-from crannog.control.uploads import UNUSED_SECONDS, _inflated
+from crannog.control.profiles.uploads import UNUSED_SECONDS, _inflated
 from crannog.model.profiles import ProfileSpec, Step
 from crannog.providers.guest_client import in_pieces
 from tests.control.test_time import ME, new_world

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from crannog import Change, DiskFullError, FileError, InvalidRequestError, PathNotFoundError, TooLargeError
-from crannog.control.restore_points import outdated
+from crannog.control.snapshots.restore_points import outdated
 from crannog.sdk.sync.api import Api
 from tests.projects.support import picture, sh
 from tests.support import out

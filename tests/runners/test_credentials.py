@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from crannog import InvalidRequestError, NotFoundError, Runner
-from crannog.cli.runner_host import unit_text
+from crannog.cli.providers.runner_host import unit_text
 from tests.runners.support import idle_machine
 from tests.server.faulty_proxy import FaultyProxy
 from tests.support import PATIENCE, out

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from crannog.api.app import ROUTES
-from crannog.api.route import SOCKET
+from crannog.api.calls.route import SOCKET
 from tests.server.support import running_server
 
 # These never answer, or would end the run.

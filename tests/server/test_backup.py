@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from crannog import Image, Sandbox
-from crannog.control import backup_format
+from crannog.control.backups import backup_format
 from crannog.guest.linux import birth_of
 from crannog.model.errors import InvalidRequestError, UnsupportedError
 from crannog.store.blobs import BLOBS, DirectoryBlobs

@@ -13,8 +13,8 @@ import urllib3
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from crannog import ForbiddenError, InvalidRequestError, Sandbox
-from crannog.control.preview_domain import preview_domain_of
-from crannog.control.tunnels import CROWDED, MAX_CONNECTIONS
+from crannog.control.ports.preview_domain import preview_domain_of
+from crannog.control.ports.tunnels import CROWDED, MAX_CONNECTIONS
 from crannog.model.serving import Serving
 from tests.server.visiting import curl, dial, origin_of, serving, visit, websocket
 from tests.support import PATIENCE, eventually

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from crannog import Image
-from crannog.control.pull_guard import PullGuard
+from crannog.control.images.pull_guard import PullGuard
 from crannog.gateway import upstream
 from crannog.images.oci.registry import RemoteRepository
 from crannog.model.errors import ForbiddenError, UnreachableError

@@ -7,7 +7,7 @@ import pytest
 
 from crannog import Session
 from crannog.api.app import ROUTES
-from crannog.api.route import ANYONE, OPEN, SOCKET
+from crannog.api.calls.route import ANYONE, OPEN, SOCKET
 from crannog.model.runners import LINK_PATH
 from crannog.model.scopes import ALL_SCOPES
 from tests.server.support import Caller

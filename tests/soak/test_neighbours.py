@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from crannog import CapacityError, CrannogError, SandboxFailedError, Size
-from crannog.control.tunnels import MAX_SSH_CONNECTIONS
+from crannog.control.ports.tunnels import MAX_SSH_CONNECTIONS
 from crannog.gateway.limits import MAX_CONNECTIONS
 from crannog.model.home import daemon_socket
 from crannog.sdk.tunnel import open_tunnel

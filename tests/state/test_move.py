@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from crannog import ConflictError, Sandbox, Size, Snapshot
-from crannog.cli import move as moving
+from crannog.cli.providers import move as moving
 from crannog.model.network import NetworkPolicy
 from tests.server.support import running_server
 from tests.support import out

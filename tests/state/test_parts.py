@@ -4,7 +4,7 @@ import random
 import pytest
 
 from crannog import CrannogError
-from crannog.control import pieces
+from crannog.control.snapshots import pieces
 from crannog.store.postgres import _parse
 
 

@@ -4,7 +4,7 @@ import pytest
 import uvloop
 
 from crannog import InvalidRequestError, McpServer, NotFoundError
-from crannog.control.errands import Errands
+from crannog.control.guests.errands import Errands
 from crannog.control.tools.skills import UNUSED_SECONDS
 from crannog.model.agents import AgentSpec, Outfit
 from crannog.model.secrets import SecretSpec

@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 from types import SimpleNamespace
 
-from crannog.control.browsers import Browsers
-from crannog.control.onlooker import Output
+from crannog.control.guests.onlooker import Output
+from crannog.control.lifecycle.pruning import _AT_ONCE, Pruning
+from crannog.control.people.browsers import Browsers
 from crannog.control.principal import Principal
-from crannog.control.pruning import _AT_ONCE, Pruning
 
 
 def test_callers_who_leave_do_not_multiply_the_visits_to_sleeping_sandboxes():

@@ -6,7 +6,13 @@ import functools
 from starlette import routing
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from crannog.api import (
+from crannog.api.calls.endpoint import Endpoint
+from crannog.api.calls.responses import Responder
+from crannog.api.calls.route import ANYONE, SOCKET, Call, Raw, Route, Server
+from crannog.api.e2b import access as e2b_access
+from crannog.api.openapi import openapi_document
+from crannog.api.pages import Pages
+from crannog.api.routes import (
     accesses,
     agents,
     backup,
@@ -33,12 +39,6 @@ from crannog.api import (
     system,
     tools,
 )
-from crannog.api.e2b import access as e2b_access
-from crannog.api.endpoint import Endpoint
-from crannog.api.openapi import openapi_document
-from crannog.api.pages import Pages
-from crannog.api.responses import Responder
-from crannog.api.route import ANYONE, SOCKET, Call, Raw, Route, Server
 from crannog.model import codec
 from crannog.model.errors import NotFoundError
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from crannog.api.paging import Page
-from crannog.api.route import ANYONE, SOCKET, Route
+from crannog.api.calls.paging import Page
+from crannog.api.calls.route import ANYONE, SOCKET, Route
 from crannog.model import wire
 from crannog.model.codec import ErrorBody
 from crannog.model.version import __version__

@@ -10,9 +10,9 @@ from pathlib import Path
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from crannog.api.browser_checks import own_origin
-from crannog.api.responses import Responder
-from crannog.api.route import Raw, Server
+from crannog.api.calls.browser_checks import own_origin
+from crannog.api.calls.responses import Responder
+from crannog.api.calls.route import Raw, Server
 from crannog.model.dashboard import PROOF_HEADER
 from crannog.model.errors import CrannogError, NotFoundError
 

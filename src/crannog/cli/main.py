@@ -33,7 +33,7 @@ def _run(words: list[str], is_cloud: bool, own_failure: int | None) -> int:
     match words:
         # Scripts run this form in loops, and importing the parser would take as long as all the rest.
         case ["exec", sandbox, "--", *command] if command and not sandbox.startswith("-"):
-            from crannog.cli.console import run_command
+            from crannog.cli.running.console import run_command
             from crannog.cli.session_names import in_sandbox_or_session
 
             if is_cloud:

@@ -12,49 +12,65 @@ from crannog.model.version import __version__
 # For each purpose, its verbs and the modules that hold them.
 _VERBS = {
     "Run things": {
-        "run": "run",
-        "exec": "execute",
-        "attach": "attach",
-        "logs": "attach",
-        "cp": "copy",
-        "ssh": "ssh",
+        "run": "running.run",
+        "exec": "running.execute",
+        "attach": "running.attach",
+        "logs": "running.attach",
+        "cp": "running.copy",
+        "ssh": "running.ssh",
     },
-    "Agents": {"session": "sessions", "agent": "agents", "skill": "skills", "mcp": "mcp", "pull": "pull"}
-    | {"e2b": "e2b"},
+    "Agents": {
+        "session": "agents.sessions",
+        "agent": "agents.agents",
+        "skill": "agents.skills",
+        "mcp": "mcp.mcp",
+        "pull": "agents.pull",
+    }
+    | {"e2b": "agents.e2b"},
     "Manage sandboxes": {
-        "create": "create",
-        "ls": "sandboxes",
-        "inspect": "sandboxes",
-        "ports": "ports",
-        "ui": "ui",
-        "rm": "sandboxes",
+        "create": "sandboxes.create",
+        "ls": "sandboxes.sandboxes",
+        "inspect": "sandboxes.sandboxes",
+        "ports": "sandboxes.ports",
+        "ui": "sandboxes.ui",
+        "rm": "sandboxes.sandboxes",
     },
-    "Sleep and expiry": dict.fromkeys(("pause", "stop", "ttl", "prune"), "lifecycle"),
-    "Save and branch": dict.fromkeys(("snapshot", "fork", "diff"), "snapshots") | {"restore": "restore"},
-    "Network and keys": {"policy": "policy", "secret": "secrets", "environment": "environments"},
+    "Sleep and expiry": dict.fromkeys(("pause", "stop", "ttl", "prune"), "sandboxes.lifecycle"),
+    "Save and branch": dict.fromkeys(("snapshot", "fork", "diff"), "snapshots.snapshots")
+    | {"restore": "snapshots.restore"},
+    "Network and keys": {
+        "policy": "grants.policy",
+        "secret": "grants.secrets",
+        "environment": "grants.environments",
+    },
     "Define sandboxes": {
-        "image": "images",
-        "profile": "profiles",
-        "presets": "profiles",
-        "pool": "pools",
-        "env": "env",
+        "image": "definitions.images",
+        "profile": "definitions.profiles",
+        "presets": "definitions.profiles",
+        "pool": "definitions.pools",
+        "env": "definitions.env",
     },
     "Choose where they run": {
-        "providers": "providers",
-        "isolation": "providers",
-        "runner": "runners",
-        "move": "move",
+        "providers": "providers.providers",
+        "isolation": "providers.providers",
+        "runner": "providers.runners",
+        "move": "providers.move",
     },
-    "Work with a server": {"login": "login", "logout": "login", "share": "share", "events": "events"},
-    "Run a server": {"serve": "serve", "backup": "backup", "audit": "events"}
-    | {"workspace": "workspaces"}
-    | dict.fromkeys(("team", "member", "key"), "people"),
+    "Work with a server": {
+        "login": "server.login",
+        "logout": "server.login",
+        "share": "server.share",
+        "events": "server.events",
+    },
+    "Run a server": {"serve": "server.serve", "backup": "server.backup", "audit": "server.events"}
+    | {"workspace": "server.workspaces"}
+    | dict.fromkeys(("team", "member", "key"), "server.people"),
     "This machine": {
-        "usage": "usage",
-        "config": "config",
-        "diagnose": "host",
-        "daemon": "host",
-        "completion": "completion",
+        "usage": "machine.usage",
+        "config": "machine.config",
+        "diagnose": "machine.host",
+        "daemon": "machine.host",
+        "completion": "machine.completion",
     },
 }
 _MODULES = {verb: module for verbs in _VERBS.values() for verb, module in verbs.items()}

@@ -11,7 +11,7 @@ import msgspec
 
 from crannog.control.parts import Parts
 from crannog.control.principal import Principal
-from crannog.control.registry import Entry
+from crannog.control.sandboxes.registry import Entry
 from crannog.gateway.sources import PackageSources
 from crannog.model.diagnosis import Check
 from crannog.model.errors import CrannogError

@@ -9,9 +9,9 @@ import time
 from collections.abc import AsyncGenerator
 from pathlib import Path
 
-from crannog.control.backup_format import STORE, Reader
+from crannog.control.backups.backup_format import STORE, Reader
+from crannog.control.backups.restore import require_empty, restore
 from crannog.control.parts import Parts
-from crannog.control.restore import require_empty, restore
 from crannog.daemon.backup_socket import ask_for_backup
 from crannog.daemon.lock import take_lock
 from crannog.gateway.sources import PackageSources

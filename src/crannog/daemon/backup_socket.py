@@ -8,8 +8,8 @@ from collections.abc import AsyncGenerator
 from pathlib import Path
 
 from crannog.control.control import Control
+from crannog.control.people.workspaces import FIRST_WORKSPACE
 from crannog.control.principal import Principal
-from crannog.control.workspaces import FIRST_WORKSPACE
 from crannog.model import wire
 from crannog.model.errors import CrannogError, UnreachableError, from_wire
 from crannog.model.home import SocketPath

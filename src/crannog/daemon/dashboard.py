@@ -4,9 +4,9 @@ from starlette.requests import HTTPConnection
 from starlette.types import Receive, Scope, Send
 
 from crannog.api.app import create_app
-from crannog.api.browser_checks import authenticate_browser, own_origin
-from crannog.api.responses import Responder
-from crannog.api.route import Raw, Server, Stop
+from crannog.api.calls.browser_checks import authenticate_browser, own_origin
+from crannog.api.calls.responses import Responder
+from crannog.api.calls.route import Raw, Server, Stop
 from crannog.control.principal import Principal
 from crannog.daemon.loopback import LOOPBACK, Loopback, bind
 from crannog.model.errors import ForbiddenError

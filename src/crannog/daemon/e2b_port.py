@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from crannog.api.route import Server
-from crannog.control.preview_domain import PreviewDomain
+from crannog.api.calls.route import Server
+from crannog.control.ports.preview_domain import PreviewDomain
 from crannog.control.principal import Principal
 from crannog.daemon.loopback import LOOPBACK, Loopback, bind
 from crannog.model import codec

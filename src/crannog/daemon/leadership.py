@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from crannog.control.backup_format import STORE
+from crannog.control.backups.backup_format import STORE
 from crannog.control.identity import check_storage, key_file_of, node_of, server_of
 from crannog.control.names import new_id
 from crannog.gateway import authority

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import prometheus_client
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from crannog.api.open_calls import OpenCalls
-from crannog.api.route import Raw
+from crannog.api.calls.open_calls import OpenCalls
+from crannog.api.calls.route import Raw
 from crannog.control.control import Control
 from crannog.control.principal import workspace_itself
 

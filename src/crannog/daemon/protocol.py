@@ -10,7 +10,7 @@ from typing import Any, cast
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from crannog.api.previews.front import Peer, host_of
-from crannog.control.preview_domain import PreviewDomain
+from crannog.control.ports.preview_domain import PreviewDomain
 from crannog.daemon.strangers import Strangers
 from crannog.daemon.upgraded import Upgraded
 

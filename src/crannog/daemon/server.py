@@ -17,8 +17,8 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from crannog.api.app import create_app
-from crannog.api.open_calls import OpenCalls
-from crannog.api.route import Raw, Stop
+from crannog.api.calls.open_calls import OpenCalls
+from crannog.api.calls.route import Raw, Stop
 from crannog.control.control import Control
 from crannog.control.principal import Principal
 from crannog.daemon.dashboard import Dashboard

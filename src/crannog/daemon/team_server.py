@@ -14,10 +14,10 @@ import msgspec
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp
 
-from crannog.api.browser_checks import authenticate_browser, proof_in
+from crannog.api.calls.browser_checks import authenticate_browser, proof_in
+from crannog.api.calls.route import Raw
 from crannog.api.e2b.hosts import with_e2b
-from crannog.api.route import Raw
-from crannog.control.preview_domain import preview_domain_of
+from crannog.control.ports.preview_domain import preview_domain_of
 from crannog.control.principal import Principal
 from crannog.daemon.backup_socket import offer_backups
 from crannog.daemon.metrics import Metrics

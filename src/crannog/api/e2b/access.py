@@ -1,6 +1,6 @@
 """The routes of /v1 that give E2B's clients their way in."""
 
-from crannog.api.route import USE, Call, Routes
+from crannog.api.calls.route import USE, Call, Routes
 from crannog.model.e2b import Access, AccessRequest
 
 routes = Routes(for_browsers=False)

@@ -5,13 +5,13 @@ import re
 from starlette.routing import compile_path
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from crannog.api.calls.responses import Responder
+from crannog.api.calls.route import Server
 from crannog.api.e2b.errors import as_json
 from crannog.api.e2b.exchange import Exchange
 from crannog.api.e2b.route import ENVD_PORT, E2bRoute
 from crannog.api.e2b.table import ROUTES
-from crannog.api.responses import Responder
-from crannog.api.route import Server
-from crannog.control.preview_domain import PreviewDomain
+from crannog.control.ports.preview_domain import PreviewDomain
 from crannog.model.errors import UnsupportedError
 
 

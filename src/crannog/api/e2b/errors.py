@@ -2,7 +2,7 @@
 
 import math
 
-from crannog.api.route import Raw
+from crannog.api.calls.route import Raw
 from crannog.model import codec
 from crannog.model.errors import CrannogError, ForbiddenError, UnsupportedError
 

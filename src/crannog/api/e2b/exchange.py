@@ -8,16 +8,16 @@ import time
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message, Receive, Scope, Send
 
-from crannog.api import parsing
-from crannog.api.caller import Caller
+from crannog.api.calls import parsing
+from crannog.api.calls.caller import Caller
+from crannog.api.calls.open_calls import OpenCall
+from crannog.api.calls.responses import Responder
+from crannog.api.calls.route import Call, Raw, RawStream, Server
 from crannog.api.e2b.errors import SandboxDownError
 from crannog.api.e2b.identity import Identity
 from crannog.api.e2b.resuming import admit_traffic
 from crannog.api.e2b.route import E2bCall, E2bRoute
-from crannog.api.open_calls import OpenCall
-from crannog.api.responses import Responder
-from crannog.api.route import Call, Raw, RawStream, Server
-from crannog.control.preview_domain import PreviewDomain
+from crannog.control.ports.preview_domain import PreviewDomain
 from crannog.control.principal import Principal
 from crannog.model import codec
 from crannog.model.errors import CrannogError

@@ -5,6 +5,7 @@ import secrets
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from crannog.api.calls.route import Server
 from crannog.api.e2b.app import E2bApp
 from crannog.api.e2b.errors import SandboxDownError
 from crannog.api.e2b.identity import SANDBOX_HEADER, TRAFFIC_HEADER
@@ -12,10 +13,9 @@ from crannog.api.e2b.resuming import admit_traffic
 from crannog.api.e2b.route import ENVD_PORT, INTERPRETER_PORT
 from crannog.api.previews.admission import Visit
 from crannog.api.previews.front import Admitted, Front
-from crannog.api.route import Server
 from crannog.control.e2b.sandboxes import e2b_of
 from crannog.control.e2b.tokens import for_hosts, for_traffic
-from crannog.control.preview_domain import PreviewDomain
+from crannog.control.ports.preview_domain import PreviewDomain
 from crannog.control.principal import Principal
 from crannog.model.errors import ForbiddenError, NotFoundError, UnauthenticatedError
 from crannog.store.records import Preview, SandboxRecord

@@ -5,11 +5,11 @@ from collections.abc import AsyncGenerator
 
 import msgspec
 
-from crannog.api import interpreter
-from crannog.api.caller import Frames
+from crannog.api.calls.caller import Frames
+from crannog.api.calls.route import RawStream
 from crannog.api.e2b.identity import by_either_token
 from crannog.api.e2b.route import INTERPRETER_PORT, E2bCall, E2bRoutes
-from crannog.api.route import RawStream
+from crannog.api.routes import interpreter
 from crannog.model import codec, wire
 from crannog.model.errors import CrannogError
 from crannog.model.interpreter import COLUMNS, CodeEnding, CodeEvent, CodeResult

@@ -9,11 +9,12 @@ from urllib.parse import unquote
 
 import msgspec
 
-from crannog.api import overview, parsing
+from crannog.api.calls import parsing
+from crannog.api.calls.route import READ, Raw
 from crannog.api.e2b import views
 from crannog.api.e2b.paging import Page, page_of
 from crannog.api.e2b.route import E2bCall, E2bRoutes
-from crannog.api.route import READ, Raw
+from crannog.api.routes import overview
 from crannog.control.e2b.sandboxes import e2b_of, place_of
 from crannog.model import codec
 from crannog.model.dashboard import Sample

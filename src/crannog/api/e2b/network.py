@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from crannog.api import network
 from crannog.api.e2b.errors import refuse_any
 from crannog.api.e2b.route import E2bCall, E2bRoutes
+from crannog.api.routes import network
 from crannog.control.e2b.sandboxes import e2b_of
 from crannog.gateway.rules import MAX_RULES
 from crannog.model.e2b import Network

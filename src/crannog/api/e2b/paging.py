@@ -5,7 +5,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
-from crannog.api.route import Raw
+from crannog.api.calls.route import Raw
 from crannog.model import codec
 
 T = TypeVar("T")

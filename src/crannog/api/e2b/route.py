@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from crannog.api.caller import Caller
+from crannog.api.calls.caller import Caller
+from crannog.api.calls.responses import Responder
+from crannog.api.calls.route import Call, Raw
 from crannog.api.e2b.errors import as_json
 from crannog.api.e2b.identity import Identify, by_access_token, by_key
-from crannog.api.responses import Responder
-from crannog.api.route import Call, Raw
-from crannog.control.preview_domain import PreviewDomain
+from crannog.control.ports.preview_domain import PreviewDomain
 from crannog.model.errors import CrannogError
 
 ENVD_PORT = 49983

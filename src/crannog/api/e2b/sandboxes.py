@@ -5,13 +5,13 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from crannog.api import sandboxes, snapshots
 from crannog.api.e2b import views
 from crannog.api.e2b.errors import refuse_any
 from crannog.api.e2b.network import NetworkRequest, policy_for
 from crannog.api.e2b.route import E2bCall, E2bRoutes
 from crannog.api.e2b.sources import source_of
 from crannog.api.e2b.terms import DEFAULT_SECONDS, Retention, term_of
+from crannog.api.routes import sandboxes, snapshots
 from crannog.control.e2b.sandboxes import e2b_of
 from crannog.model.errors import InvalidRequestError, TooLargeError, UnsupportedError
 from crannog.model.sandbox import Kept, Seconds, Word

@@ -2,12 +2,12 @@
 
 import msgspec
 
-from crannog.api import snapshots
+from crannog.api.calls.route import READ, Raw
 from crannog.api.e2b.paging import Page, page_of
 from crannog.api.e2b.route import E2bCall, E2bRoutes
-from crannog.api.route import READ, Raw
-from crannog.control.clones import obstacle
-from crannog.control.sorted_entries import place
+from crannog.api.routes import snapshots
+from crannog.control.sandboxes.clones import obstacle
+from crannog.control.sandboxes.sorted_entries import place
 from crannog.model.errors import ConflictError, SandboxFailedError
 from crannog.model.sandbox import Word
 from crannog.store.records import E2bSnapshot, SandboxRecord, SnapshotRecord

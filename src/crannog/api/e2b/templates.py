@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from crannog.api import profiles
+from crannog.api.calls.route import USE, Raw
 from crannog.api.e2b.route import ENVD_VERSION, E2bCall, E2bRoutes
 from crannog.api.e2b.snapshots import delete_snapshot
-from crannog.api.route import USE, Raw
+from crannog.api.routes import profiles
 from crannog.control.templates.catalog import Save, Tag
 from crannog.control.templates.names import DEFAULT_TAG, check_tag, split_name
 from crannog.model import codec

@@ -7,16 +7,16 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from starlette.requests import Request
 
-from crannog.api import profiles
 from crannog.api.e2b.identity import Identity, by_key
 from crannog.api.e2b.route import E2bCall, E2bRoutes
 from crannog.api.e2b.templates import Tags, moment, require_scope, saver
+from crannog.api.routes import profiles
 from crannog.control.control import Control
 from crannog.control.e2b.tokens import key_id_of
 from crannog.control.principal import Principal
+from crannog.control.profiles.uploads import check_size
 from crannog.control.templates.names import DEFAULT_TAG, check_tag, split_name
 from crannog.control.templates.translation import Template
-from crannog.control.uploads import check_size
 from crannog.model.errors import InvalidRequestError, UnauthenticatedError
 from crannog.model.sandbox import Word
 from crannog.model.sizes import Size

@@ -5,13 +5,13 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from crannog.api import lifecycle
+from crannog.api.calls.route import Raw
 from crannog.api.e2b import views
 from crannog.api.e2b.errors import refuse_any
 from crannog.api.e2b.route import E2bCall, E2bRoutes
-from crannog.api.route import Raw
+from crannog.api.routes import lifecycle
 from crannog.control.e2b.sandboxes import e2b_of
-from crannog.control.registry import Entry
+from crannog.control.sandboxes.registry import Entry
 from crannog.model import codec
 from crannog.model.errors import ConflictError, SandboxNotFoundError
 from crannog.model.sandbox import OnTimeout, Seconds

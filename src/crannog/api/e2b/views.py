@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from crannog.api.e2b.route import ENVD_VERSION, E2bCall
 from crannog.control.e2b.sandboxes import e2b_of
 from crannog.control.e2b.tokens import for_access, for_hosts, for_traffic, key_id_of
-from crannog.control.transitions import has_processes
+from crannog.control.lifecycle.transitions import has_processes
 from crannog.store.records import SandboxRecord
 
 _NEVER = 32503680000  # The year 3000, for one whose deadline was lifted outside E2B's API.

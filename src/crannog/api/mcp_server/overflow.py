@@ -4,8 +4,8 @@ import contextlib
 import secrets
 from collections.abc import AsyncIterator
 
-from crannog.api import files
-from crannog.api.caller import Caller
+from crannog.api.calls.caller import Caller
+from crannog.api.routes import files
 from crannog.model.errors import FileError, PathNotFoundError
 from crannog.model.files import FileInfo
 

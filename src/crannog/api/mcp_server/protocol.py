@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from crannog.api.calls.route import Call
 from crannog.api.mcp_server.toolset import INSTRUCTIONS, TOOLS, call_tool
-from crannog.api.route import Call
 from crannog.model import mcp_serving as rpc
 from crannog.model.mcp_serving import Json
 from crannog.model.version import __version__

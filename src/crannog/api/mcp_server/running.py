@@ -9,10 +9,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from crannog.api import commands, files
-from crannog.api.caller import Caller, Frames, data_in
+from crannog.api.calls.caller import Caller, Frames, data_in
 from crannog.api.mcp_server import overflow
 from crannog.api.mcp_server.tool import Arguments, located, tool
+from crannog.api.routes import commands, files
 from crannog.model import wire
 from crannog.model.commands import OutputStart, ProcessInfo
 from crannog.model.errors import CommandError, CrannogError, InvalidRequestError, SandboxFailedError, cut_off

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from crannog.api import files
-from crannog.api.caller import Caller
+from crannog.api.calls.caller import Caller
 from crannog.api.mcp_server.overflow import fitted_list
 from crannog.api.mcp_server.tool import Arguments, located, tool
+from crannog.api.routes import files
 from crannog.model.errors import InvalidRequestError, TooLargeError
 from crannog.model.files import GrepMatch
 

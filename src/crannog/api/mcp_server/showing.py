@@ -4,10 +4,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from crannog.api.caller import Caller
+from crannog.api.calls.caller import Caller
 from crannog.api.mcp_server.tool import Arguments, tool
-from crannog.api.ports import list_ports, publish_port
-from crannog.api.snapshots import take_snapshot
+from crannog.api.routes.ports import list_ports, publish_port
+from crannog.api.routes.snapshots import take_snapshot
 from crannog.model.ports import Port
 from crannog.model.snapshots import SnapshotInfo
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple, get_type_hints
 
 import msgspec
 
-from crannog.api.caller import Caller
+from crannog.api.calls.caller import Caller
 from crannog.model.mcp_serving import Json
 from crannog.model.sandbox import WORKSPACE_DIRECTORY
 

@@ -2,12 +2,12 @@
 
 import logging
 
-from crannog.api.caller import Caller
+from crannog.api.calls.caller import Caller
+from crannog.api.calls.route import Call, Query
 from crannog.api.mcp_server import reading, running, searching, showing, writing
 from crannog.api.mcp_server.tool import Tool
-from crannog.api.route import Call, Query
-from crannog.api.sandboxes import create_sandbox
-from crannog.control.transitions import not_usable
+from crannog.api.routes.sandboxes import create_sandbox
+from crannog.control.lifecycle.transitions import not_usable
 from crannog.model import codec
 from crannog.model.errors import CrannogError, InvalidRequestError, SandboxNotFoundError
 from crannog.model.mcp_serving import LABEL, Json, sandbox_key, text_content

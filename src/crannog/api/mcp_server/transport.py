@@ -8,9 +8,9 @@ from collections.abc import AsyncGenerator
 
 import msgspec
 
+from crannog.api.calls.route import Call, Raw, RawStream
 from crannog.api.mcp_server import protocol
 from crannog.api.mcp_server.toolset import named_sandbox
-from crannog.api.route import Call, Raw, RawStream
 from crannog.model import mcp_serving as rpc
 from crannog.model.errors import ForbiddenError, TooLargeError
 from crannog.model.mcp_serving import Json

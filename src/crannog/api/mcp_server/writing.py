@@ -6,11 +6,11 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from crannog.api import files
-from crannog.api.caller import Caller, data_in
+from crannog.api.calls.caller import Caller, data_in
 from crannog.api.mcp_server import text_files
 from crannog.api.mcp_server.reading import take
 from crannog.api.mcp_server.tool import Arguments, FilePath, located, tool
+from crannog.api.routes import files
 from crannog.model.errors import InvalidRequestError, TooLargeError
 
 # Models send several edits at once, and each must see the one before. A file has many paths, so the

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
-from crannog.control.keys import Keys
-from crannog.control.previews import TOKEN_PATH, key_behind
+from crannog.control.people.keys import Keys
+from crannog.control.ports.previews import TOKEN_PATH, key_behind
 from crannog.control.principal import Principal
 from crannog.model.errors import ForbiddenError, UnauthenticatedError
 from crannog.store.records import Preview, SandboxRecord

@@ -9,16 +9,16 @@ from typing import NamedTuple
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from crannog.api.open_calls import OpenCall
+from crannog.api.calls.open_calls import OpenCall
+from crannog.api.calls.responses import Responder
+from crannog.api.calls.route import Server
 from crannog.api.previews import heads
 from crannog.api.previews.admission import Visit
 from crannog.api.previews.relay import BadGatewayError, Relay, has_body
 from crannog.api.previews.spares import Spares
-from crannog.api.responses import Responder
-from crannog.api.route import Server
-from crannog.control.preview_domain import PreviewDomain
+from crannog.control.ports.preview_domain import PreviewDomain
 from crannog.control.principal import Principal
-from crannog.control.registry import Entry
+from crannog.control.sandboxes.registry import Entry
 from crannog.model.errors import (
     CrannogError,
     ForbiddenError,

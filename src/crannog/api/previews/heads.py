@@ -5,7 +5,7 @@ The server is told that it is at `http://localhost:PORT`, which is what developm
 
 import re
 
-from crannog.control.previews import TOKEN_PATH
+from crannog.control.ports.previews import TOKEN_PATH
 from crannog.store.records import Preview
 
 Headers = list[tuple[bytes, bytes]]

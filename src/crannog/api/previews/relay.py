@@ -9,7 +9,7 @@ import h11
 from starlette.types import Receive, Send
 
 from crannog.api.previews.heads import Headers
-from crannog.control.tunnels import Tunnel
+from crannog.control.ports.tunnels import Tunnel
 from crannog.gateway.http_parser import http_parser
 from crannog.model.errors import CrannogError, InvalidRequestError
 

@@ -14,8 +14,8 @@ from typing import Any
 
 import asyncssh
 
-from crannog.api.route import Call
-from crannog.api.sockets import bridge
+from crannog.api.calls.route import Call
+from crannog.api.calls.sockets import bridge
 from crannog.api.ssh_server.forwarding import Forwarding
 from crannog.api.ssh_server.session import Session
 from crannog.api.ssh_server.visit import Visit

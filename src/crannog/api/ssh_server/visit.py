@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from crannog.api.route import Call
+from crannog.api.calls.route import Call
 from crannog.model.ssh import DEFAULT_LOGIN
 from crannog.model.tasks import cancel_all
 

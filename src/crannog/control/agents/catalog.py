@@ -10,7 +10,7 @@ import msgspec
 from crannog.control.names import check_name, stamp
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
-from crannog.control.profiles import Profiles
+from crannog.control.profiles.profiles import Profiles
 from crannog.control.tools.mcp_servers import McpServers
 from crannog.control.tools.skills import Skills
 from crannog.model import codec

@@ -6,14 +6,14 @@ from typing import Any
 
 import msgspec
 
-from crannog.control.blueprints import Blueprints
-from crannog.control.builds import Builds, Recipe, digest
-from crannog.control.errands import Errands
-from crannog.control.grants import Grants
+from crannog.control.grants.grants import Grants
+from crannog.control.guests.errands import Errands
 from crannog.control.nodes.base import Node
 from crannog.control.principal import workspace_itself
-from crannog.control.profiles import Profile
-from crannog.control.registry import Entry
+from crannog.control.profiles.builds import Builds, Recipe, digest
+from crannog.control.profiles.profiles import Profile
+from crannog.control.sandboxes.blueprints import Blueprints
+from crannog.control.sandboxes.registry import Entry
 from crannog.model.agents import Outfit
 from crannog.model.errors import CrannogError, SandboxFailedError
 from crannog.model.network import NetworkPolicy

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Literal
 
 from crannog.control.agents.installs import home_of, needs_install
-from crannog.control.grants import Grants
-from crannog.control.guests import Guests
+from crannog.control.grants.grants import Grants
+from crannog.control.guests.guests import Guests
 from crannog.control.principal import Principal
-from crannog.control.registry import Entry, Registry
-from crannog.control.restore_points import RestorePoints
+from crannog.control.sandboxes.registry import Entry, Registry
+from crannog.control.snapshots.restore_points import RestorePoints
 from crannog.control.tools.toolbox import Toolbox
 from crannog.model.agents import AgentLaunch
 from crannog.model.errors import ConflictError, UnsupportedError

@@ -9,13 +9,13 @@ from typing import Any
 
 import msgspec
 
-from crannog.control import deadlines
 from crannog.control.e2b.tokens import Tokens, for_access, key_id_of
-from crannog.control.lifecycle import Lifecycle
+from crannog.control.lifecycle import deadlines
+from crannog.control.lifecycle.lifecycle import Lifecycle
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Need, Principal
-from crannog.control.registry import Entry, Registry, is_visible
-from crannog.control.sorted_entries import SortedEntries, place
+from crannog.control.sandboxes.registry import Entry, Registry, is_visible
+from crannog.control.sandboxes.sorted_entries import SortedEntries, place
 from crannog.model.errors import SandboxNotFoundError
 from crannog.model.settings import Settings
 from crannog.store.records import E2bRecord, SandboxRecord

@@ -4,7 +4,7 @@ import functools
 import hmac
 import re
 
-from crannog.control.keys import Keys
+from crannog.control.people.keys import Keys
 from crannog.control.principal import Principal
 from crannog.gateway.limits import Pace
 from crannog.model.errors import UnauthenticatedError

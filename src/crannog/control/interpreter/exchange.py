@@ -9,9 +9,9 @@ from typing import Annotated, Literal, cast
 
 import msgspec
 
-from crannog.control import untrusted_json
-from crannog.control.errands import ending_of
-from crannog.control.process_link import ProcessLink
+from crannog.control.guests import untrusted_json
+from crannog.control.guests.errands import ending_of
+from crannog.control.guests.process_link import ProcessLink
 from crannog.model import codec
 from crannog.model.commands import ProcessInfo
 from crannog.model.errors import CommandError, ConflictError, CrannogError, TooLargeError

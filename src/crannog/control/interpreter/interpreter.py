@@ -5,15 +5,15 @@ from collections.abc import AsyncGenerator, AsyncIterator
 
 import msgspec
 
-from crannog.control.grants import Grants
-from crannog.control.guests import Guests
+from crannog.control.grants.grants import Grants
+from crannog.control.guests.guests import Guests
 from crannog.control.interpreter.exchange import Exchange, fate_of
 from crannog.control.interpreter.kernels import Kernels
-from crannog.control.lifecycle import Lifecycle
+from crannog.control.lifecycle.lifecycle import Lifecycle
 from crannog.control.names import new_id
 from crannog.control.principal import Principal
-from crannog.control.profiles import Profile
-from crannog.control.registry import Entry, Registry
+from crannog.control.profiles.profiles import Profile
+from crannog.control.sandboxes.registry import Entry, Registry
 from crannog.model.commands import check_environment
 from crannog.model.errors import CommandError, InvalidRequestError, UnsupportedError, cut_off
 from crannog.model.interpreter import (

@@ -11,13 +11,13 @@ from typing import Any
 
 import msgspec
 
-from crannog.control.builds import digest
-from crannog.control.grants import Grants
+from crannog.control.grants.grants import Grants
+from crannog.control.guests.process_link import ProcessLink
 from crannog.control.interpreter.exchange import NO_SUCH_LANGUAGE, Exchange, fate_of
 from crannog.control.interpreter.kits import Kits
 from crannog.control.nodes.fleet import Fleet
-from crannog.control.process_link import ProcessLink
-from crannog.control.registry import Entry, Registry
+from crannog.control.profiles.builds import digest
+from crannog.control.sandboxes.registry import Entry, Registry
 from crannog.model.errors import (
     CapacityError,
     CommandError,

@@ -8,17 +8,17 @@ from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
-from crannog.control.blueprints import Blueprints
-from crannog.control.builds import Builds, Recipe, digest
-from crannog.control.errands import Errands
-from crannog.control.grants import Grants
-from crannog.control.lifecycle import Lifecycle
+from crannog.control.grants.grants import Grants
+from crannog.control.guests.errands import Errands
+from crannog.control.lifecycle.lifecycle import Lifecycle
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal, workspace_itself
-from crannog.control.profiles import Profile, Profiles
-from crannog.control.registry import Entry, Registry
-from crannog.control.setups import Setups
-from crannog.control.snapshots import Snapshots
+from crannog.control.profiles.builds import Builds, Recipe, digest
+from crannog.control.profiles.profiles import Profile, Profiles
+from crannog.control.profiles.setups import Setups
+from crannog.control.sandboxes.blueprints import Blueprints
+from crannog.control.sandboxes.registry import Entry, Registry
+from crannog.control.snapshots.snapshots import Snapshots
 from crannog.images.host_tools import pip_wheel
 from crannog.model import wire
 from crannog.model.errors import CrannogError, TooLargeError, UnsupportedError, cut_off
@@ -180,7 +180,7 @@ class Kits:
         reader.rootfs = built
         entry = self._registry.add(reader)
         try:
-            with self._snapshots.pinning(*built.layers):
+            with self._snapshots.layers.pinning(*built.layers):
                 await self._lifecycle.create(entry)
             wanted = {"path": f"{_home()}/{abi}", "measure": False}
             async with self._errands.calling(entry, "download", wanted) as call:

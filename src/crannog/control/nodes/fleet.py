@@ -9,7 +9,7 @@ from crannog.control.nodes.absent import AbsentNode
 from crannog.control.nodes.base import Node
 from crannog.control.nodes.local import LocalNode
 from crannog.control.principal import Principal
-from crannog.control.registry import Registry
+from crannog.control.sandboxes.registry import Registry
 from crannog.model.errors import InvalidRequestError, ProviderOfflineError
 from crannog.model.providers import AUTO, CLOUD, ON_A_MACHINE, WEAKEST, Isolation, strength
 from crannog.model.settings import Settings

@@ -9,7 +9,8 @@ from typing import IO, Any
 
 import msgspec
 
-from crannog.control.images import Images
+from crannog.control.images.images import Images
+from crannog.control.lifecycle.transitions import FROZEN, RUNNING, state_of
 from crannog.control.nodes.base import News, Node
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.pods.fence import Fence
@@ -21,9 +22,8 @@ from crannog.control.pods.saved import Saved
 from crannog.control.pods.starter import Starter
 from crannog.control.pods.warden import Warden
 from crannog.control.principal import Principal
-from crannog.control.registry import Entry, Registry
-from crannog.control.snapshots import Snapshots
-from crannog.control.transitions import FROZEN, RUNNING, state_of
+from crannog.control.sandboxes.registry import Entry, Registry
+from crannog.control.snapshots.snapshots import Snapshots
 from crannog.gateway import authority
 from crannog.gateway.messages import Grant
 from crannog.gateway.sources import PackageSources

@@ -10,11 +10,11 @@ from typing import IO, Self
 
 import msgspec
 
-from crannog.control.admission import Admission
-from crannog.control.images import Images
+from crannog.control.images.images import Images
 from crannog.control.names import NODE
 from crannog.control.nodes.base import News, Node
 from crannog.control.principal import Principal
+from crannog.control.resources.admission import Admission
 from crannog.gateway import authority
 from crannog.gateway.client import Gateway
 from crannog.gateway.messages import Grant

@@ -3,12 +3,12 @@
 import contextlib
 from collections import Counter
 
-from crannog.control.grants import Grants
+from crannog.control.grants.grants import Grants
 from crannog.control.nodes.base import RUNNER, Node
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
-from crannog.control.profiles import Profiles
-from crannog.control.registry import Registry
+from crannog.control.profiles.profiles import Profiles
+from crannog.control.sandboxes.registry import Registry
 from crannog.model.errors import ConflictError, CrannogError, ForbiddenError, ProviderOfflineError
 from crannog.model.providers import AUTO, ProviderInfo, strength
 from crannog.store.records import SandboxRecord

@@ -7,17 +7,17 @@ from typing import Any
 
 import msgspec
 
-from crannog.control.images import Images
-from crannog.control.members import Members
+from crannog.control.images.images import Images
 from crannog.control.names import check_name, new_id, stamp
 from crannog.control.nodes.base import News, Node
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.nodes.runner import protocol
 from crannog.control.nodes.runner.node import RunnerNode
 from crannog.control.nodes.runner.protocol import Hello, digest_of
+from crannog.control.people.members import Members
 from crannog.control.principal import Principal, workspace_itself
-from crannog.control.registry import Entry, Registry
-from crannog.control.snapshots import Snapshots
+from crannog.control.sandboxes.registry import Entry, Registry
+from crannog.control.snapshots.snapshots import Snapshots
 from crannog.gateway.rules import AddressRule, parse_rule
 from crannog.images.library import HOST_IMAGE
 from crannog.model.errors import (
@@ -59,7 +59,7 @@ class Runners:
     ) -> None:
         """It adds a node to the fleet for each runner that is stored."""
         self.news = news
-        self.layers_in_use: Callable[[], set[str]] = snapshots.layers_in_use
+        self.layers_in_use: Callable[[], set[str]] = snapshots.layers.in_use
         self._store = store
         self._catalog = Catalog(store, RunnerRecord)
         self._fleet = fleet

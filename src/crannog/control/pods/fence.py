@@ -4,7 +4,7 @@ import os
 
 import msgspec
 
-from crannog.control.pull_guard import PullGuard
+from crannog.control.images.pull_guard import PullGuard
 from crannog.gateway.messages import Grant
 from crannog.gateway.names import canonical_address, split_port
 from crannog.gateway.policy import Policy

@@ -11,7 +11,7 @@ from crannog.control.pods.images import PodImages, pinned_image
 from crannog.control.pods.saved import Saved, key_of, keys_of
 from crannog.control.pods.starter import Starter
 from crannog.control.pods.warden import Warden
-from crannog.control.registry import Registry
+from crannog.control.sandboxes.registry import Registry
 from crannog.images.library import HOST_IMAGE
 from crannog.images.runtime import runtime_env
 from crannog.model import codec

@@ -7,10 +7,10 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
+from crannog.control.lifecycle.transitions import HIBERNATED, state_of
 from crannog.control.pods.saved import Saved
 from crannog.control.pods.warden import Warden
-from crannog.control.registry import Entry, Registry
-from crannog.control.transitions import HIBERNATED, state_of
+from crannog.control.sandboxes.registry import Entry, Registry
 from crannog.model.errors import ConflictError, CrannogError
 from crannog.providers.guest_client import GuestCall
 from crannog.providers.kubernetes.cluster import Cluster

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import IO, cast
 
 from crannog.control.pods.warden import Warden
-from crannog.control.registry import Registry
+from crannog.control.sandboxes.registry import Registry
 from crannog.model.errors import DiskFullError, SandboxFailedError, TooLargeError, from_os_error
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.settings import Settings

@@ -12,13 +12,13 @@ from typing import Any
 
 import msgspec
 
-from crannog.control import untrusted_json
-from crannog.control.errands import ending_of
+from crannog.control.guests import untrusted_json
+from crannog.control.guests.errands import ending_of
 from crannog.control.nodes.fleet import Fleet
+from crannog.control.profiles.setup_failure import SetupFailure
 from crannog.control.sessions import acp_messages as messages
 from crannog.control.sessions.driver import KILL, Driver
 from crannog.control.sessions.transcript import Place, Transcript
-from crannog.control.setup_failure import SetupFailure
 from crannog.model.agents import AgentSpec
 from crannog.model.errors import (
     CommandInterruptedError,

@@ -4,13 +4,13 @@ import contextlib
 
 import msgspec
 
-from crannog.control.egress import Egress
-from crannog.control.lifecycle import Lifecycle
+from crannog.control.grants.egress import Egress
+from crannog.control.grants.secrets import Secrets
+from crannog.control.lifecycle.lifecycle import Lifecycle
 from crannog.control.nodes.fleet import Fleet
-from crannog.control.ports import Ports
+from crannog.control.ports.ports import Ports
 from crannog.control.principal import Principal
-from crannog.control.registry import Entry
-from crannog.control.secrets import Secrets
+from crannog.control.sandboxes.registry import Entry
 from crannog.control.sessions.housing import Housing, owner_of
 from crannog.control.sessions.roster import Roster
 from crannog.model.errors import ConflictError, CrannogError

@@ -5,12 +5,12 @@ import contextlib
 import logging
 import time
 
-from crannog.control.lifecycle import Lifecycle
-from crannog.control.registry import Entry
+from crannog.control.lifecycle.lifecycle import Lifecycle
+from crannog.control.lifecycle.transitions import FROZEN, HIBERNATED, state_of
+from crannog.control.sandboxes.registry import Entry
 from crannog.control.sessions.drivers import Drivers
 from crannog.control.sessions.housing import Housing, is_saved
 from crannog.control.sessions.transcript import Transcript
-from crannog.control.transitions import FROZEN, HIBERNATED, state_of
 from crannog.model.errors import (
     CapacityError,
     CommandInterruptedError,

@@ -4,9 +4,9 @@ import abc
 import contextlib
 from typing import Any
 
+from crannog.control.guests.process_link import ProcessLink
 from crannog.control.nodes.fleet import Fleet
-from crannog.control.process_link import ProcessLink
-from crannog.control.registry import Entry
+from crannog.control.sandboxes.registry import Entry
 from crannog.control.sessions.transcript import Place, Transcript
 from crannog.model.errors import CrannogError
 from crannog.model.sessions import Outcome

@@ -7,19 +7,19 @@ import secrets
 import msgspec
 
 from crannog.control.agents.launcher import launch_of
-from crannog.control.errands import Errands
-from crannog.control.grants import Grants
+from crannog.control.grants.grants import Grants
+from crannog.control.guests.errands import Errands
+from crannog.control.guests.process_link import ProcessLink
+from crannog.control.lifecycle.transitions import HIBERNATED, state_of
 from crannog.control.nodes.fleet import Fleet
-from crannog.control.process_link import ProcessLink
-from crannog.control.registry import Entry
-from crannog.control.restore_points import RestorePoints
+from crannog.control.profiles.setup_failure import SetupFailure
+from crannog.control.sandboxes.registry import Entry
 from crannog.control.sessions.acp import AcpAgent
 from crannog.control.sessions.driver import KILL, Driver
 from crannog.control.sessions.shell import Shell
 from crannog.control.sessions.transcript import Place, Transcript
-from crannog.control.setup_failure import SetupFailure
+from crannog.control.snapshots.restore_points import RestorePoints
 from crannog.control.tools.toolbox import Toolbox
-from crannog.control.transitions import HIBERNATED, state_of
 from crannog.model.agents import SHELL_AGENT
 from crannog.model.errors import CrannogError, SandboxFailedError
 from crannog.store.agents import SessionRecord

@@ -5,19 +5,19 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from crannog.control.blueprints import Blueprints
-from crannog.control.guests import Guests
-from crannog.control.lifecycle import Lifecycle
+from crannog.control.guests.guests import Guests
+from crannog.control.lifecycle.lifecycle import Lifecycle
+from crannog.control.lifecycle.transitions import HIBERNATED, state_of
 from crannog.control.names import new_id
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
-from crannog.control.registry import Entry, Registry
-from crannog.control.sandboxes import Sandboxes
+from crannog.control.sandboxes.blueprints import Blueprints
+from crannog.control.sandboxes.registry import Entry, Registry
+from crannog.control.sandboxes.sandboxes import Sandboxes
 from crannog.control.sessions.transcript import Transcript
-from crannog.control.snapshot_copies import SnapshotCopies
-from crannog.control.snapshots import Snapshots
-from crannog.control.storage import Storage
-from crannog.control.transitions import HIBERNATED, state_of
+from crannog.control.snapshots.snapshot_copies import SnapshotCopies
+from crannog.control.snapshots.snapshots import Snapshots
+from crannog.control.snapshots.storage import Storage
 from crannog.model.errors import ConflictError, CrannogError, UnreachableError
 from crannog.model.providers import AUTO, CLOUD, DECLARATIONS
 from crannog.store.agents import Checkpoint, SessionRecord
@@ -109,7 +109,7 @@ class Housing:
         """The one before it goes only once this one is on disk, and in the storage if there is one."""
         owner, generation, turns = owner_of(session), entry.record.generation, session.settled
         conversation, was_stopped = session.conversation, state_of(entry.record) == HIBERNATED
-        async with self._snapshots.captured(entry) as (rootfs, size):
+        async with self._snapshots.layers.captured(entry) as (rootfs, size):
             name = new_id(f"{session.name[:36]}-checkpoint")
             made = self._snapshots.add(
                 owner,

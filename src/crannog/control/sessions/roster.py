@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable, Iterator
 
-from crannog.control.admission import Admission
-from crannog.control.lifecycle import Lifecycle
+from crannog.control.lifecycle.lifecycle import Lifecycle
+from crannog.control.resources.admission import Admission
 from crannog.control.sessions.conversation import Conversation
 from crannog.control.sessions.drivers import Drivers
 from crannog.control.sessions.housing import Housing

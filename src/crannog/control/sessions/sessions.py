@@ -6,20 +6,20 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from crannog.control.admission import Admission
-from crannog.control.blueprints import Blueprints
-from crannog.control.lifecycle import Lifecycle
+from crannog.control.lifecycle.lifecycle import Lifecycle
 from crannog.control.names import check_name, new_id, stamp
 from crannog.control.principal import Need, Principal
-from crannog.control.quotas import Quotas
-from crannog.control.sandboxes import describe
+from crannog.control.resources.admission import Admission
+from crannog.control.resources.quotas import Quotas
+from crannog.control.sandboxes.blueprints import Blueprints
+from crannog.control.sandboxes.sandboxes import describe
 from crannog.control.sessions.conversation import Conversation
 from crannog.control.sessions.housing import Housing
 from crannog.control.sessions.roster import Roster
 from crannog.control.sessions.shell_state import command_for
 from crannog.control.sessions.transcript import Transcript
 from crannog.control.sessions.upkeep import Upkeep
-from crannog.control.snapshots import Snapshots
+from crannog.control.snapshots.snapshots import Snapshots
 from crannog.model.agents import SHELL_AGENT
 from crannog.model.commands import CommandSpec, check_command
 from crannog.model.errors import (

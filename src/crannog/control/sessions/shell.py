@@ -4,7 +4,7 @@ import codecs
 import signal
 from collections.abc import Callable
 
-from crannog.control.errands import ending_of
+from crannog.control.guests.errands import ending_of
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.sessions.driver import Driver
 from crannog.control.sessions.shell_state import command_for, env_for

@@ -10,16 +10,16 @@ from typing import Literal
 
 import msgspec
 
-from crannog.control import deadlines
-from crannog.control.keeper import Keeper
-from crannog.control.lifecycle import Lifecycle
+from crannog.control.lifecycle import deadlines
+from crannog.control.lifecycle.keeper import Keeper
+from crannog.control.lifecycle.lifecycle import Lifecycle
+from crannog.control.lifecycle.transitions import FROZEN, HIBERNATED, state_of
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
-from crannog.control.registry import Entry, Registry
+from crannog.control.sandboxes.registry import Entry, Registry
 from crannog.control.sessions.conversation import Conversation
 from crannog.control.sessions.housing import Housing, is_saved
 from crannog.control.sessions.roster import Roster
-from crannog.control.transitions import FROZEN, HIBERNATED, state_of
 from crannog.model.agents import AgentSpec, Outfit
 from crannog.model.errors import CrannogError, SandboxNotRunningError
 from crannog.model.sandbox import SandboxSpec

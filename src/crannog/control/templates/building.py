@@ -9,23 +9,23 @@ from collections.abc import AsyncIterator, Callable
 
 import msgspec
 
-from crannog.control.images import Images
-from crannog.control.lifecycle import Lifecycle
+from crannog.control.guests.script import StepFailure
+from crannog.control.images.images import Images
+from crannog.control.lifecycle.lifecycle import Lifecycle
 from crannog.control.nodes.base import Node
 from crannog.control.principal import Principal
-from crannog.control.profiles import Profile, Profiles
-from crannog.control.quotas import Quotas
-from crannog.control.script import StepFailure
-from crannog.control.services import Services
-from crannog.control.setup_failure import SetupFailure
-from crannog.control.setups import Setups
-from crannog.control.snapshots import Snapshots
+from crannog.control.profiles.profiles import Profile, Profiles
+from crannog.control.profiles.services import Services
+from crannog.control.profiles.setup_failure import SetupFailure
+from crannog.control.profiles.setups import Setups
+from crannog.control.profiles.uploads import Uploads
+from crannog.control.resources.quotas import Quotas
+from crannog.control.snapshots.snapshots import Snapshots
 from crannog.control.templates.catalog import Result, Save, Templates
 from crannog.control.templates.log import BASE_STEP, LAST_STEP, BuildLog
 from crannog.control.templates.names import profile_name
 from crannog.control.templates.origins import Origins
 from crannog.control.templates.translation import Template, Translation
-from crannog.control.uploads import Uploads
 from crannog.model.errors import ConflictError, CrannogError, QuotaError
 from crannog.model.rootfs import RootFileSystem
 from crannog.store.templates import BuildRecord, LogLine
@@ -168,12 +168,12 @@ class TemplateBuilds:
         tags = self._templates.of(workspace).get(build.template, {})
         # What its base template has become is not in the definition.
         start = await self._setups.applied(workspace, parent, spec.image, image, node) if parent else image
-        with self._snapshots.pinning(*start.layers):
+        with self._snapshots.layers.pinning(*start.layers):
             for tag in () if template.skips_cache else tags.values():
                 files = await builds.find(recipe._replace(subject=tag.profile.name), image)
                 if files and files.layers[1:] == start.layers:
                     log.say("Nothing has changed, so the files of the last build are used")
-                    with self._snapshots.pinning(*files.layers):
+                    with self._snapshots.layers.pinning(*files.layers):
                         yield files
                     return
             self._quotas.admit(workspace, recipe.builder.limits)  # Others may have begun meanwhile.

@@ -11,11 +11,11 @@ import msgspec
 
 from crannog.control.names import check_name, stamp
 from crannog.control.nodes.base import Node
-from crannog.control.pools import Pools
+from crannog.control.pools.pools import Pools
 from crannog.control.principal import Principal
-from crannog.control.profiles import Profile, Profiles
-from crannog.control.setups import Setups
-from crannog.control.snapshots import Snapshots
+from crannog.control.profiles.profiles import Profile, Profiles
+from crannog.control.profiles.setups import Setups
+from crannog.control.snapshots.snapshots import Snapshots
 from crannog.control.templates.names import DEFAULT_TAG, profile_name
 from crannog.model.errors import ConflictError, NotFoundError, QuotaError
 from crannog.model.profiles import ProfileSpec
@@ -165,7 +165,7 @@ class Templates:
             fields = stamp(principal, found.build_id, self._clock())
             build = BuildRecord(**fields, template=template, tags=(source,), size=Size(), status="ready")
             self._move(source, build)
-        with self._snapshots.pinning(*files.layers) if files else contextlib.nullcontext():
+        with self._snapshots.layers.pinning(*files.layers) if files else contextlib.nullcontext():
             result = Result(node, image, recipe.definition, files) if files else None
             built = msgspec.structs.replace(spec, pool=ProfileSpec().pool)
             await self.publish(principal, build, tags, built, result, save)

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from crannog.control.images import Images
+from crannog.control.images.images import Images
 from crannog.control.nodes.base import Node
 from crannog.control.principal import Principal
-from crannog.control.profiles import Profile, Profiles
+from crannog.control.profiles.profiles import Profile, Profiles
 from crannog.control.templates.log import BuildLog
 from crannog.control.templates.names import profile_name, split_name
 from crannog.control.templates.translation import Template

@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator
 
 import h11
 
-from crannog.control.guests import Guests
+from crannog.control.guests.guests import Guests
 from crannog.control.principal import Principal
-from crannog.control.registry import Entry
+from crannog.control.sandboxes.registry import Entry
 from crannog.control.tools.mcp_rules import Address
 from crannog.gateway.channels import Channel, TlsChannel
 from crannog.gateway.http_parser import http_parser

@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from crannog.control.grants import Grants
-from crannog.control.guests import Guests
-from crannog.control.network_log import NetworkLog
+from crannog.control.grants.grants import Grants
+from crannog.control.grants.network_log import NetworkLog
+from crannog.control.guests.guests import Guests
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
-from crannog.control.registry import Entry, Registry
+from crannog.control.sandboxes.registry import Entry, Registry
 from crannog.control.tools.mcp_client import McpClient
 from crannog.control.tools.mcp_http import HttpTransport
 from crannog.control.tools.mcp_launch import completed

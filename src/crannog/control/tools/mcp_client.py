@@ -6,7 +6,7 @@ import secrets
 from collections.abc import AsyncGenerator
 from typing import Protocol, TypeVar
 
-from crannog.control import untrusted_json
+from crannog.control.guests import untrusted_json
 from crannog.control.tools.mcp_replies import Message, Outcome, Page, Reply, Tool
 from crannog.model import codec
 from crannog.model.errors import (

@@ -9,8 +9,8 @@ from urllib.parse import urljoin
 
 import h11
 
-from crannog.control.guests import Guests
-from crannog.control.registry import Entry
+from crannog.control.guests.guests import Guests
+from crannog.control.sandboxes.registry import Entry
 from crannog.control.tools.event_stream import EventStream
 from crannog.control.tools.inside_http import Exchange, InsideHttp
 from crannog.control.tools.mcp_client import (

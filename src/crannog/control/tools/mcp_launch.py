@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from crannog.control.grants import Grants
+from crannog.control.grants.grants import Grants
 from crannog.control.tools.literal_keys import REFERENCE
 from crannog.control.tools.mcp_rules import address_of, check_headers
 from crannog.model.errors import NotFoundError

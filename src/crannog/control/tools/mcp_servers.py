@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from crannog.control.grants.secrets import WORKSPACE, Secrets
 from crannog.control.names import stamp
 from crannog.control.principal import Principal
-from crannog.control.secrets import WORKSPACE, Secrets
 from crannog.control.tools import literal_keys, mcp_rules
 from crannog.gateway.names import join_port
 from crannog.gateway.rules import parse_rule

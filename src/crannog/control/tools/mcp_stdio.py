@@ -8,12 +8,12 @@ import signal
 from collections.abc import AsyncGenerator
 from typing import cast
 
-from crannog.control.errands import ending_of
-from crannog.control.guests import Guests
+from crannog.control.guests.errands import ending_of
+from crannog.control.guests.guests import Guests
+from crannog.control.guests.process_link import MAX_LINE, ProcessLink
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
-from crannog.control.process_link import MAX_LINE, ProcessLink
-from crannog.control.registry import Entry
+from crannog.control.sandboxes.registry import Entry
 from crannog.control.tools.mcp_replies import Message
 from crannog.model.commands import ProcessInfo
 from crannog.model.errors import CommandError, ConflictError, ProcessNotFoundError, TooLargeError, cut_off

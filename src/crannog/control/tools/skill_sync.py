@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from crannog.control.guests import Guests
+from crannog.control.guests.guests import Guests
 from crannog.control.principal import Principal
-from crannog.control.registry import Entry
+from crannog.control.sandboxes.registry import Entry
 from crannog.control.tools.front_matter import NAME
 from crannog.control.tools.skills import Skills
 from crannog.model import wire

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from crannog.control.errands import Errands
-from crannog.control.grants import Grants
-from crannog.control.guests import Guests
-from crannog.control.lifecycle import Lifecycle
+from crannog.control.grants.grants import Grants
+from crannog.control.guests.errands import Errands
+from crannog.control.guests.guests import Guests
+from crannog.control.lifecycle.lifecycle import Lifecycle
 from crannog.control.nodes.fleet import Fleet
 from crannog.control.principal import Principal
-from crannog.control.registry import Entry, Registry
+from crannog.control.sandboxes.registry import Entry, Registry
 from crannog.control.tools.mcp_calls import McpCalls
 from crannog.control.tools.mcp_launch import completed
 from crannog.control.tools.mcp_servers import McpServers

@@ -12,13 +12,13 @@ from typing import IO
 
 import msgspec
 
-from crannog.control.admission import Admission
-from crannog.control.images import Images
+from crannog.control.images.images import Images
 from crannog.control.nodes.base import Node
 from crannog.control.nodes.fleet import in_order_of_preference
 from crannog.control.nodes.local import LocalNode
 from crannog.control.nodes.runner import protocol as calls
 from crannog.control.principal import Principal
+from crannog.control.resources.admission import Admission
 from crannog.daemon.runner.credentials import Credentials
 from crannog.daemon.runner.shelf import Shelf
 from crannog.gateway.messages import Grant

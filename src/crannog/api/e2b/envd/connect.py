@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 import msgspec
 from starlette.requests import Request
 
+from crannog.api.calls.open_calls import OpenCall
+from crannog.api.calls.responses import STREAM_HEADERS
+from crannog.api.calls.route import Raw
 from crannog.api.e2b.envd.entries import text
 from crannog.api.e2b.envd.inbox import ENVELOPE, Inbox, take_messages
 from crannog.api.e2b.errors import SandboxDownError
 from crannog.api.e2b.route import ENVD_PORT, E2bCall, E2bRoutes
-from crannog.api.open_calls import OpenCall
-from crannog.api.responses import STREAM_HEADERS
-from crannog.api.route import Raw
-from crannog.control.slots import Slots
+from crannog.control.resources.slots import Slots
 from crannog.model import errors
 from crannog.model.errors import CrannogError, InvalidRequestError
 

@@ -7,13 +7,13 @@ from urllib.parse import quote
 
 from starlette.datastructures import Headers
 
-from crannog.api.caller import Frames
+from crannog.api.calls.caller import Frames
+from crannog.api.calls.responses import STREAM_HEADERS
+from crannog.api.calls.route import Raw
 from crannog.api.e2b.envd import codings, operations
 from crannog.api.e2b.envd.entries import Span
 from crannog.api.e2b.envd.signatures import FileQuery, by_token_or_signature
 from crannog.api.e2b.route import ENVD_PORT, E2bCall, E2bRoutes
-from crannog.api.responses import STREAM_HEADERS
-from crannog.api.route import Raw
 from crannog.model import codec, wire
 from crannog.model.errors import SandboxFailedError
 from crannog.providers.guest_client import validated

@@ -9,7 +9,7 @@ from crannog.api.e2b.envd import connect, operations
 from crannog.api.e2b.envd.connect import Message, Replies, user_of
 from crannog.api.e2b.envd.entries import Change, entry_info, event_info
 from crannog.api.e2b.route import E2bCall
-from crannog.api.files import Found
+from crannog.api.routes.files import Found
 from crannog.model import wire
 from crannog.model.errors import ConflictError
 from crannog.providers.guest_client import validated

@@ -4,9 +4,9 @@ import contextlib
 import struct
 from collections.abc import AsyncIterator
 
+from crannog.api.calls.parsing import MAX_JSON_BODY
 from crannog.api.e2b.route import E2bCall
-from crannog.api.parsing import MAX_JSON_BODY
-from crannog.control.slots import Slots
+from crannog.control.resources.slots import Slots
 from crannog.model.errors import InvalidRequestError, TooLargeError
 
 ENVELOPE = struct.Struct(">BI")

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from crannog.api import commands
+from crannog.api.calls.route import OPEN, Call, Query, Routes, Stream
 from crannog.api.e2b.envd.entries import Change, Entry, Span
-from crannog.api.files import Found
-from crannog.api.route import OPEN, Call, Query, Routes, Stream
+from crannog.api.routes import commands
+from crannog.api.routes.files import Found
 from crannog.model.commands import CommandSpec, ProcessId, ProcessInfo
 from crannog.model.sandbox import PathText, Word
 

@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 import msgspec
 
-from crannog.api import commands
-from crannog.api.caller import Frames
+from crannog.api.calls.caller import Frames
 from crannog.api.e2b.envd import connect, operations
 from crannog.api.e2b.envd.connect import Message, Replies
 from crannog.api.e2b.envd.entries import text
 from crannog.api.e2b.envd.operations import Process, Started
 from crannog.api.e2b.route import E2bCall
+from crannog.api.routes import commands
 from crannog.model import wire
 from crannog.model.commands import ProcessInfo
 from crannog.model.errors import ConflictError, InvalidRequestError, cut_off

@@ -7,7 +7,7 @@ import hmac
 import msgspec
 from starlette.requests import Request
 
-from crannog.api import parsing
+from crannog.api.calls import parsing
 from crannog.api.e2b.identity import SANDBOX_HEADER, Identity, by_access_token, holder_of
 from crannog.control.control import Control
 from crannog.model.errors import CapacityError, UnauthenticatedError

@@ -2,9 +2,9 @@
 
 import math
 
-from crannog.api import overview
 from crannog.api.e2b.envd import operations
 from crannog.api.e2b.route import ENVD_PORT, E2bCall, E2bRoutes
+from crannog.api.routes import overview
 from crannog.model.dashboard import Sample
 from crannog.model.errors import UnsupportedError
 

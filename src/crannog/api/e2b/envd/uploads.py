@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 from starlette.datastructures import Headers
 
+from crannog.api.calls.route import Raw
 from crannog.api.e2b.envd import codings, operations
 from crannog.api.e2b.envd.entries import written_info
 from crannog.api.e2b.envd.multipart import Form
 from crannog.api.e2b.envd.signatures import FileQuery, by_token_or_signature
 from crannog.api.e2b.route import ENVD_PORT, E2bCall, E2bRoutes
-from crannog.api.route import Raw
 from crannog.model import codec
 from crannog.model.errors import InvalidRequestError, TooLargeError
 

@@ -1,0 +1,1 @@
+"""Verbs for agents, their sessions and their skills."""

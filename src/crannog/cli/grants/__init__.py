@@ -1,0 +1,1 @@
+"""Verbs for network rules, secrets and variables."""

@@ -1,0 +1,1 @@
+"""Verbs that run things in a sandbox."""

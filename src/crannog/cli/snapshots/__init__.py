@@ -1,0 +1,1 @@
+"""Verbs that save, compare and restore files."""

@@ -1,0 +1,1 @@
+"""A server's state as one file, and back."""

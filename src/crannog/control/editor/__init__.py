@@ -1,0 +1,1 @@
+"""Opening a sandbox in an editor."""

@@ -1,0 +1,1 @@
+"""What sandboxes are granted: variables, secrets and network rules."""

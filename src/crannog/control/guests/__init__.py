@@ -1,0 +1,1 @@
+"""Work inside sandboxes, through their guests."""

@@ -1,0 +1,1 @@
+"""Workspaces' images, and where they come from."""

@@ -1,0 +1,1 @@
+"""A sandbox's states, and what moves it between them."""

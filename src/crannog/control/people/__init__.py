@@ -1,0 +1,1 @@
+"""A server's tenants and members, how they sign in, and what they did."""

@@ -1,0 +1,1 @@
+"""Ways in to a sandbox's ports."""

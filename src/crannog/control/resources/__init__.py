@@ -1,0 +1,1 @@
+"""What sandboxes use, and may use."""

@@ -1,0 +1,1 @@
+"""Sandboxes' records: making, finding and following them."""

@@ -1,0 +1,1 @@
+"""Copies of sandboxes' files and of host directories."""
