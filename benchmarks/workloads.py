@@ -83,7 +83,7 @@ def main():
                 for index in (turn % 2, 1 - turn % 2):  # Going first has its own cost.
                     samples[index].append(milliseconds(sides[index](script), options.cpu_time))
             ours, hosts = map(statistics.median, samples)
-            row(name, ours, "The host", hosts, within(1.05))
+            row(name, ours, "host", hosts, within(1.05))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,6 @@ def main():
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; default: all")
     parser.add_argument("--shrink", type=int, metavar="N", help="only once, at an Nth of the size")
     options = parser.parse_args()
-    print("| | Crannog | Peer | Ratio | Goal |\n|---|---|---|---|---|")
     with local() as near, cloud() as far:
         for part in [PARTS[name] for name in options.parts or PARTS]:
             if options.shrink:

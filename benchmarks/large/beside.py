@@ -6,10 +6,9 @@ import json
 import statistics
 import time
 
-from benchmarks.large.table import cpu_share, duration, expect, megabytes, memory_of, timed
+from benchmarks.large.table import MEGABYTES, MILLISECONDS, PERCENT, cpu_share, expect, memory_of, timed
+from benchmarks.table import under, within
 from crannog import Sandbox
-
-percent = "{:.1%}".format
 
 
 def median_of(work, rounds=15):
@@ -45,15 +44,21 @@ def measure_beside(table, side, what, count, alone):
     size, listing = f"{count:,}", f"List of {what}"
     row = functools.partial(table.time, wanted=count, found=len, size=size)
     note = functools.partial(table.note, size=size)
-    note(f"Daemon's memory with {what}", f"daemon{side.suffix}", memory_of(side.pid), megabytes)
-    note(f"Idle CPU with {what}", f"daemon{side.suffix}", cpu_share(side.pid), percent, goal="5%")
+    note(f"Daemon's memory with {what}", f"daemon{side.suffix}", memory_of(side.pid), MEGABYTES)
+    note(f"Idle CPU with {what}", f"daemon{side.suffix}", cpu_share(side.pid), PERCENT, goal=under(5, "%"))
     for name, seconds, peer in zip(("create", "exec"), quick_calls(side), alone, strict=True):
-        note(f"Beside {what}", name + side.suffix, seconds, duration, peer, "1.5x")
+        note(f"Beside {what}", name + side.suffix, seconds, MILLISECONDS, peer, within(1.5))
     row(listing, f"SDK{side.suffix}", lambda: Sandbox.list(client=side.client, label="many"))
     row(listing, f"`ls`{side.suffix}", lambda: side.cli("ls", "--label", "many").splitlines()[1:])
     with contextlib.ExitStack() as stack:
         row(listing, f"dashboard{side.suffix}", functools.partial(open_list, side.browser(), stack))
-        note(f"Idle CPU with {what}", f"dashboard open{side.suffix}", cpu_share(side.pid), percent, goal="5%")
+        note(
+            f"Idle CPU with {what}",
+            f"dashboard open{side.suffix}",
+            cpu_share(side.pid),
+            PERCENT,
+            goal=under(5, "%"),
+        )
     usage = functools.partial(side.cli, "usage")
     row(
         f"Usage of {what}",

@@ -6,7 +6,8 @@ import functools
 import os
 import threading
 
-from benchmarks.large.table import children_of, megabytes, memory_of, plain
+from benchmarks.large.table import MEGABYTES, children_of, memory_of, plain
+from benchmarks.table import under, within
 
 SIZE = 2000 << 20
 _THERE = "/tmp/blob"
@@ -49,9 +50,9 @@ def transfer(table, near, far, size):
         block = os.urandom(1 << 20)
         file.writelines(number.to_bytes(8) + block[8:] for number in range(size >> 20))
     peer = plain("cat to cat", 'cat "$1" | cat >"$2"', source, target)
-    row = functools.partial(table.time, peer=peer, size=megabytes(size))
+    row = functools.partial(table.time, peer=peer, size=f"{size >> 20:,} MB")
 
-    def both_ways(side, box, interface, up, down, goal="2x"):
+    def both_ways(side, box, interface, up, down, goal=within(2)):
         target.unlink()
         with watching(side, box, {near.pid, far.pid}, peaks):
             row("A file in", interface, up, goal=goal)
@@ -75,10 +76,10 @@ def transfer(table, near, far, size):
             lambda: near.awaited(box, lambda each: each.files.upload(source, _THERE)),
             lambda: near.awaited(box, lambda each: each.files.download(_THERE, target)),
         )
-        ways("E2B", lambda: write_with(theirs.files), lambda: save(theirs.files.read(_THERE, "stream")), "")
+        ways("E2B", lambda: write_with(theirs.files), lambda: save(theirs.files.read(_THERE, "stream")), None)
         scp = functools.partial(near.run, "scp", "-F", near.ssh_config())
         there = f"{box.id}.crannog:{_THERE}"
-        ways("scp", lambda: scp(source, there), lambda: scp(there, target), "")
+        ways("scp", lambda: scp(source, there), lambda: scp(there, target), None)
     with far.create() as box:
         ways = functools.partial(both_ways, far, box)
         there, path = f"{box.id}:{_THERE}", f"/v1/sandboxes/{box.id}/files?path={_THERE}"
@@ -89,7 +90,7 @@ def transfer(table, near, far, size):
         )
         ways("HTTP", lambda: far.curl(path, "-T", source), lambda: far.curl(path, "-o", target))
     for name, peak in peaks.items():
-        table.note("Peak memory added by any of these", name, peak, megabytes, goal="100 MB")
+        table.note("Peak memory added by any of these", name, peak, MEGABYTES, goal=under(100, "MB"))
 
 
 def measure(runs, near, far):

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from benchmarks.large.beside import measure_beside, quick_calls
-from benchmarks.large.table import Peer, duration, expect, timed
+from benchmarks.large.table import MILLISECONDS, Peer, expect, timed
 from crannog import AsyncSandbox
 
 SIZE = 2000
@@ -30,11 +30,11 @@ def grow(table, side, sandboxes, count, alone):
     size = f"{count:,}"
     seconds, more = timed(lambda: asyncio.run(for_each(range(count - len(sandboxes)), create)))
     sandboxes.extend(more)
-    table.note("Each of a crowd", "create", seconds / len(more), duration, size=size)
+    table.note("Each of a crowd", "create", seconds / len(more), MILLISECONDS, size=size)
     table.time("Restart with live ones", "daemon", lambda: side.cli("daemon", "restart"), size=size)
     side.pid = side.home.daemon_pid()
     seconds, _ = timed(lambda: asyncio.run(for_each(sandboxes, answer)))
-    table.note("Each of a crowd", "exec after that", seconds / count, duration, size=size)
+    table.note("Each of a crowd", "exec after that", seconds / count, MILLISECONDS, size=size)
     time.sleep(6)  # Until each guest's waiting child has gone.
     measure_beside(table, side, "live ones", count, alone)
 

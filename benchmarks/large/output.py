@@ -7,6 +7,7 @@ import pty
 import subprocess
 
 from benchmarks.large.table import Peer, plain, shell, timed
+from benchmarks.table import within
 
 SIZE = 1_000_000
 
@@ -30,10 +31,14 @@ def follow(table, near, far, feature, line, count):
     wanted, peer = shell(line), plain("a pipe", line)
     row = functools.partial(table.time, feature, wanted=wanted, found=bytes, peer=peer, size=f"{count:,}")
     with near.e2b_sandbox() as (theirs, box):
-        row("`exec`", lambda: box.exec(line).stdout_bytes, goal="2x")
-        row("async `exec`", lambda: near.awaited(box, lambda each: each.exec(line)).stdout_bytes, goal="2x")
-        row("`exec_stream`", lambda: joined(box.exec_stream(line)), goal="2x")
-        row("`spawn` and `output`", lambda: joined(box.spawn(line).output()), goal="2x")
+        row("`exec`", lambda: box.exec(line).stdout_bytes, goal=within(2))
+        row(
+            "async `exec`",
+            lambda: near.awaited(box, lambda each: each.exec(line)).stdout_bytes,
+            goal=within(2),
+        )
+        row("`exec_stream`", lambda: joined(box.exec_stream(line)), goal=within(2))
+        row("`spawn` and `output`", lambda: joined(box.spawn(line).output()), goal=within(2))
         row("`logs`", lambda: near.cli("logs", box.id))
         row("E2B", lambda: theirs.commands.run(line, timeout=0).stdout.encode())
         config = near.ssh_config()
@@ -59,6 +64,6 @@ def measure(runs, near, far):
                 shell(line).replace(b"\n", b"\r\n"),
                 bytes,
                 peer,
-                "2x",
+                within(2),
                 f"{count:,}",
             )

@@ -4,6 +4,7 @@ import functools
 
 from benchmarks.large.table import plain, shell
 from benchmarks.large.tree import digest_of, make_tree
+from benchmarks.table import within
 from crannog import Agent
 from crannog.model.agents import AgentSpec
 
@@ -29,7 +30,9 @@ def work_on(table, side, project, count):
     )
     peer = plain("git clone", 'git clone -q --no-local "$1" "$1-clone"', project)
     line = f"git ls-files | wc -l; echo 1 >new; git add new; {_GIT} commit -qm Second"
-    row("Clone", "`run --clone`", lambda: cli("run", "--clone", *start[1:], line), count, int, peer, "2x")
+    row(
+        "Clone", "`run --clone`", lambda: cli("run", "--clone", *start[1:], line), count, int, peer, within(2)
+    )
     subjects = functools.partial(shell, 'git -C "$1" log --all --format=%s', project)
     row("Clone", "`pull`", lambda: cli("pull"), True, lambda _: b"Second" in subjects())
 

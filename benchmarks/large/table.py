@@ -1,4 +1,4 @@
-"""The rows. A ratio is Crannog's figure over the peer's, so less is better."""
+"""Measures a feature at two sizes, and prints its rows and its growth."""
 
 import contextlib
 import subprocess
@@ -7,7 +7,10 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-clock = time.perf_counter
+from benchmarks.table import row, within
+
+# Each unit, and how many of it make one of what is measured: a second, a byte, or a whole core.
+MILLISECONDS, MEGABYTES, PERCENT = ("ms", 1000), ("MB", 2**-20), ("%", 100)
 
 
 class Peer(NamedTuple):
@@ -16,9 +19,9 @@ class Peer(NamedTuple):
 
 
 def timed(work):
-    start = clock()
+    start = time.perf_counter()
     result = work()
-    return clock() - start, result
+    return time.perf_counter() - start, result
 
 
 def shell(line, *arguments):
@@ -62,41 +65,33 @@ def cpu_share(daemon, seconds=3):
     return (used() - before).total() / 1e9 / seconds
 
 
-def duration(seconds):
-    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.{int(seconds < 0.1)}f} ms"
-
-
-def megabytes(size):
-    return f"{size / 2**20:.0f} MB"
-
-
 class Table:
     def __init__(self, is_shown=True):
         self._is_shown = is_shown
         self._figures = {}
 
-    def time(self, feature, interface, work, wanted=None, found=None, peer=None, goal="", size=""):
+    def time(self, feature, interface, work, wanted=None, found=None, peer=None, goal=None, size=""):
         """`found` turns the result into what must equal `wanted`, and is not timed."""
         seconds, result = timed(work)
         expect(found(result) if found else wanted, wanted, f"{feature}, {interface}")
-        self.note(feature, interface, seconds, duration, peer, goal, size)
+        self.note(feature, interface, seconds, MILLISECONDS, peer, goal, size)
         return result
 
-    def note(self, feature, interface, figure, shown, peer=None, goal="", size=""):
-        self._figures.setdefault(feature, {})[interface] = figure, shown
-        beside = (
-            (f"{peer.name}: {shown(peer.seconds)}", f"{figure / peer.seconds:.1f}x") if peer else ("", "")
-        )
-        self.row(f"{feature}{size and f' ({size})'}, {interface}", shown(figure), *beside, goal)
-
-    def row(self, *cells):
+    def note(self, feature, interface, figure, measure, peer=None, goal=None, size=""):
+        unit, scale = measure
+        self._figures.setdefault((feature, unit), {})[interface] = figure * scale
         if self._is_shown:
-            print("|", " | ".join(cells), "|", flush=True)
+            beside = (peer.name, peer.seconds * scale) if peer else ()
+            row(
+                f"{feature}{size and f' ({size})'}, {interface}",
+                figure * scale,
+                *beside,
+                goal=goal,
+                unit=unit,
+            )
 
     def show_growth(self, tenth):
         """For each feature, of all its interfaces together."""
-        for feature, figures in self._figures.items():
-            small = sum(figure for figure, _ in tenth._figures[feature].values())
-            large, shown = sum(figure for figure, _ in figures.values()), next(iter(figures.values()))[1]
-            growth = f"{large / small:.1f}x" if small else ""
-            self.row(f"Growth: {feature}", shown(large), f"a tenth: {shown(small)}", growth, "10x")
+        for (feature, unit), figures in self._figures.items():
+            large, small = sum(figures.values()), sum(tenth._figures[feature, unit].values())
+            row(f"Growth: {feature}", large, "a tenth", small, within(10), unit)

@@ -5,6 +5,7 @@ import hashlib
 import random
 
 from benchmarks.large.table import plain, shell
+from benchmarks.table import within
 from crannog import Snapshot
 
 SIZE = 50_000
@@ -41,7 +42,7 @@ def copy(table, near, far, source, count):
     peer = plain("tar to tar", 'mkdir "$2"; tar -cC "$1" . | tar -xC "$2"', source, target)
 
     def both_ways(side, interface, up, down):
-        row = functools.partial(table.time, wanted=digest, peer=peer, goal="2x", size=f"{count:,}")
+        row = functools.partial(table.time, wanted=digest, peer=peer, goal=within(2), size=f"{count:,}")
         shell('rm -r "$1"', target)
         with side.create() as box:
             row("Files in", interface, lambda: up(box), found=lambda _: digest_in(box, "tree"))
@@ -96,11 +97,11 @@ def search(table, side, theirs, box, source, count):
     row = functools.partial(table.time, size=f"{count:,}")
     folders, needles, top = count // _IN_A_FOLDER + count // 500, count // 100, "/home/user/tree"
     peer = plain("find", 'find "$1" -name "*.js" | sort', source)
-    row("Glob", "SDK", lambda: box.files.glob("**/*.js", top), count, len, peer, "3x")
+    row("Glob", "SDK", lambda: box.files.glob("**/*.js", top), count, len, peer, within(3))
     tell = functools.partial(side.mcp, box, path=top)
     row("Glob", "MCP", lambda: tell("glob", pattern="**/*.js"), True, lambda text: f"{count:,}" in text, peer)
     peer = plain("grep -r", 'grep -rn needle "$1"', source)
-    row("Grep", "SDK", lambda: box.files.grep("needle", top), needles, len, peer, "3x")
+    row("Grep", "SDK", lambda: box.files.grep("needle", top), needles, len, peer, within(3))
     row("Grep", "MCP", lambda: tell("grep", pattern="needle"), True, lambda text: ":needle" in text, peer)
     browser = side.browser()
     path = f"{browser.access(box, 'inspect')}/search?text=needle&path={top}"
@@ -108,7 +109,7 @@ def search(table, side, theirs, box, source, count):
     peer = plain("ls -lR", 'ls -lR "$1"', source)
     row("List", "E2B, a tree", lambda: theirs.files.list(top, depth=3), count + folders, len, peer)
     box.exec(f"mkdir /tmp/flat && cd /tmp/flat && find {top} -type f -exec ln -t . {{}} +")
-    row("List", "SDK, one directory", lambda: box.files.list("/tmp/flat"), count, len, peer, "3x")
+    row("List", "SDK, one directory", lambda: box.files.list("/tmp/flat"), count, len, peer, within(3))
     box.exec("rm -r /tmp/flat")
 
 
@@ -123,11 +124,11 @@ def keep(table, side, box, source, count):
     def added(changes):
         return sum(change.path.endswith(".js") for change in changes)
 
-    row("Diff", "SDK", box.diff, count, added, plain("find -ls", 'find "$1" -ls', source), "3x")
+    row("Diff", "SDK", box.diff, count, added, plain("find -ls", 'find "$1" -ls', source), within(3))
     peer = plain("cp -a", 'cp -a "$1" "$2"', source, side.scratch / "copy")
-    snapshot = row("Snapshot", "SDK", box.snapshot, digest, digest_from, peer, "2x")
+    snapshot = row("Snapshot", "SDK", box.snapshot, digest, digest_from, peer, within(2))
     row("Diff", "SDK, since a snapshot", lambda: box.diff(snapshot), 0, added)
-    forks = row("Snapshot", "fork", box.fork, digest, lambda forks: digest_in(forks[0], top), peer, "2x")
+    forks = row("Snapshot", "fork", box.fork, digest, lambda forks: digest_in(forks[0], top), peer, within(2))
     forks[0].delete()
     packing = plain("tar -c", 'tar -cf "$2" -C "$1" .', source, file)
     row("Export", "SDK", lambda: snapshot.export(file), peer=packing)
@@ -135,7 +136,7 @@ def keep(table, side, box, source, count):
     row("Import", "SDK", lambda: Snapshot.load(file, client=side.client), digest, digest_from, peer).delete()
     peer = plain("rm -r", 'rm -r "$1"', side.scratch / "copy")
     remove = functools.partial(box.files.remove, top, recursive=True)
-    row("Remove", "SDK", remove, False, lambda _: box.files.exists(top), peer, "2x")
+    row("Remove", "SDK", remove, False, lambda _: box.files.exists(top), peer, within(2))
 
 
 def measure(runs, near, far):
