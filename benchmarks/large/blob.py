@@ -11,6 +11,7 @@ from benchmarks.table import under, within
 
 SIZE = 2000 << 20
 _THERE = "/tmp/blob"
+_GOAL = within(2)
 
 
 def _family(pid, but):
@@ -52,7 +53,7 @@ def transfer(table, near, far, size):
     peer = plain("cat to cat", 'cat "$1" | cat >"$2"', source, target)
     row = functools.partial(table.time, peer=peer, size=f"{size >> 20:,} MB")
 
-    def both_ways(side, box, interface, up, down, goal=within(2)):
+    def both_ways(side, box, interface, up, down, goal=_GOAL):
         target.unlink()
         with watching(side, box, {near.pid, far.pid}, peaks):
             row("A file in", interface, up, goal=goal)
