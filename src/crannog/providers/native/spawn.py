@@ -153,11 +153,11 @@ def _confine(plan: Json, cookie: int) -> int | None:
     # Loading the filter while privileged spares no_new_privs, which would break sudo.
     notifications = None
     try:
-        notifications = load_filter(filter_for(plan), cookie, listen=True, speculate=True)
+        notifications = load_filter(filter_for(plan), cookie, listen=True)
     except OSError as error:
         if error.errno != errno.EBUSY:  # A filter of the host has the one listener that Linux allows.
             raise
-        load_filter(filter_for(plan, supervised=False), cookie, listen=False, speculate=True)
+        load_filter(filter_for(plan, supervised=False), cookie, listen=False)
     linux.capset(GUEST_CAPABILITIES)
     seal()
     return notifications

@@ -20,7 +20,6 @@ ASK = 0x7FC00000  # SECCOMP_RET_USER_NOTIF: the guest's supervisor answers.
 _LOAD, _JUMP, _JEQ, _JGE, _JSET, _RETURN = 0x20, 0x05, 0x15, 0x35, 0x45, 0x06
 _AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 _SECCOMP_SET_MODE_FILTER = 1
-_SECCOMP_FILTER_FLAG_SPEC_ALLOW = 4
 _SECCOMP_FILTER_FLAG_NEW_LISTENER = 8
 _COOKIE_PLACES = (0xC00C1E01, 0xC00C1E02)
 
@@ -63,15 +62,13 @@ def compile_filter(table: dict[str, list[Rule]]) -> bytes:
     return native_only + _instruction(_LOAD, 0) + _search(runs)
 
 
-def load_filter(program: bytes, cookie: int, *, listen: bool, speculate: bool = False) -> int:
+def load_filter(program: bytes, cookie: int, *, listen: bool) -> int:
     """Returns the listener's descriptor if one was asked for."""
     for place, half in zip(_COOKIE_PLACES, (cookie & 0xFFFFFFFF, cookie >> 32), strict=True):
         program = program.replace(struct.pack("I", place), struct.pack("I", half))
     buffer = ctypes.create_string_buffer(program, len(program))
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(buffer))
-    # Before Linux 5.16, a filter also turned on mitigations that slow a process and guard only itself.
-    flags = _SECCOMP_FILTER_FLAG_SPEC_ALLOW if speculate else 0
-    flags |= _SECCOMP_FILTER_FLAG_NEW_LISTENER if listen else 0
+    flags = _SECCOMP_FILTER_FLAG_NEW_LISTENER if listen else 0
     return linux.syscall("seccomp", _SECCOMP_SET_MODE_FILTER, flags, header)
 
 
