@@ -139,6 +139,10 @@ def test_a_rebuilt_child_follows_its_parents_variables_and_keeps_its_own(shared_
     edit("mother", A="2", C="2")
     Template.build(Template().from_template("mother"), "heir")
     assert run("heir", "echo $A ${B:-gone} $C") == ["2", "gone", "own"]
+    for env in ({"C": "own"}, {}):  # It stays its own, though the parent had the same for a while.
+        edit("mother", **env)
+        Template.build(Template().from_template("mother"), "heir")
+    assert run("heir", "echo $C") == ["own"]
 
 
 def test_tags_are_given_all_or_none(server):

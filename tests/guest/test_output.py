@@ -53,6 +53,23 @@ def test_what_is_kept_reads_back_from_any_offset_even_with_no_disk(
         os.close(descriptor)
 
 
+def test_spliced_output_reads_back_after_several_restarts(tmp_path):
+    descriptor, written = os.open(tmp_path, os.O_RDONLY), b""
+    for _ in range(3):
+        output = Output(descriptor, "p", 1 << 20, durable=True)
+        output.restore([int(path.suffix[1:]) for path in tmp_path.iterdir()])
+        assert bytes(byte for _, byte in read(output, 0)) == written
+        output.append(wire.DATA, memoryview(b"first"))
+        reader, writer = os.pipe()
+        os.write(writer, b"second")
+        os.close(writer)
+        assert [output.splice(wire.DATA, reader, 100) for _ in range(2)] == [6, 0]
+        os.close(reader)
+        output.close()
+        written += b"firstsecond"
+    os.close(descriptor)
+
+
 def test_only_a_rush_of_small_writes_is_gathered(monkeypatch):
     def rests(gap, size):
         burst, found = Burst(), 0

@@ -165,7 +165,7 @@ async def test_a_new_version_fits_an_imported_image_again(opened, tmp_path, monk
     async with opened() as images:
         await load(images, OURS, "kept:1", unique(), tmp_path / "layout")
         before = await images.resolve(OURS, "kept:1")
-    for module in ("control.images", "control.image_shelf", "images.oci.layer_store"):
+    for module in ("control.images.images", "control.images.image_shelf", "images.oci.layer_store"):
         monkeypatch.setattr(f"crannog.{module}.__version__", "99")
     async with opened() as images:
         after = await images.resolve(OURS, "kept:1")

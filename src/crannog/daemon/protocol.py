@@ -56,7 +56,9 @@ class BoundedHttp(HttpToolsProtocol):
             self._start_waiting()
 
     def evict(self) -> None:
-        if not self._has_shown_credential():
+        # A public preview's answer counts among its sandbox's connections for as long as it runs.
+        is_relayed = self.cycle and "is_relayed" in self.cycle.scope and not self.cycle.response_complete
+        if not (self._has_shown_credential() or is_relayed):
             self.transport.abort()
 
     def on_message_begin(self) -> None:
@@ -73,6 +75,8 @@ class BoundedHttp(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         if self._is_in_body and not self.pipeline:  # It was refused, and need not be heard out.
             self._start_waiting()
+        if not (self._has_shown_credential() or self._lost.done()):
+            self._strangers.add(self)
         super().on_response_complete()
 
     def on_headers_complete(self) -> None:

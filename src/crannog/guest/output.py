@@ -52,18 +52,20 @@ class Output:
 
     def splice(self, kind: int, pipe: int, most: int) -> int:
         """As `append`, for what a pipe holds, with one copy fewer. It gives 0 if it has taken nothing."""
-        try:
-            file, position = self._file_with_room(), self.last.size
-            # The header's place is taken first, so that a full disk cannot refuse it afterwards.
-            if os.pwrite(file, bytes(HEADER.size), position) < HEADER.size:
-                return 0
-            most = min(most, self._limit // 4)
-            count = os.splice(pipe, file, most, None, position + HEADER.size, os.SPLICE_F_NONBLOCK)
-        except OSError:
+        if not self._has_room():  # `append` begins the next file, so that none is ever empty.
             return 0
+        file, position, count = self._file, self.last.size, 0
+        with contextlib.suppress(OSError):
+            # The header's place is taken first, so that a full disk cannot refuse it afterwards.
+            if os.pwrite(file, bytes(HEADER.size), position) == HEADER.size:
+                most = min(most, self._limit // 4)
+                count = os.splice(pipe, file, most, None, position + HEADER.size, os.SPLICE_F_NONBLOCK)
         if count:
             os.pwrite(file, HEADER.pack(kind, count), position)
             self._count(count)
+        else:
+            with contextlib.suppress(OSError):
+                os.ftruncate(file, position)
         return count
 
     def lower_limit(self, limit: int) -> None:
@@ -125,6 +127,12 @@ class Output:
                 break
             position, self.end = position + HEADER.size + length, self.end + length
         self.size, self.last.size = self.size - self.last.size + position, position
+        if position < len(frames):  # At the next restore it may not be the last.
+            with (
+                contextlib.suppress(OSError),
+                open(os.open(name, os.O_WRONLY, dir_fd=self.directory), "wb") as file,
+            ):
+                file.truncate(position)
 
     def close(self) -> None:
         if self._file >= 0:
@@ -149,8 +157,11 @@ class Output:
         except OSError:
             return False
 
+    def _has_room(self) -> bool:
+        return self._file >= 0 and self.last.size < min(_FILE_SEGMENT, self._limit // 4)
+
     def _file_with_room(self) -> int:
-        if self._file < 0 or self.last.size >= min(_FILE_SEGMENT, self._limit // 4):
+        if not self._has_room():
             name = f"{self._prefix}.{self.end}"
             file = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self.directory)
             self._begin(name)

@@ -89,7 +89,7 @@ class Front:
 
         async def pass_on(message: Message) -> None:
             nonlocal has_begun
-            has_begun = True
+            has_begun = scope["is_relayed"] = True
             if peer.lost.done():
                 raise ClientDisconnect
             await send(message)

@@ -66,7 +66,11 @@ class SavedProcesses:
         if not loss:
             if not layer:
                 self._registry.update(entry, is_restoring=True)
-                self._registry.make_durable()
+                try:
+                    self._registry.make_durable()
+                except CrannogError:
+                    self._registry.update(entry, is_fact=True, is_restoring=False)
+                    raise
             try:
                 node.require("memory")
                 await node.restore(launch, layer)

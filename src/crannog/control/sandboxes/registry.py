@@ -17,7 +17,7 @@ from crannog.model.sandbox import SandboxSpec
 from crannog.store.database import Store
 from crannog.store.records import UNWATCHED, Record, SandboxRecord, UsageRecord
 
-_OF_THE_MEMBER = ("id", "rootfs", "generation", "contexts", "isolation", "can_save")
+_OF_THE_MEMBER = ("id", "rootfs", "generation", "contexts", "isolation", "can_save", "pod_place")
 _OFTEN_EQUAL = (
     "rootfs",
     "limits",

@@ -1,6 +1,7 @@
 """A session's ports and own secrets, which pass from each of its sandboxes to the next."""
 
 import contextlib
+import logging
 
 import msgspec
 
@@ -17,6 +18,8 @@ from crannog.model.errors import ConflictError, CrannogError
 from crannog.model.ports import PortRequest
 from crannog.store.agents import LeftBehind, SessionRecord
 from crannog.store.database import Store
+
+logger = logging.getLogger(__name__)
 
 
 class Belongings:
@@ -39,7 +42,10 @@ class Belongings:
         record, session = entry.record, self._roster.get(entry.record.session)
         if not session or session.ended or session.left_behind:  # It never got the last one's.
             return
-        own = tuple(self._secrets.granted(record, ()).values())
+        # Another member's ends with the sandbox that was shared with them.
+        own = tuple(
+            each for each in self._secrets.granted(record, ()).values() if each.owner == session.owner
+        )
         if own or record.ports or record.previews:
             with contextlib.suppress(CrannogError):  # Deleting must work on a host that is in trouble.
                 self._keep(session, LeftBehind(own, record.ports, record.previews))
@@ -49,7 +55,11 @@ class Belongings:
         """A crash may make it come twice."""
         if not (left := session.left_behind):
             return
-        self._secrets.copy_to(entry, left.secrets)
+        for secret in left.secrets:
+            try:
+                self._secrets.copy_to(entry, (secret,))
+            except CrannogError as error:  # One that cannot be opened must not stop the session for good.
+                logger.error("A secret did not pass to the next sandbox of %s: %s", session.id, error)
         may_be_public = "public_ports" in self._fleet.of(entry.record).capabilities
         self._ports.previews.take_over(entry, left.previews, may_be_public=may_be_public)
         for port, host_port in left.ports:

@@ -13,7 +13,8 @@ _crannog_list() {
     case ${_crannog_name%%=*} in
       ''|[0-9]*|*[!A-Za-z0-9_]*|_|_crannog*|BASH*|EPOCH*|*RANDOM|SECONDS|LINENO|HISTCMD|PIPESTATUS) ;;
       FUNCNAME|SHELLOPTS|DIRSTACK|GROUPS|PWD|OLDPWD|SHLVL|OPTIND|IFS) ;;
-      *) _crannog_names="$_crannog_names ${_crannog_name%%=*}" ;;
+      *) eval "[ -z \"\${${_crannog_name%%=*}+x}\" ]" ||  # `set` also prints the later lines of values.
+        _crannog_names="$_crannog_names ${_crannog_name%%=*}" ;;
     esac
   done <<END
 $(compgen -v || set)
@@ -43,6 +44,9 @@ _crannog_save() {
     for _crannog_secret in $_crannog_secrets; do
       eval "case \$_crannog_all in *\"\${_crannog_was_$_crannog_secret#=}\"*) _crannog_to=3 ;; esac"
     done
+    # A copy of a secret stays off the disk after the secret has changed.
+    eval "[ -z \"\${_crannog_held_$_crannog_name-}\" ]" || _crannog_to=3
+    [ $_crannog_to = 1 ] || echo "_crannog_held_$_crannog_name=1" >&3
     _crannog_declare "$_crannog_name" "${_crannog_now#=}" >&$_crannog_to
   done
 }

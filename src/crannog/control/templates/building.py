@@ -131,7 +131,9 @@ class TemplateBuilds:
             inherited, image.env, lambda each: self._uploads.named(workspace, each), log
         )
         built = msgspec.structs.replace(translation.spec(template), size=build.size)
-        log.step, build.inherited_env = BASE_STEP, inherited.env
+        log.step = BASE_STEP
+        own = self._templates.own_env(workspace, earlier) if earlier else {}
+        build.inherited_env = dict(inherited.env.items() - own.items())
         spec = self._templates.spec_for(workspace, build.template, tag, built)
         self._profiles.check(principal, spec)
         # The gateway finds a sandbox's rules and secrets by its profile's name.

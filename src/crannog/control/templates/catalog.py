@@ -139,7 +139,7 @@ class Templates:
             return built
         fields = {name: getattr(built, name) for name in _BUILT}
         spec = msgspec.structs.replace(
-            earlier.spec, env=built.env | self._own_env(workspace, earlier), **fields
+            earlier.spec, env=built.env | self.own_env(workspace, earlier), **fields
         )
         is_own = earlier.name == profile_name(template, tag)
         return spec if is_own else msgspec.structs.replace(spec, pool=built.pool)
@@ -203,7 +203,7 @@ class Templates:
             await builds.forget(workspace, profile.name, instead=keep)
             self._pools.drain(workspace, profile.name)
 
-    def _own_env(self, workspace: str, profile: Profile) -> dict[str, str]:
+    def own_env(self, workspace: str, profile: Profile) -> dict[str, str]:
         """The variables that its owner gave it, and that its build did not inherit."""
         inherited = {
             pair

@@ -6,7 +6,6 @@ import contextlib
 import glob
 import os
 import time
-from pathlib import Path
 
 from crannog.model import codec
 from crannog.model.errors import ConflictError, InvalidRequestError
@@ -35,7 +34,8 @@ class AsyncStillness:
         common = await runtime.in_thread(git.run, "rev-parse", "--git-common-dir")
         paths = (git.directory, os.path.realpath(os.path.join(git.directory, common)))
         for mount in sandbox.last_seen.mounts:
-            if not mount.read_only and Path(paths[1]).is_relative_to(mount.source):
+            overlaps = any(os.path.commonpath((mount.source, path)) in (mount.source, path) for path in paths)
+            if overlaps and not mount.read_only:
                 raise InvalidRequestError(
                     f"{sandbox.name} can write in {git.directory} itself, through {mount.source}.",
                     "Share that with :ro, or work in it directly.",

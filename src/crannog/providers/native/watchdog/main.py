@@ -109,8 +109,9 @@ class Watchdog:
                 with contextlib.suppress(OSError):
                     self._defend_reserve(directory, [ward])
         running = sum(ward.survey is not None for ward in wards)
+        is_tight = self._free < 2 * self._reserve
         for ward in sorted(wards, key=lambda ward: ward.written_before):
-            if running < _MAX_SURVEYS and ward.wants_survey(self._written):
+            if running < _MAX_SURVEYS and ward.wants_survey(self._written, is_disk_tight=is_tight):
                 ward.begin_survey(self._written)
                 running += 1
 

@@ -65,7 +65,8 @@ class Ward:
         self._unsurveyed, self.active_at = True, time.monotonic()
         return True
 
-    def wants_survey(self, written: int) -> bool:
+    def wants_survey(self, written: int, *, is_disk_tight: bool = False) -> bool:
+        """On a tight disk, what it used at its last survey may soon become its limit."""
         if self.survey is not None or self.note["hard_disk_limit"]:
             return False
         if written - self.written_before > self.headroom:
@@ -73,7 +74,8 @@ class Ward:
                 return True
             self.written_before = written  # It has not run, so others wrote all that.
         # Others may free space as fast as this one takes it, so the disk's own count is not enough.
-        return self._just_halted or (self._unsurveyed and time.monotonic() - self._surveyed_at > self._rest)
+        rest = SURVEY_SECONDS if is_disk_tight else self._rest
+        return self._just_halted or (self._unsurveyed and time.monotonic() - self._surveyed_at > rest)
 
     def begin_survey(self, written: int) -> None:
         self.written_before, self._unsurveyed, self._surveyed_at = written, False, time.monotonic()
