@@ -24,7 +24,12 @@ THOROUGH = (
     "test_move.py::test_between_distributions",
     "test_move.py::test_nothing_is_lost_to_a_cut_or_a_write_after_any_step[Snapshot-",
     "test_suite_on_postgres.py",
-    "test_backup.py::test_a_stopped_server_is_restored",
+    "test_backup.py::test_a_stopped_server_with_a_full_disk",
     "test_images.py::test_sudo_apt_install_works_in_debian",
+    "test_pods.py::test_another_server_adopts_pods",
+    "test_postgres.py::test_a_server_moves_from_sqlite",
+    "test_storage.py::test_a_session_wakes_on_the_other_machine",
+    "test_backup.py::test_what_is_deleted_or_made_during_a_backup",
+    "test_soak.py::test_kills_amid_many_cycles_lose_and_leak_nothing[local]",
     "test_install.py::test_a_git_url_works_for_root",
 )

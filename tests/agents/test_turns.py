@@ -59,7 +59,10 @@ def test_a_shells_variables_carry_over_and_its_secrets_stay_off_the_disk(tmp_pat
     shown = send("echo $own ${GONE-gone} $PATH $KEY; printenv ODD COPY own _crannog", KEY="the-key")
     assert shown[0] == "1 gone /x:/usr/bin:/bin the-key\nit's $(x)\nA=b\nBearer the-key\n"
     assert "the-key" not in (tmp_path / ".crannog-variables").read_text()
-    assert send("echo $KEY", KEY="a-new-key")[0] == "a-new-key\n"
+    assert send("echo $KEY $COPY", KEY="a-new-key")[0] == "a-new-key Bearer the-key\n"
+    send("true", KEY="-----\nMIDDLEofTheKey\n-----")
+    kept = (tmp_path / ".crannog-variables").read_text()
+    assert "the-key" not in kept and "MIDDLE" not in kept
 
 
 def test_a_sessions_next_sandbox_has_its_variables_ports_and_own_secrets(home):

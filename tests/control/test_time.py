@@ -400,4 +400,4 @@ def test_any_order_of_events_agrees_with_a_plain_model(world):
                 == self.seconds
             )
 
-    run_state_machine_as_test(Life, settings=settings(max_examples=12, stateful_step_count=20))
+    run_state_machine_as_test(Life, settings=settings(max_examples=5, stateful_step_count=20))

@@ -98,7 +98,10 @@ def test_it_outlives_its_limits_of_processes_and_disk(home):
         "for n in $(seq 100); do dd if=/dev/zero bs=8M count=1 >>big && sleep 0.1 || exit; done"
     )
     assert writer.reason == "out_of_disk" or "quota" in writer.stderr
-    assert out(sandbox, "rm big; echo works") == "works"
+    eventually(
+        lambda: sandbox.exec("rm -f big").success
+    )  # A write that was under way may bring a second halt.
+    assert out(sandbox, "echo works") == "works"
 
 
 def test_secrets_and_large_bodies_pass_the_gateway_after_the_daemon_has_died(home, pem):

@@ -72,7 +72,7 @@ EXAMPLES = {
             then="crannog agent deploy reviewer --activate; crannog agent run reviewer 'Is it good?'",
         ),
     ],
-    "api": [Example("api()", r'"stdout": "42\\n"', then="test -z $(crannog ls --status running -q)")],
+    "api": [Example("api()", r'"stdout":"42\\n"', then="test -z $(crannog ls --status running -q)")],
     "dashboard": [Example("crannog ui", r"is at http://127.*is at https://crannog.example.com/ui/.*#token=")],
     "e2b": [Example("crannog e2b env", "Linux sandbox", then="crannog --cloud ls | grep running")],
     "environment-files": [

@@ -60,8 +60,8 @@ def test_tools_are_audited_as_their_routes_and_without_content(admin):
     assert [(each["action"], each["detail"], each["outcome"]) for each in entries[-5:]] == [
         ("create_sandbox", "", "ok"),
         ("exec_command", "command='exec 2>&1; echo hi'", "ok"),
-        ("write_file", "path=a", "ok"),
-        ("read_file", "path=b", "path_not_found"),
+        ("write_file", "path=/workspace/a", "ok"),
+        ("read_file", "path=/workspace/b", "path_not_found"),
         ("publish_port", "port=80 public=False", "ok"),
     ]
     assert {each["target"] for each in entries[-5:]} == {sandbox["name"]}

@@ -69,7 +69,7 @@ class SqliteFile:
             seconds = await asyncio.to_thread(_seconds_to_sync, f"{self._path}-wal")
             self._synced = max(self._synced, writes)
             is_due = writes - self._checkpointed >= _WRITES_PER_CHECKPOINT and seconds < _QUICK_SECONDS
-            if is_due or not self._ballast.exists():  # On a full disk the log cannot grow.
+            if is_due or not self._has_room():  # On a full disk the log cannot grow.
                 self._checkpoint()
         self._keep_ballast()
 
@@ -112,9 +112,13 @@ class SqliteFile:
 
     def _keep_ballast(self) -> None:
         """Space to give up on a full disk, where deleting a sandbox must still be recorded."""
-        if not self._ballast.exists() and self._has_room():
-            with contextlib.suppress(OSError), self._ballast.open("wb") as file:
-                os.posix_fallocate(file.fileno(), 0, _BALLAST_BYTES)
+        with contextlib.suppress(OSError):
+            held = self._ballast.stat().st_size if self._ballast.exists() else 0
+            if held < _BALLAST_BYTES:  # Half of what is left, or the next writer would take it all.
+                wanted = min(_BALLAST_BYTES, (held + shutil.disk_usage(self._path.parent).free) // 2)
+                if wanted > held:
+                    with self._ballast.open("ab") as file:
+                        os.posix_fallocate(file.fileno(), 0, wanted)
 
     def _has_room(self) -> bool:
         return shutil.disk_usage(self._path.parent).free > 2 * _BALLAST_BYTES

@@ -195,6 +195,7 @@ def test_a_tree_that_is_slow_to_walk_is_walked_less_often(monkeypatch, work, res
     ward.end_survey(b"0 0")
     clock[0] += rest - 1
     assert (ward.notice_activity(), ward.wants_survey(0), ward.wants_survey(2 << 30)) == (True, False, True)
+    assert ward.wants_survey(0, is_disk_tight=True) == (rest - 1 > ward_module.SURVEY_SECONDS)
     clock[0] += 2
     assert ward.wants_survey(0)
 

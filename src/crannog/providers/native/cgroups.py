@@ -18,6 +18,8 @@ from crannog.guest.linux import read_file, write_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Container
+
     from crannog.model.wire import Json
 
 CONTROLLERS = ("cpu", "memory", "pids")
@@ -125,6 +127,13 @@ def remove_group(path: str) -> None:
             if entry.is_dir():
                 remove_group(entry.path)
         os.rmdir(path)
+
+
+def remove_strays(hierarchies: list[Hierarchy], running: Container[str]) -> None:
+    for hierarchy in hierarchies:
+        for name in os.listdir(hierarchy.path):
+            if name.startswith("sb-") and name not in running:
+                remove_group(f"{hierarchy.path}/{name}")
 
 
 def groups_that_java_seeks() -> list[str]:

@@ -88,7 +88,8 @@ class NativeProvider:
                 self._clear(sandbox_id)
         if self._settings.machine_providers:
             with contextlib.suppress(CrannogError):  # A host that cannot isolate is told so by each create.
-                await self._helpers.start()
+                # A wake that was cut short may have left groups, and no note.
+                cgroups.remove_strays((await self._helpers.start()).hierarchies, self._running.keys())
         self._trash.empty_soon()
         return set(self._running)
 
