@@ -20,7 +20,7 @@ from tests.manual.examples import CANNOT_RUN, EXAMPLES, LINES, WHOLE
 from tests.manual.pages import PAGES, blocks_of, own_commands, prose_of
 from tests.rigs.host import CHECKOUT
 
-FOREIGN_FLAGS = {"--no-sandbox", "--reference", "--password", "--option"}
+FOREIGN_FLAGS = {"--no-sandbox", "--write", "--reference", "--password", "--option"}
 DEFAULT_VERBS = {"backup": "create", "snapshot": "create", "restore": "to"}
 E2B_SOURCES = Path(importlib.util.find_spec("e2b").origin).parent
 
@@ -47,6 +47,7 @@ def flags_of(command):
 @functools.cache
 def words_in_source(*, of_e2b_too):
     paths = [*CHECKOUT.glob("src/**/*.py"), *CHECKOUT.glob("src/**/*.yaml"), *CHECKOUT.glob("deploy/**/*.*")]
+    paths += CHECKOUT.glob("benchmarks/__main__.py")
     paths += E2B_SOURCES.glob("**/*.py") if of_e2b_too else ()
     words = {word for path in paths for word in re.findall(r"\w+", path.read_text())}
     return words | {f"CRANNOG_{name.upper()}" for name in DEFINITIONS}
