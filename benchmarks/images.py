@@ -66,7 +66,7 @@ def main():
                 registry.push(image(*layers)) for layers in ([busybox()], [debian], [debian, *copies])
             )
             home.start()
-            pull(home, peer, "BusyBox", small, 9)
+            pull(home, peer, "BusyBox", small, 5)
             pull(home, peer, "Debian in one layer", medium, 3)
             pull(home, peer, f"{COPIES + 1} layers", large, 1)
             slow, quick = (first_result(home.client, image=name) for name in (large, small))

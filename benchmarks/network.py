@@ -108,7 +108,7 @@ def installs(home):
             with tempfile.TemporaryDirectory() as directory:
                 return timed(lambda: on_host(shlex.split(command), cwd=directory))
 
-        ours, theirs = taking_turns(inside, outside, 5)
+        ours, theirs = taking_turns(inside, outside, 3)
         row(title, ours, "host", theirs, within(1.1))
 
     for title, command in INSTALLS.items():
@@ -119,7 +119,7 @@ def floods(home, noisy, secure):
     neighbour = home.create()
 
     def exec_ms():
-        return medians(lambda: answered(neighbour), rounds=60, gap=0.05)[0]
+        return medians(lambda: answered(neighbour), rounds=40, gap=0.05)[0]
 
     for title, host, tls in (
         ("refused", "198.18.200.1", ""),

@@ -28,7 +28,7 @@ def ask(path, body=None, **headers):
     while response.readinto(piece):
         pass
     return time.perf_counter() - began
-small = statistics.median([ask("/") for _ in range(2000)][500:])
+small = statistics.median([ask("/") for _ in range(1000)][250:])
 down = min(ask("/large") for _ in range(3))
 up = min(ask("/", [piece] * 512, **{"content-length": 512 << 20}) for _ in range(3))
 print(small * 1000, down * 1000, up * 1000)

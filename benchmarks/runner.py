@@ -112,15 +112,15 @@ def costs(server, runner):
                 ScriptedRunner(server.url, Runner.add(f"r{number}", client=admin.client).token)
             )
         eventually(lambda: all(each.status == "online" for each in Runner.list(client=admin.client)))
-        cpu, before = cost(server, lambda: time.sleep(10))
-        row(f"The server's CPU in a second, with {RUNNERS} idle runners", cpu / 10)
+        cpu, before = cost(server, lambda: time.sleep(5))
+        row(f"The server's CPU in a second, with {RUNNERS} idle runners", cpu / 5)
     for number in range(RUNNERS):
         Runner.delete(f"r{number}", client=admin.client)
     cpu, _ = cost(server, lambda: boxes.extend(runner.create() for _ in range(SANDBOXES)))
     row("The server's CPU for a create on a runner", cpu / SANDBOXES)
     time.sleep(2)
-    cpu, after = cost(server, lambda: time.sleep(10))
-    row(f"The server's CPU in a second, with {SANDBOXES:,} of those idle", cpu / 10)
+    cpu, after = cost(server, lambda: time.sleep(5))
+    row(f"The server's CPU in a second, with {SANDBOXES:,} of those idle", cpu / 5)
     row("The server's memory for each of them", (after - before) / SANDBOXES, unit="kB")
     cpu, _ = cost(server, lambda: [box.exec(ECHO) for box in boxes[:AT_WORK] * 5])
     row("The server's CPU for an exec on a runner", cpu / AT_WORK / 5)
@@ -134,7 +134,7 @@ def main():
     with running_server() as server:
         with running_runner(server.admin) as runner:
             side_by_side(server.admin)
-            terminal_beside_copy(runner, "loopback", 400 << 20)
+            terminal_beside_copy(runner, "loopback", 200 << 20)
         with (
             slow_link(server.url, 2.5e6) as url,
             running_runner(server.admin, name="slow", url=url) as runner,

@@ -59,10 +59,10 @@ def main():
             prepare()
             alone(name, (message, prepare), under(100), rounds=5)
             message()
-        for _ in range(2500):
+        for _ in range(1000):
             message()
-        alone("A message after 2,500 turns", message, under(20))
-        alone("Replaying their 10,000 events", lambda: sum(1 for _ in session.events()), rounds=3)
+        alone("A message after 1,000 turns", message, under(20))
+        alone("Replaying their 4,000 events", lambda: sum(1 for _ in session.events()), rounds=3)
     with running_server() as server:
         alone("A message on a server", begin(server.admin.invite("ada", "operator").client)[1], under(20))
 

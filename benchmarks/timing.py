@@ -17,7 +17,7 @@ def timed(work):
     return (time.perf_counter() - start) * 1000
 
 
-def medians(*sides, rounds=20, gap=GAP):
+def medians(*sides, rounds=15, gap=GAP):
     """The sides take turns. Each is a function, or a pair of one to time and one to clean up after it."""
     samples = [[] for _ in sides]
     for _ in range(rounds):

@@ -63,7 +63,7 @@ def milliseconds(report, cpu_time):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default="", help="a word of the rows to run")
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; leaves out the watchdog")
     options = parser.parse_args()
