@@ -7,7 +7,7 @@ from pathlib import Path
 
 BENCHMARKS = (
     *("side_by_side", "workloads", "large", "network", "images", "server", "previews", "backup", "dashboard"),
-    *("sessions", "tools", "mcp", "ssh", "e2b", "interpreter"),
+    *("sessions", "tools", "mcp", "ssh", "projects", "e2b", "interpreter"),
     *("runner", "state", "kubernetes", "gvisor", "microvm", "soak"),
 )
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
