@@ -20,7 +20,7 @@ class Example(NamedTuple):
 
 
 _INDEX = "It installs from a public package index"
-_SYSTEMD = "It changes the machine's /opt, /etc and systemd; tests/hosts runs the unit"
+_SYSTEMD = "It changes the machine's /opt, /etc and systemd"
 _OWN_TESTS = "It builds or tests the project itself"
 
 # The lines that hold the text are left out; with WHOLE, the block. All are still parsed.
