@@ -158,7 +158,7 @@ def crowd(home, _peer):
     before = available_memory()
     sandboxes = [home.create() for _ in range(1000)]
     for sandbox in sandboxes:
-        expect(sandbox.exec(ECHO).stdout, "hi\n")
+        answered(sandbox)
     time.sleep(LONG_REST)
     each = (before - available_memory()) / 1000 / 2**20
     row("Host memory for each of 1,000 idle", each, goal=under(3, "MB"), unit="MB")

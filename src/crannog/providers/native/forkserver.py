@@ -140,8 +140,7 @@ def _take_neutral_name() -> None:
 
 
 def main(arguments: list[str]) -> None:
-    # A daemon with many sandboxes passes a number that is too high for `select`.
-    control = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, os.dup(int(arguments[0])))
+    control = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, int(arguments[0]))
     linux.close_all_except(control.fileno())
     server = ForkServer(control, json.loads(arguments[1]))
     _take_neutral_name()
