@@ -1,11 +1,13 @@
 """Copies of host directories from before an agent worked in them."""
 
+import os
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Literal
 
 import msgspec
 
-from crannog.model.sandbox import PathText
+from crannog.model.sandbox import Mount, PathText
 from crannog.model.snapshots import Change
 
 Occasion = Literal["start", "restore"]
@@ -57,3 +59,11 @@ class Directories(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     paths: Annotated[tuple[PathText, ...], msgspec.Meta(min_length=1, max_length=16)]
     but: str | None = None
+
+
+def can_write_in(mount: Mount, directories: Iterable[str]) -> bool:
+    """It is writable, and holds one of them or lies in one."""
+    return not mount.read_only and any(
+        os.path.commonpath((mount.source, directory)) in (mount.source, directory)
+        for directory in directories
+    )

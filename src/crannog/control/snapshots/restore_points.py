@@ -26,7 +26,7 @@ from crannog.model.errors import (
     PathNotFoundError,
     from_os_error,
 )
-from crannog.model.restore_points import Occasion, Restored, RestorePointInfo, RestoreRequest
+from crannog.model.restore_points import Occasion, Restored, RestorePointInfo, RestoreRequest, can_write_in
 from crannog.model.sandbox import Mount
 from crannog.model.settings import Settings
 from crannog.model.snapshots import Change
@@ -193,12 +193,7 @@ class RestorePoints:
         """Every sandbox that can write there. They are taken in one order, or restores could deadlock."""
         async with contextlib.AsyncExitStack() as held:
             for entry in sorted(self._registry, key=lambda entry: entry.id):
-                overlaps = any(
-                    os.path.commonpath((mount.source, directory)) in (mount.source, directory)
-                    for mount in entry.record.spec.mounts
-                    for directory in directories
-                    if not mount.read_only
-                )
+                overlaps = any(can_write_in(mount, directories) for mount in entry.record.spec.mounts)
                 if overlaps and entry.id != but and entry.record.status in ("running", "paused"):
                     await held.enter_async_context(self._lifecycle.held_still(entry))
             yield

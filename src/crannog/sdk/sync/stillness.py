@@ -10,7 +10,7 @@ import time
 
 from crannog.model import codec
 from crannog.model.errors import ConflictError, InvalidRequestError
-from crannog.model.restore_points import Directories
+from crannog.model.restore_points import Directories, can_write_in
 from crannog.sdk.client import Client
 from crannog.sdk.host_git import Git
 from crannog.sdk.repository_checks import check_self_contained
@@ -35,8 +35,7 @@ class Stillness:
         common = runtime.in_thread(git.run, "rev-parse", "--git-common-dir")
         paths = (git.directory, os.path.realpath(os.path.join(git.directory, common)))
         for mount in sandbox.last_seen.mounts:
-            overlaps = any(os.path.commonpath((mount.source, path)) in (mount.source, path) for path in paths)
-            if overlaps and not mount.read_only:
+            if can_write_in(mount, paths):
                 raise InvalidRequestError(
                     f"{sandbox.name} can write in {git.directory} itself, through {mount.source}.",
                     "Share that with :ro, or work in it directly.",
