@@ -16,7 +16,7 @@ def test_an_engine_ends_when_its_guest_ignores_halts_however_slowly_they_come(tm
         "directory": str(tmp_path),
     }
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as engine, monkeypatch.context() as patch:
-        ward = Ward(note, -1, SimpleNamespace(members={0: [engine.pid]}))
+        ward = Ward(note, -1, SimpleNamespace(members=lambda _: [engine.pid]))
         for minute in range(1, 30):
             patch.setattr(time, "monotonic", lambda minute=minute: 60 * minute)
             ward.end_survey(b"%d 0" % (minute << 30))

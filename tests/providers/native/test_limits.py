@@ -5,13 +5,11 @@ import os
 import shutil
 import threading
 import time
-from types import SimpleNamespace
 
 import pytest
 
 import crannog
 from crannog import Sandbox, Size
-from crannog.providers.native.watchdog import ward as ward_module
 from crannog.providers.native.watchdog.spreading import plan_moves
 from tests.support import commands_in, eventually, out
 
@@ -180,24 +178,6 @@ def test_a_queued_create_goes_ahead_when_room_returns(own_home, tmp_path):
     helper.start()
     assert out(home.create(wait=120), "echo in") == "in"
     helper.join()
-
-
-@pytest.mark.parametrize(("work", "rest"), [({"memory": "group"}, 25), ({}, 3)])
-def test_a_tree_that_is_slow_to_walk_is_walked_less_often(monkeypatch, work, rest):
-    clock = [0]
-    monkeypatch.setattr(ward_module, "time", SimpleNamespace(monotonic=lambda: clock[0]))
-    monkeypatch.setattr(ward_module, "visit", lambda _: -1)
-    monkeypatch.setattr(ward_module, "cpu_ticks", lambda _: clock[0])
-    note = {"shares": False, "disk": 1 << 30, "pid": 0, "work": work, "hard_disk_limit": False}
-    ward = ward_module.Ward(note, -1, SimpleNamespace(members={}))
-    ward.begin_survey(0)
-    clock[0] = 0.5
-    ward.end_survey(b"0 0")
-    clock[0] += rest - 1
-    assert (ward.notice_activity(), ward.wants_survey(0), ward.wants_survey(2 << 30)) == (True, False, True)
-    assert ward.wants_survey(0, is_disk_tight=True) == (rest - 1 > ward_module.SURVEY_SECONDS)
-    clock[0] += 2
-    assert ward.wants_survey(0)
 
 
 @pytest.mark.parametrize(

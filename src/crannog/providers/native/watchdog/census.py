@@ -6,31 +6,50 @@ import os
 
 from crannog.guest.linux import all_pids, process_status, read_counters, read_file
 
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
 class Census:
     def __init__(self) -> None:
         self._guest_of: dict[int, int] = {}  # 0 for a process outside every sandbox.
-        self._newest = ""
+        self._newest = 0
         self._guests: set[int] = set()
-        self.members: dict[int, list[int]] = {}
+        self._members: dict[int, list[int]] = {}
+        self._is_stale = True
+        self._has_missed = False
 
-    def update(self, guests: set[int]) -> None:
-        newest = read_file("/proc/loadavg").split()[-1]
-        if newest == self._newest and guests == self._guests:
-            return
-        pids = set(all_pids())
+    def set_guests(self, guests: set[int]) -> None:
         # A guest that is new to us may have children that were counted as outsiders.
-        stale = {0} if any(guest in self._guest_of for guest in guests - self._guests) else set()
-        self._guest_of = {
-            pid: guest for pid, guest in self._guest_of.items() if pid in pids and guest not in stale
-        }
-        self._guest_of |= {guest: guest for guest in guests}
-        self._newest, self._guests, self.members = newest, guests, {}
-        for pid in pids - guests:
+        if any(guest in self._guest_of for guest in guests - self._guests):
+            self._guest_of = {pid: guest for pid, guest in self._guest_of.items() if guest}
+        self._guests, self._is_stale = guests, True
+
+    def notice_forks(self) -> None:
+        """Cheap. Linux gives pids out in turn, so those since the last call may name other processes now."""
+        before, self._newest = self._newest, int(read_file("/proc/loadavg").split()[-1])
+        self._is_stale |= self._has_missed or self._newest != before
+        if self._newest < before:
+            self._guest_of.clear()
+        elif self._guest_of:
+            for pid in range(before + 1, self._newest + 1):
+                self._guest_of.pop(pid, None)
+
+    def members(self, guest: int) -> list[int]:
+        """Counted only when asked for, since that lists every process of the host."""
+        if self._is_stale:
+            self._count()
+        return self._members.get(guest, [])
+
+    def _count(self) -> None:
+        pids = set(all_pids())
+        self._guest_of = {pid: guest for pid, guest in self._guest_of.items() if pid in pids}
+        self._guest_of |= {guest: guest for guest in self._guests}
+        self._members, self._is_stale, self._has_missed = {}, False, False
+        for pid in pids - self._guests:
             if guest := self._find_guest(pid):
-                self.members.setdefault(guest, []).append(pid)
+                self._members.setdefault(guest, []).append(pid)
 
     def _find_guest(self, pid: int) -> int:
         """A sandbox's orphans go to its guest, so the line of parents always leads there."""
@@ -40,7 +59,7 @@ class Census:
             try:
                 pid = int(process_status(pid)[1])
             except (OSError, IndexError):
-                self._newest = ""  # Its parent has just died; look again next time.
+                self._has_missed = True  # Its parent has just died.
                 return 0
         guest = self._guest_of.get(pid, 0)
         self._guest_of |= dict.fromkeys(line, guest)

@@ -10,9 +10,9 @@ import contextlib
 import os
 import time
 
+from crannog.providers.native.watchdog.census import TICKS_PER_SECOND
 from crannog.providers.native.watchdog.ward import Ward
 
-_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _BUSY = 0.02  # Of one CPU.
 _WORTH_A_MOVE = 0.7  # The others' load on the new CPUs, against that on the old.
 
@@ -29,7 +29,7 @@ class Spreader:
         since, self._looked_at = self._looked_at, time.monotonic()
         busy = {}
         for ward, ticks in self._ticks.items():
-            used = (ticks - before.get(ward, ticks)) / _TICKS_PER_SECOND / (self._looked_at - since)
+            used = (ticks - before.get(ward, ticks)) / TICKS_PER_SECOND / (self._looked_at - since)
             if used > _BUSY:
                 with contextlib.suppress(OSError):
                     busy[ward.note["pid"]] = ward, os.sched_getaffinity(ward.note["pid"]), used

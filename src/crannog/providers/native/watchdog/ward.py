@@ -15,9 +15,16 @@ from crannog.model import wire
 from crannog.providers.native.git_guards import disarm_impostor
 from crannog.providers.native.instance import load_instance
 from crannog.providers.native.meminfo import meminfo
-from crannog.providers.native.watchdog.census import Census, cpu_ticks, memory_by_process, memory_in_use
+from crannog.providers.native.watchdog.census import (
+    TICKS_PER_SECOND,
+    Census,
+    cpu_ticks,
+    memory_by_process,
+    memory_in_use,
+)
 from crannog.providers.native.watchdog.visits import guard_again, measure, visit
 
+FASTEST_WRITER = 4 << 30  # Bytes a second.
 SLACK = 1 << 20
 SURVEY_SECONDS = 3.0
 
@@ -38,13 +45,12 @@ class Ward:
         self._guarded_versions: dict[str, tuple[int, int] | None] = {}
         self.ticks = -1
         self._in_memfds = 0
-        self._unsurveyed = True
+        self._ticks_unsurveyed = 1
         self.active_at = 0.0
         self.used = 0
         self.allowed: int = note["disk"]
         self.written_before = 0  # How much the whole disk had taken at the last survey.
-        self.survey: int | None = None
-        self._surveyed_at = time.monotonic()
+        self.surveyed_at = time.monotonic()
         self._rest = SURVEY_SECONDS
         self._just_halted = False
         self._halts = 0
@@ -52,41 +58,61 @@ class Ward:
 
     @property
     def members(self) -> list[int]:
-        return self._census.members.get(self.note["pid"], [])
+        return self._census.members(self.note["pid"])
 
     @property
     def headroom(self) -> int:
         return self.allowed - self.used
 
+    @property
+    def is_polled(self) -> bool:
+        """Whether it has a limit or a guard that only looking at it often can hold."""
+        has_groups = "pids" in self.note["work"] and "memory" in self.note["work"]
+        return bool(not has_groups or self.note.get("watched_memory") or self.shared_directories)
+
+    @property
+    def could_be_full(self) -> bool:
+        """Going by its CPU time since its last survey. Without a cgroup, only a survey finds its memfds."""
+        most_written = self._ticks_unsurveyed / TICKS_PER_SECOND * FASTEST_WRITER
+        return most_written > self.headroom or "memory" not in self.note["work"]
+
     def notice_activity(self) -> bool:
         before, self.ticks = self.ticks, cpu_ticks([self.note["pid"], *self.members])
         if before == self.ticks:
             return False
-        self._unsurveyed, self.active_at = True, time.monotonic()
+        self._ticks_unsurveyed += abs(self.ticks - before)
+        self.active_at = time.monotonic()
         return True
 
-    def wants_survey(self, written: int, *, is_disk_tight: bool = False) -> bool:
-        """On a tight disk, what it used at its last survey may soon become its limit."""
-        if self.survey is not None or self.note["hard_disk_limit"]:
+    def is_suspect(self, written: int) -> bool:
+        """Whether the disk has taken enough to put it over its limit, and it has run meanwhile."""
+        if written - self.written_before <= self.headroom:
             return False
-        if written - self.written_before > self.headroom:
-            if self.notice_activity() or self._unsurveyed:
-                return True
-            self.written_before = written  # It has not run, so others wrote all that.
-        # Others may free space as fast as this one takes it, so the disk's own count is not enough.
-        rest = SURVEY_SECONDS if is_disk_tight else self._rest
-        return self._just_halted or (self._unsurveyed and time.monotonic() - self._surveyed_at > rest)
+        if self.notice_activity() or self._ticks_unsurveyed or self._just_halted:
+            return True
+        self.written_before = written  # It has not run, so others wrote all that.
+        return False
 
-    def begin_survey(self, written: int) -> None:
-        self.written_before, self._unsurveyed, self._surveyed_at = written, False, time.monotonic()
-        self.survey = visit(lambda: measure(self.note, self.pidfd, self.members))
+    def is_due(self, *, is_disk_tight: bool = False) -> bool:
+        """Others may free space as fast as this one takes it, so the disk's own count is not enough.
+
+        On a tight disk, what it used at its last survey may soon become its limit.
+        """
+        rest = SURVEY_SECONDS if is_disk_tight else self._rest
+        return bool(self._ticks_unsurveyed) and time.monotonic() - self.surveyed_at > rest
+
+    def begin_survey(self, written: int) -> int:
+        """Returns the pipe that gives its report."""
+        self.written_before, self._ticks_unsurveyed, self.surveyed_at = written, 0, time.monotonic()
+        members = self.members
+        return visit(lambda: measure(self.note, self.pidfd, members))
 
     def end_survey(self, report: bytes) -> None:
         if "memory" in self.note["work"]:  # Otherwise only a survey finds what memfds hold.
             # A large tree is walked less often, or the walks would take a core from the work.
-            rest = (time.monotonic() - self._surveyed_at) * _REST_FOR_EACH_SECOND
+            rest = (time.monotonic() - self.surveyed_at) * _REST_FOR_EACH_SECOND
             self._rest = min(max(rest, SURVEY_SECONDS), _LONGEST_REST)
-        self.survey, self._surveyed_at = None, time.monotonic()
+        self.surveyed_at = time.monotonic()
         just_halted, self._just_halted = self._just_halted, False
         if not report:
             return
