@@ -2,9 +2,11 @@
 
 import asyncio
 import base64
+import contextlib
 import io
 import json
 import os
+import resource
 import socket
 import ssl
 import subprocess
@@ -27,7 +29,7 @@ from crannog.sdk.proxy import proxy_for
 from crannog.sdk.sync.api import Api
 from tests.rigs.registry_servers import Reply, Server, certify
 from tests.server.faulty_proxy import FaultyProxy, reply, write_certificate
-from tests.support import eventually, out
+from tests.support import PATIENCE, eventually, out
 
 
 @pytest.fixture(autouse=True)
@@ -100,6 +102,21 @@ def test_tls_is_verified_and_carries_much_both_ways(own_server, tmp_path):
     server.state.cli("login", server.url, "--ca", certificate, input=server.admin.key, env=env)
     certificate.unlink()
     assert server.state.cli("--cloud", "run", "--", "echo", "hi", env=env).stdout == "hi\n"
+
+
+def test_handshakes_that_never_end_cannot_use_up_the_servers_descriptors(own_server, tmp_path):
+    certificate, key = write_certificate(tmp_path)
+    server = own_server("--tls-cert", certificate, "--tls-key", key)
+    address = "127.0.0.1", int(server.url.rpartition(":")[2])
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (256, 256))
+    with contextlib.ExitStack() as stack:
+        strangers = [stack.enter_context(socket.create_connection(address, PATIENCE)) for _ in range(400)]
+        assert Sandbox.list(client=Client(server.url, server.admin.key, ca=certificate)) == []
+        assert len(os.listdir(f"/proc/{server.process.pid}/fd")) < 150
+        assert strangers[0].recv(1) == b""
+        strangers[-1].setblocking(False)
+        with pytest.raises(BlockingIOError):
+            strangers[-1].recv(1)
 
 
 def test_a_proxy_carries_tls_unless_the_server_is_exempt(server, tmp_path, monkeypatch):

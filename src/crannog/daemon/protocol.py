@@ -11,7 +11,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 
 from crannog.api.previews.front import Peer, host_of
 from crannog.control.ports.preview_domain import PreviewDomain
-from crannog.daemon.strangers import Strangers
+from crannog.daemon.strangers import STRANGERS
 from crannog.daemon.upgraded import Upgraded
 
 MAX_HEAD_BYTES = 64 * 1024
@@ -23,7 +23,6 @@ _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close
 
 
 class BoundedHttp(HttpToolsProtocol):
-    _strangers = Strangers()  # Of all ports, since they share the process's descriptors.
     _is_known = False
     _held_bytes = 0
     _is_in_body = False
@@ -37,10 +36,10 @@ class BoundedHttp(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._start_waiting()
-        self._strangers.add(self)
+        STRANGERS.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._strangers.discard(self)
+        STRANGERS.discard(self)
         self._stop_waiting()
         self._lost.set_result(None)
         super().connection_lost(exc)
@@ -63,9 +62,9 @@ class BoundedHttp(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         if self._has_shown_credential():
-            self._strangers.discard(self)
+            STRANGERS.discard(self)
         else:
-            self._strangers.add(self)
+            STRANGERS.add(self)
         super().on_message_begin()
 
     def on_body(self, body: bytes) -> None:
@@ -76,7 +75,7 @@ class BoundedHttp(HttpToolsProtocol):
         if self._is_in_body and not self.pipeline:  # It was refused, and need not be heard out.
             self._start_waiting()
         if not (self._has_shown_credential() or self._lost.done()):
-            self._strangers.add(self)
+            STRANGERS.add(self)
         super().on_response_complete()
 
     def on_headers_complete(self) -> None:
@@ -99,7 +98,7 @@ class BoundedHttp(HttpToolsProtocol):
             super().send_400_response(msg)
 
     def handle_websocket_upgrade(self) -> None:
-        self._strangers.discard(self)  # It is refused at once, or counts among a sandbox's connections.
+        STRANGERS.discard(self)  # It is refused at once, or counts among a sandbox's connections.
         if not self._previews or self._previews.label_in(host_of(self.headers)) is None:
             super().handle_websocket_upgrade()
         elif self.cycle and not self.cycle.response_complete:  # The two answers would be mixed.

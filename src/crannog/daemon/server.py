@@ -132,7 +132,7 @@ class Daemon:
 
     async def _serve(self) -> None:
         self._http = http = _Http(uvicorn.Config(self._app(), **self._http_options()))
-        serving = asyncio.create_task(http.serve([self._listen()]))
+        serving = asyncio.create_task(http.serve(self._listen()))
         while not (http.started or serving.done()):
             await asyncio.sleep(0)
         await self._tend_ports()
@@ -146,8 +146,7 @@ class Daemon:
                 self.stop("hibernate")
         if self._stopping.result() != "keep":
             await self.control.wind_down(purge=self._stopping.result() == "purge")
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._socket_path)
+        await self._stop_listening()
         self.control.runners.wind_up()
         http.should_exit = True
         if self._stopping.result() != "keep":  # Their streams first tell how the sandboxes ended.
@@ -163,7 +162,8 @@ class Daemon:
             await asyncio.wait([serving], timeout=_CUT_SECONDS)
         await serving
 
-    def _listen(self) -> socket.socket:
+    def _listen(self) -> list[socket.socket]:
+        """Returns the sockets for uvicorn to serve."""
         listener = socket.socket(socket.AF_UNIX)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self._socket_path)
@@ -171,7 +171,11 @@ class Daemon:
         with SocketPath(self._socket_path) as path:
             listener.bind(path)
         listener.listen(socket.SOMAXCONN)
-        return listener
+        return [listener]
+
+    async def _stop_listening(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._socket_path)
 
 
 def serve(

@@ -26,3 +26,6 @@ class Strangers:
 
     def discard(self, connection: Connection) -> None:
         self._connections.pop(connection, None)
+
+
+STRANGERS = Strangers()  # Of all ports, since they share the process's descriptors.

@@ -23,12 +23,14 @@ from crannog.daemon.backup_socket import offer_backups
 from crannog.daemon.metrics import Metrics
 from crannog.daemon.protocol import BoundedHttp
 from crannog.daemon.server import Daemon
+from crannog.daemon.tls_port import serve_tls
 from crannog.gateway.rules import AddressRule, parse_rule
 from crannog.gateway.sources import PackageSources
 from crannog.model.diagnosis import require_hard_limits
 from crannog.model.errors import ConflictError, InvalidRequestError, UnauthenticatedError, UnsupportedError
 from crannog.model.serving import NO_PREVIEWS, Serving
 from crannog.model.settings import Settings
+from crannog.model.tasks import cancel_all
 from crannog.model.whole_file import write_durably
 from crannog.store.database import Store
 
@@ -45,6 +47,7 @@ class TeamServer(Daemon):
         self._serving = _completed(settings.serving, *self._listener.getsockname()[:2])
         super().__init__(msgspec.structs.replace(settings, serving=self._serving), sources, lock, store)
         self._metrics = Metrics(self.control, self.open_calls)
+        self._tls_ports: list[asyncio.Task[None]] = []
 
     def authenticate(self, request: HTTPConnection) -> Principal:
         self.control.confirm_lead()
@@ -97,17 +100,14 @@ class TeamServer(Daemon):
         return with_e2b(self, self.control.ports.previews.domain, super()._app())
 
     def _http_options(self) -> dict[str, Any]:
-        serving = self._serving
         return super()._http_options() | {
             "http": functools.partial(BoundedHttp, self.control.ports.previews.domain),
-            "ssl_certfile": serving.tls_cert,
-            "ssl_keyfile": serving.tls_key,
-            "proxy_headers": serving.behind_proxy,
+            "proxy_headers": self._serving.behind_proxy,
             "timeout_keep_alive": 75,
             "timeout_graceful_shutdown": 10,
         }
 
-    def _listen(self) -> socket.socket:
+    def _listen(self) -> list[socket.socket]:
         host, port = self._listener.getsockname()[:2]
         url = (
             f"{'https' if self._serving.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
@@ -120,7 +120,19 @@ class TeamServer(Daemon):
             )
         else:  # The server that led first has it.
             logger.warning("Serving on %s", url, extra={"fields": {"url": url}})
-        return self._listener
+        if not (context := _tls_context(self._serving)):
+            return [self._listener]
+        self._tls_ports = [asyncio.create_task(serve_tls(self._listener, context, self._new_connection))]
+        return []
+
+    def _new_connection(self) -> BoundedHttp:
+        config, state = self._http.config, self._http.server_state
+        return BoundedHttp(
+            self.control.ports.previews.domain, config=config, server_state=state, app_state={}
+        )
+
+    async def _stop_listening(self) -> None:
+        await cancel_all(self._tls_ports)
 
 
 def check_serving(serving: Serving) -> None:
@@ -131,14 +143,21 @@ def check_serving(serving: Serving) -> None:
         preview_domain_of(serving)
     if serving.tls_key and not serving.tls_cert:
         raise InvalidRequestError("--tls-key needs --tls-cert.")
-    if serving.tls_cert:
-        try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(serving.tls_cert, serving.tls_key, "")
-        except OSError as error:
-            raise InvalidRequestError(
-                f"The TLS certificate and key cannot be used: {error.strerror}.",
-                "Give them as PEM, with no password.",
-            ) from None
+    _tls_context(serving)
+
+
+def _tls_context(serving: Serving) -> ssl.SSLContext | None:
+    if not serving.tls_cert:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(serving.tls_cert, serving.tls_key, "")
+    except OSError as error:
+        raise InvalidRequestError(
+            f"The TLS certificate and key cannot be used: {error.strerror}.",
+            "Give them as PEM, with no password.",
+        ) from None
+    return context
 
 
 def check_address(serving: Serving) -> None:
