@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from benchmarks.processes import memory_of
 from benchmarks.table import row
 from benchmarks.timing import timed
 from crannog import Sandbox
@@ -27,7 +28,7 @@ def longest_wait(call, done):
 
 
 def peak_megabytes(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) >> 10
+    return memory_of(pid, "VmHWM") >> 20
 
 
 def main():

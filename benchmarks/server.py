@@ -3,7 +3,7 @@
 import asyncio
 
 from benchmarks.table import compare, row, within
-from benchmarks.timing import ECHO, answered, expect, first_result, timed
+from benchmarks.timing import answered, async_answered, first_result, timed
 from crannog import AsyncSandbox, Sandbox
 from tests.server.support import running_server
 from tests.support import temporary_home
@@ -11,8 +11,7 @@ from tests.support import temporary_home
 
 async def fan_out(client, count):
     async def answer():
-        sandbox = await AsyncSandbox.create(client=client)
-        expect((await sandbox.exec(ECHO)).stdout, "hi\n")
+        await async_answered(await AsyncSandbox.create(client=client))
 
     await asyncio.gather(*(answer() for _ in range(count)))
 

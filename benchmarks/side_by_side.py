@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.docker_peer import docker_peer
 from benchmarks.table import compare, faster, row, under, within
-from benchmarks.timing import ECHO, LARGE, answered, expect, first_result
+from benchmarks.timing import ECHO, LARGE, answered, async_answered, expect, first_result
 from crannog import AsyncSandbox, PoolConfig, Profile, Sandbox, SandboxManager
 from tests.rigs.debian import debian_rootfs
 from tests.support import temporary_home
@@ -139,9 +139,7 @@ def available_memory():
 
 def crowd(home, _peer):
     async def answer():
-        sandbox = await AsyncSandbox.create(client=home.client)
-        expect((await sandbox.exec(ECHO)).stdout, "hi\n")
-        return sandbox
+        return await async_answered(await AsyncSandbox.create(client=home.client))
 
     async def burst():
         start = time.perf_counter()

@@ -43,6 +43,11 @@ def answered(sandbox):
     return sandbox
 
 
+async def async_answered(sandbox):
+    expect((await sandbox.exec(ECHO)).stdout, "hi\n")
+    return sandbox
+
+
 def first_result(client, **spec):
     """A side for `medians`. One sandbox is made beforehand, so that its image is ready."""
     Sandbox.create(client=client, **spec).delete()

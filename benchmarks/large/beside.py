@@ -3,30 +3,22 @@
 import contextlib
 import functools
 import json
-import statistics
-import time
 
-from benchmarks.large.table import MEGABYTES, MILLISECONDS, PERCENT, cpu_share, expect, memory_of, timed
+from benchmarks.large.table import MEGABYTES, MILLISECONDS, PERCENT
+from benchmarks.processes import cpu_share, memory_of
 from benchmarks.table import under, within
+from benchmarks.timing import answered, medians
 from crannog import Sandbox
-
-
-def median_of(work, rounds=15):
-    return statistics.median((time.sleep(0.05), timed(work)[0])[1] for _ in range(rounds))
 
 
 def quick_calls(side):
     """The seconds of a create with its first result, and of an exec."""
-
-    def first_result():
-        made.append(side.create())
-        expect(made[-1].exec(["echo", "hi"]).stdout, "hi\n", "exec")
-
     made = []
-    figures = median_of(first_result), median_of(lambda: made[0].exec(["true"]))
+    [create] = medians(lambda: made.append(answered(side.create())), gap=0.05)
+    [command] = medians(lambda: made[0].exec(["true"]), gap=0.05)
     for sandbox in made:
         sandbox.delete()
-    return figures
+    return create / 1000, command / 1000
 
 
 def open_list(browser, stack):

@@ -6,8 +6,10 @@ import functools
 import os
 import threading
 
-from benchmarks.large.table import MEGABYTES, children_of, memory_of, plain
+from benchmarks.large.table import MEGABYTES, plain
+from benchmarks.processes import memory_of
 from benchmarks.table import under, within
+from tests.soak.census import children_of
 
 SIZE = 2000 << 20
 _THERE = "/tmp/blob"
@@ -17,7 +19,7 @@ _GOAL = within(2)
 def _family(pid, but):
     """Its memory with that of all beneath it."""
     with contextlib.suppress(OSError, IndexError):  # It has just ended.
-        return memory_of(pid) + sum(_family(child, but) for child in children_of(pid) - but)
+        return memory_of(pid) + sum(_family(child, but) for child in dict(children_of(pid)).keys() - but)
     return 0
 
 

@@ -4,7 +4,8 @@ import asyncio
 import time
 
 from benchmarks.large.beside import measure_beside, quick_calls
-from benchmarks.large.table import MILLISECONDS, Peer, expect, timed
+from benchmarks.large.table import MILLISECONDS, Peer, timed
+from benchmarks.timing import async_answered
 from crannog import AsyncSandbox
 
 SIZE = 2000
@@ -19,10 +20,6 @@ async def for_each(items, work):
     return [each for part in await asyncio.gather(*(take_turns() for _ in range(_AT_ONCE))) for each in part]
 
 
-async def answer(sandbox):
-    expect((await sandbox.exec(["echo", "hi"])).stdout, "hi\n", "exec")
-
-
 def grow(table, side, sandboxes, count, alone):
     async def create(_):
         return await AsyncSandbox.create(client=side.client, used_by={"many": "1"})
@@ -33,7 +30,7 @@ def grow(table, side, sandboxes, count, alone):
     table.note("Each of a crowd", "create", seconds / len(more), MILLISECONDS, size=size)
     table.time("Restart with live ones", "daemon", lambda: side.cli("daemon", "restart"), size=size)
     side.pid = side.home.daemon_pid()
-    seconds, _ = timed(lambda: asyncio.run(for_each(sandboxes, answer)))
+    seconds, _ = timed(lambda: asyncio.run(for_each(sandboxes, async_answered)))
     table.note("Each of a crowd", "exec after that", seconds / count, MILLISECONDS, size=size)
     time.sleep(6)  # Until each guest's waiting child has gone.
     measure_beside(table, side, "live ones", count, alone)

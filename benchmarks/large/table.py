@@ -1,10 +1,7 @@
 """Measures a feature at two sizes, and prints its rows and its growth."""
 
-import contextlib
 import subprocess
 import time
-from collections import Counter
-from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.table import row, within
@@ -36,33 +33,6 @@ def plain(name, line, *arguments):
 def expect(found, wanted, name):
     if found != wanted:
         raise SystemExit(f"{name} gave {found!r:.200}, and not {wanted!r:.200}.")
-
-
-def memory_of(pid, field="RssAnon"):
-    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) << 10
-
-
-def children_of(pid):
-    return {
-        int(each)
-        for file in Path(f"/proc/{pid}/task").glob("*/children")
-        for each in file.read_text().split()
-    }
-
-
-def cpu_share(daemon, seconds=3):
-    """With its helpers, such as the watchdog and the gateway."""
-
-    def used():
-        nanoseconds = {}
-        for pid in (daemon, *children_of(daemon)):
-            with contextlib.suppress(OSError):  # It has just ended.
-                nanoseconds[pid] = int(Path(f"/proc/{pid}/schedstat").read_text().split()[0])
-        return Counter(nanoseconds)
-
-    before = used()
-    time.sleep(seconds)
-    return (used() - before).total() / 1e9 / seconds
 
 
 class Table:
