@@ -4,6 +4,7 @@ msgspec refuses lone surrogates, which is how Python spells a file name or argum
 So the standard library writes and reads what msgspec will not.
 """
 
+import contextlib
 import json
 from typing import Any, TypeVar
 
@@ -48,6 +49,9 @@ def convert(value: object, kind: type[T], *, strict: bool = True) -> T:
 
 
 def decode(text: bytes | memoryview | str, kind: type[T], *, strict: bool = True) -> T:
+    # With no dictionaries in between, it takes a third of the time.
+    with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        return msgspec.json.decode(text, type=kind, strict=strict)
     try:
         value = parse(text)
     except (ValueError, RecursionError) as error:

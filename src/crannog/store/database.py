@@ -57,12 +57,8 @@ class _Table:
     def record(self, row: sa.RowMapping, kind: type[R]) -> R:
         columns: dict[str, Any] = dict(zip(self._all_columns, row.values(), strict=True))
         details = columns.pop("details")
-        try:  # As one JSON object, it is read with no dictionaries in between, in a third of the time.
-            return msgspec.json.decode(
-                details[:-1].encode() + b"," + msgspec.json.encode(columns)[1:], type=kind
-            )
-        except (msgspec.DecodeError, UnicodeError):
-            return codec.convert(json.loads(details) | columns, kind)
+        parts = details[1:-1].encode(), codec.encode_compactly(columns)[1:-1]
+        return codec.decode(b"{%b}" % b",".join(filter(None, parts)), kind)
 
 
 _TABLES = {name: _Table(table) for name, table in metadata.tables.items() if "details" in table.c}

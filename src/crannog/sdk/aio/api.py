@@ -18,10 +18,13 @@ from crannog.sdk.replies import error_in_reply, next_page
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from crannog.sdk.aio.http import Body
     from crannog.sdk.client import Connection
+
+    Parse = Callable[[bytes], Any]
 
 _SEND_BUFFER = 1 << 20
 _VERSION = f"crannog-version: {__version__}\r\n"
@@ -33,13 +36,15 @@ class AsyncApi:
     def __init__(self, client: Client) -> None:
         self.client = client
 
-    async def call(self, method: str, path: str, body: Body = b"", **options: Any) -> Any:
+    async def call(
+        self, method: str, path: str, body: Body = b"", *, parse: Parse = json.loads, **options: Any
+    ) -> Any:
         """The reply's JSON, or None. Of a list, every page."""
         response = await self.open(method, path, body, whole=True, **options)
-        reply = await self._json_in(response)
+        reply = await self._json_in(response, parse)
         while method == "GET" and isinstance(reply, list) and (following := next_page(response.headers)):
             response = await self.open(method, following, whole=True, **options)
-            reply += await self._json_in(response)
+            reply += await self._json_in(response, parse)
         return reply
 
     async def open(
@@ -108,10 +113,11 @@ class AsyncApi:
             response.close()
             raise
 
-    async def _json_in(self, response: AsyncResponse) -> Any:
+    async def _json_in(self, response: AsyncResponse, parse: Parse) -> Any:
+        text = await response.read()
         try:
-            return json.loads(await response.read() or b"null")
-        except ValueError:
+            return parse(text or b"null")
+        except (ValueError, errors.InvalidRequestError):
             raise errors.UnreachableError(
                 f"{self.client.url or 'The daemon'} does not answer as Crannog does.", "Check the address."
             ) from None

@@ -168,9 +168,8 @@ class AsyncSandbox(AsyncCommands):
             label=arguments.strings(labels),
             limit=10_000,
         )
-        return [
-            cls(api, item) for item in codec.convert(await api.call("GET", url), builtins.list[SandboxInfo])
-        ]
+        found = await api.call("GET", url, parse=lambda page: codec.decode(page, builtins.list[SandboxInfo]))
+        return [cls(api, item) for item in found]
 
     async def info(self) -> SandboxInfo:
         self.last_seen = codec.convert(await self._api.call("GET", self._path), SandboxInfo)

@@ -19,10 +19,13 @@ from crannog.sdk.sync.http import Response
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from crannog.sdk.client import Connection
     from crannog.sdk.sync.http import Body
+
+    Parse = Callable[[bytes], Any]
 
 _SEND_BUFFER = 1 << 20
 _VERSION = f"crannog-version: {__version__}\r\n"
@@ -34,13 +37,15 @@ class Api:
     def __init__(self, client: Client) -> None:
         self.client = client
 
-    def call(self, method: str, path: str, body: Body = b"", **options: Any) -> Any:
+    def call(
+        self, method: str, path: str, body: Body = b"", *, parse: Parse = json.loads, **options: Any
+    ) -> Any:
         """The reply's JSON, or None. Of a list, every page."""
         response = self.open(method, path, body, whole=True, **options)
-        reply = self._json_in(response)
+        reply = self._json_in(response, parse)
         while method == "GET" and isinstance(reply, list) and (following := next_page(response.headers)):
             response = self.open(method, following, whole=True, **options)
-            reply += self._json_in(response)
+            reply += self._json_in(response, parse)
         return reply
 
     def open(
@@ -107,10 +112,11 @@ class Api:
             response.close()
             raise
 
-    def _json_in(self, response: Response) -> Any:
+    def _json_in(self, response: Response, parse: Parse) -> Any:
+        text = response.read()
         try:
-            return json.loads(response.read() or b"null")
-        except ValueError:
+            return parse(text or b"null")
+        except (ValueError, errors.InvalidRequestError):
             raise errors.UnreachableError(
                 f"{self.client.url or 'The daemon'} does not answer as Crannog does.", "Check the address."
             ) from None

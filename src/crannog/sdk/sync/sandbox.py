@@ -167,7 +167,8 @@ class Sandbox(Commands):
             label=arguments.strings(labels),
             limit=10_000,
         )
-        return [cls(api, item) for item in codec.convert(api.call("GET", url), builtins.list[SandboxInfo])]
+        found = api.call("GET", url, parse=lambda page: codec.decode(page, builtins.list[SandboxInfo]))
+        return [cls(api, item) for item in found]
 
     def info(self) -> SandboxInfo:
         self.last_seen = codec.convert(self._api.call("GET", self._path), SandboxInfo)
