@@ -1,4 +1,4 @@
-# Sourced by the other scripts, from the top of the checkout. It leaves a virtual environment in .venv.
+# Sourced by the other scripts, from the top of the checkout.
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
@@ -25,8 +25,11 @@ install_packages() {
     ' - "${missing[@]}"
 }
 
-python3 -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Crannog needs Python 3.11 or later.")'
-if [ ! -x .venv/bin/pip ]; then
-    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
-    python3 -m venv --clear .venv
-fi
+# Makes a virtual environment with the given Python, unless the directory has one.
+make_environment() {
+    local python=$1 directory=$2
+    [ ! -x "$directory/bin/pip" ] || return 0
+    "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Crannog needs Python 3.11 or later.")'
+    "$python" -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    "$python" -m venv --clear "$directory"
+}

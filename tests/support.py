@@ -108,7 +108,8 @@ def temporary_home(parent=None, **settings):
     finally:
         try:
             built_image.remember(home.path)
-            home.cli("daemon", "stop", "--purge", "--force")
+            if any([*home.path.glob("sandboxes/*"), *home.path.glob("layers/*")] or home.processes()):
+                home.cli("daemon", "stop", "--purge", "--force")
             eventually(lambda: not home.processes() and not home.cgroups())
             log = home.path / "daemon.log"
             assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()

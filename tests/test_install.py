@@ -1,9 +1,11 @@
 """A new user's first minute, from outside the checkout."""
 
+import os
 import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,15 +14,25 @@ from tests.rigs.ordinary_user import ordinary_user
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
-JOB = 'pip install -q pandas && python -c "import pandas; print(pandas.__version__)"'
+JOB = """
+test -f "$(python3-config --includes | cut -d ' ' -f 1 | cut -c 3-)/Python.h" &&
+pip install -q --no-compile pandas && python -c "import pandas; print(pandas.__version__)"
+"""
 FIRST_MINUTE = """
 set -e
 "$1" -m venv venv
-venv/bin/pip install -q -c "$2" "$3"
+venv/bin/pip install -q --no-compile -c "$2" "$3"
 export CRANNOG_HOME="$PWD/state"
 trap 'venv/bin/crannog daemon stop --purge --force' EXIT
 venv/bin/crannog run -- sh -c "$4"
 """
+
+
+def users_python():
+    """What `python3` is outside the tests' environment. Under pyenv, the `host` image has to copy it."""
+    path = [each for each in os.get_exec_path() if Path(each) != Path(sys.executable).parent]
+    argv = [shutil.which("python3", path=":".join(path)), "-c", "import sys; print(sys.executable)"]
+    return Path(subprocess.check_output(argv, text=True).strip()).resolve()
 
 
 def first_minute(run, directory, requirement, job=JOB):
@@ -29,7 +41,7 @@ def first_minute(run, directory, requirement, job=JOB):
         "-c",
         FIRST_MINUTE,
         "-",
-        sys._base_executable,
+        users_python(),
         CHECKOUT / "constraints.txt",
         requirement,
         job,
@@ -43,7 +55,7 @@ def test_a_wheel_works_for_an_ordinary_user_with_nothing_else_installed(tmp_path
     subprocess.run(
         [sys.executable, "-m", "build", "--wheel", "-o", tmp_path, CHECKOUT], check=True, capture_output=True
     )
-    with ordinary_user(subordinate_ids=False) as run:
+    with ordinary_user(subordinate_ids=False, share=[users_python().parents[1]]) as run:
         first_minute(run, run.home, shutil.copy(next(tmp_path.glob("*.whl")), run.home))
 
 

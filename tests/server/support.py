@@ -96,6 +96,19 @@ class Server:
         self.process.wait(PATIENCE)
         self.http.clear()
 
+    def end(self):
+        """It purges its own directory if it can and shares no state, which spares a daemon's start."""
+        built_image.remember(self.state.path)
+        is_alone = "CRANNOG_DATABASE" not in self.state.env and not {"--database", "--storage"} & {
+            *self.process.args
+        }
+        with contextlib.suppress(urllib3.exceptions.HTTPError):
+            if is_alone and self.url.startswith("http:"):
+                reply = self.admin.request("POST", "/v1/daemon/stop?sandboxes=purge")
+                if reply.status == 204:
+                    self.process.wait(PATIENCE)
+        self.stop()
+
     def log(self):
         return (self.state.path / "daemon.log").read_text()
 
@@ -116,11 +129,11 @@ def running_server(*options, **settings):
 
 @contextlib.contextmanager
 def unstarted_server(*options, **settings):
-    """Afterwards a local daemon purges its directory, and it is checked that nothing is left."""
+    """Afterwards its directory is purged, and it is checked that nothing is left."""
     with temporary_home(**{"CRANNOG_PROVIDERS": "native"} | settings) as state:
         server = Server(state, [str(option) for option in options])
         try:
             yield server
         finally:
             if server.process and server.process.poll() is None:
-                server.stop()
+                server.end()
