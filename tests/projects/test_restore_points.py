@@ -1,5 +1,6 @@
 import json
 import os
+import struct
 from types import SimpleNamespace
 
 import pytest
@@ -50,6 +51,57 @@ def test_damage_is_shown_and_undone_after_the_sandbox_is_gone(home, project, poi
     assert "nothing to restore" in home.cli("restore", "-f", cwd=project).stderr
     home.cli("restore", "-f", told.split("`")[1].split()[-1])
     assert picture(project) == damaged
+
+
+def access_list(user):
+    """That user and the owner may read and write, and the group may not, though the mode shows 660."""
+    entries = [(1, 6, -1), (2, 6, user), (4, 0, -1), (16, 6, -1), (32, 0, -1)]
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+
+
+def attributes_in(project):
+    paths = [path for path in project.rglob("*") if ".git" not in path.parts]
+    return {path: {name: os.getxattr(path, name) for name in os.listxattr(path)} for path in paths}
+
+
+def test_acls_and_attributes_come_back_and_no_new_one_is_inherited(project, points, agent_on):
+    os.setxattr(project / ".env", "system.posix_acl_access", access_list(os.getuid()))
+    os.setxattr(project / "src", "system.posix_acl_default", access_list(os.getuid()))
+    os.setxattr(project / ".gitignore", "user.origin", b"\xff\0mine")
+    before = picture(project), attributes_in(project)
+    sandbox = agent_on(project)
+    out(
+        sandbox, "rm -r .env src; python -c \"import os; os.setxattr('.gitignore', 'user.origin', b'other')\""
+    )
+    (point := points()[0]).restore()
+    assert (picture(project), attributes_in(project), point.diff()) == (*before, [])
+
+
+def test_an_acl_that_cannot_come_back_leaves_the_file_to_its_owner(home, project, points, agent_on):
+    os.setxattr(project / ".env", "system.posix_acl_access", access_list(os.getuid()))
+    content = (project / ".env").read_bytes()
+    out(agent_on(project), "rm .env")
+    manifest = home.path / "restore-points" / points()[0].id / "manifest"
+    items = json.loads(manifest.read_text())
+    items[".env"][-1] = json.dumps(
+        {"system.posix_acl_access": access_list(-1).hex()}
+    )  # As for an unmapped id.
+    manifest.write_text(json.dumps(items))
+    points()[0].restore()
+    assert ((project / ".env").read_bytes(), (project / ".env").stat().st_mode & 0o777) == (content, 0o600)
+
+
+def test_a_point_whose_manifest_has_no_attributes_is_restored(home, project, points, agent_on):
+    os.setxattr(project / ".gitignore", "user.origin", b"mine")
+    before = picture(project), attributes_in(project)
+    out(agent_on(project), "rm -r src")
+    manifest = home.path / "restore-points" / points()[0].id / "manifest"
+    manifest.write_text(
+        json.dumps({path: item[:11] for path, item in json.loads(manifest.read_text()).items()})
+    )
+    assert points()[0].diff() == [Change("deleted", "src")]
+    points()[0].restore()
+    assert (picture(project), attributes_in(project)) == before
 
 
 def test_single_paths_come_back_with_their_directories(home, project, points, agent_on):
@@ -221,7 +273,7 @@ def test_long_paths_make_no_long_reply_and_do_not_bar_the_way_back(home, project
     outcome = second.restore(save_first=False)
     assert (len(outcome.undone) + outcome.unlisted, outcome.unlisted > 0) == (300, True)
     out(sandbox, ["python", "-c", f"{LONG}for name in range(13_000): os.link('0', f'more{{name}}')"])
-    with pytest.raises(TooLargeError, match=r"paths of its files.*--no-undo"):
+    with pytest.raises(TooLargeError, match=r"paths and attributes of its files.*--no-undo"):
         first.restore()
     assert not first.restore(save_first=False).failed
     assert picture(project) == before

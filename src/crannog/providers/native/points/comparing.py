@@ -17,6 +17,8 @@ def looks_alike(old: Item, new: Item) -> bool:
     """But for a file's content. Times alone are no change, nor is a set-id bit, which is never restored."""
     if (old.mode | SET_ID, old.uid, old.gid) != (new.mode | SET_ID, new.uid, new.gid):
         return False
+    if old.attributes not in (None, new.attributes):
+        return False
     if stat.S_ISREG(new.mode):
         return old.size == new.size
     return old.place == new.place

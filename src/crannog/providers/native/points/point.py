@@ -30,7 +30,7 @@ class Point:
     @functools.cached_property
     def items(self) -> Items:
         with open(os.open(MANIFEST, os.O_RDONLY, dir_fd=self.directory), "rb") as file:
-            return {path: Item._make(fields) for path, fields in json.loads(file.read().decode()).items()}
+            return {path: Item(*fields) for path, fields in json.loads(file.read().decode()).items()}
 
     def read(self, item: Item) -> bytes:
         return os.pread(self._piece(item), item.size, item.offset) if item.size else b""

@@ -9,6 +9,7 @@ import stat
 from collections.abc import Iterator
 
 from crannog.model.whole_file import replacing
+from crannog.providers.native.points.attributes import give_attributes
 from crannog.providers.native.points.comparing import SET_ID, changes
 from crannog.providers.native.points.point import Point
 from crannog.providers.native.points.protection import PROTECTED, Protection, gits_own
@@ -143,8 +144,11 @@ class Restoring:
 def _describe(descriptor: int, item: Item) -> None:
     with _where_possible():
         os.fchown(descriptor, item.uid, item.gid)
+    mode = stat.S_IMODE(item.mode)
+    if item.attributes is not None and not give_attributes(descriptor, item.attributes):
+        mode &= stat.S_IRWXU  # Without its ACL, the rest of its mode could let in those whom that kept out.
     with _where_possible():
-        os.fchmod(descriptor, stat.S_IMODE(item.mode))
+        os.fchmod(descriptor, mode)
     os.utime(descriptor, ns=(item.modified,) * 2)
 
 

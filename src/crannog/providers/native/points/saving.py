@@ -38,7 +38,7 @@ class Saving:
         self._check(_size(items), sum(items[path].stored for path in new))
         for path in files:
             if saved := self._save(path, items[path]):
-                items[path] = saved
+                items[path] = saved._replace(attributes=items[path].attributes) if saved.mode else saved
             else:
                 del items[path]
         if unless_same and self._is_same and self._touched < _WORTH_NOTING and self._has_same_shape(items):

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from crannog.guest import linux
 from crannog.model.errors import TooLargeError
 from crannog.providers.native.git_guards import COMMONDIR, POINTS_AT_ITSELF
+from crannog.providers.native.points.attributes import attributes_of
 
 TOP = "."
 MAX_ITEMS = 1_000_000
@@ -22,6 +23,7 @@ MAX_PATH_BYTES = 256 << 20
 LARGE = 1 << 20  # A smaller file is stored whole, with its holes filled.
 
 _MAX_DIRECTORY_PATH = 3800  # Leaves room for a name within PATH_MAX.
+_TOO_MUCH = "?"  # In place of attributes that there is no room for. It differs from any that were saved.
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
 _KEPT_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 # A file that is written again within one tick of its file system's clock keeps its times.
@@ -42,6 +44,7 @@ class Item(NamedTuple):
     shared_on: int = 0  # The device of a file that has other names.
     place: str = ""
     offset: int = 0
+    attributes: str | None = None  # None where a manifest does not say.
 
     def is_untouched_since(self, earlier: Item) -> bool:
         return bool(self.changed) and (self.changed, self.inode, self.modified, self.size) == (
@@ -75,7 +78,7 @@ def weight(text: str) -> int:
     return len(text) if text.isascii() and text.isprintable() else len(json.dumps(text))
 
 
-def item_of(status: os.stat_result, now: int, target: str = "") -> Item:
+def item_of(status: os.stat_result, now: int, target: str = "", attributes: str = "") -> Item:
     changed, size = status.st_ctime_ns, status.st_size
     is_settled = now - changed > (_FINE_TICK if changed % 1_000_000 else _COARSE_TICK)
     return Item(
@@ -89,6 +92,7 @@ def item_of(status: os.stat_result, now: int, target: str = "") -> Item:
         changed * is_settled,
         status.st_dev if status.st_nlink > 1 else 0,
         target,
+        attributes=attributes,
     )
 
 
@@ -158,7 +162,7 @@ class Scan:
 
     def __init__(self, tree: Tree, known: Container[str] | None) -> None:
         with tree.directory(TOP) as directory:
-            self.items = {TOP: item_of(os.fstat(directory), 0)}
+            self.items = {TOP: item_of(os.fstat(directory), 0, attributes=attributes_of(TOP))}
         self.overfull: set[str] = set()
         self._known = known
         self._count = self._bytes = 0
@@ -192,14 +196,16 @@ class Scan:
                     if is_passing(name, status.st_mode, directory):
                         continue
                     target = os.readlink(name, dir_fd=directory) if stat.S_ISLNK(status.st_mode) else ""
+                    attributes = "" if target or stat.S_ISFIFO(status.st_mode) else attributes_of(path)
                 except OSError as error:
                     if error.errno not in (*_GONE, errno.EINVAL):  # Those mean that it was replaced just now.
                         items[path] = UNREADABLE
                     continue
-                items[path] = item_of(status, now, target)
-                if target:
-                    self._bytes += weight(target)
-                elif stat.S_ISDIR(status.st_mode):
+                self._bytes += weight(target or attributes)
+                if attributes and self._known is not None and self._bytes > MAX_PATH_BYTES:
+                    attributes = _TOO_MUCH
+                items[path] = item_of(status, now, target, attributes)
+                if stat.S_ISDIR(status.st_mode):
                     if len(os.fsencode(path)) > _MAX_DIRECTORY_PATH:
                         items[path] = UNREADABLE
                     else:
@@ -217,4 +223,6 @@ class Scan:
             return False
         if self._count > MAX_ITEMS:
             raise TooLargeError(f"It has more than {MAX_ITEMS:,} files.")
-        raise TooLargeError(f"The paths of its files come to more than {MAX_PATH_BYTES >> 20} MB.")
+        raise TooLargeError(
+            f"The paths and attributes of its files come to more than {MAX_PATH_BYTES >> 20} MB."
+        )
