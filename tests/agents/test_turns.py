@@ -67,11 +67,15 @@ def test_a_shells_variables_carry_over_and_its_secrets_stay_off_the_disk(tmp_pat
 
 def test_bash_keeps_arrays_whatever_its_separator_and_none_of_its_own_variables(tmp_path):
     def send(text):
-        env = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin"} | shell_state.env_for([])
+        env = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin", "KEY": "the-key"} | shell_state.env_for(
+            ["KEY"]
+        )
+        env["_crannog"] = env["_crannog"].replace("/dev/shm/.crannog-variables", str(tmp_path / "memory"))
         return subprocess.check_output(["bash", "-c", shell_state.command_for(text)], env=env, text=True)
 
     send("list=(a 'b c'); _mine=*; declare -A table=([key]=y); cd /usr; [[ a =~ a ]]; IFS=_")
-    assert send('echo "${list[1]} $_mine ${table[key]}"') == "b c * y\n"
+    send("declare -A by_secret=([$KEY]=z)")
+    assert send('echo "${list[1]} $_mine ${table[key]} ${by_secret[$KEY]}"') == "b c * y z\n"
     kept = (tmp_path / ".crannog-variables").read_text().splitlines()
     assert sorted(line.split()[2].partition("=")[0] for line in kept) == ["_mine", "list", "table"]
 

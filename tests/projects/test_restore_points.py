@@ -1,6 +1,10 @@
 import json
 import os
 import struct
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -87,8 +91,25 @@ def test_an_acl_that_cannot_come_back_leaves_the_file_to_its_owner(home, project
         {"system.posix_acl_access": access_list(-1).hex()}
     )  # As for an unmapped id.
     manifest.write_text(json.dumps(items))
-    points()[0].restore()
+    assert "without its ACL" in points()[0].restore().failed[".env"]
     assert ((project / ".env").read_bytes(), (project / ".env").stat().st_mode & 0o777) == (content, 0o600)
+
+
+def test_more_attributes_than_can_be_listed_do_not_bar_the_way_back(points, agent_on):
+    flood = """import os
+for path in (".", "kept", "new"):
+    for number in range(300):
+        os.setxattr(path, f"user.{number:0240}", b"")"""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:  # ext4 has no room for so many.
+        (project := Path(directory)).joinpath("kept").write_text("kept")
+        sandbox = agent_on(project)
+        out(sandbox, "echo damage >kept; touch new")
+        subprocess.run([sys.executable, "-c", flood], cwd=project, check=False)
+        points()[0].restore()
+        assert [(file.name, file.read_text(), os.listxattr(file)) for file in project.iterdir()] == [
+            ("kept", "kept", [])
+        ]
+        sandbox.delete()
 
 
 def test_a_point_whose_manifest_has_no_attributes_is_restored(home, project, points, agent_on):

@@ -123,7 +123,9 @@ def test_a_writer_is_stopped_while_the_host_has_its_reserve(own_home, tmp_path):
     free = shutil.disk_usage(tmp_path).free
     home = own_home(CRANNOG_DISK_RESERVE=str(free - (600 << 20))).start()
     sandbox = home.create()
-    assert sandbox.exec(SLOW_WRITER.format(">> big").replace("5M", "10M")).reason == "out_of_disk"
+    # It has 4 GB to write, since other tests may free space meanwhile.
+    writer = SLOW_WRITER.format(">> big").replace("5M", "10M").replace("seq 100", "seq 400")
+    assert sandbox.exec(writer).reason == "out_of_disk"
 
 
 def test_the_watchdog_goes_on_when_the_daemon_is_dead(own_home, offers):

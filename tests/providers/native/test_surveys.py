@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from crannog.providers.native.watchdog import census as census_module
+from crannog.providers.native.watchdog import main as main_module
 from crannog.providers.native.watchdog import ward as ward_module
 from crannog.providers.native.watchdog.census import Census
 from crannog.providers.native.watchdog.surveys import Surveys
@@ -78,6 +79,17 @@ def test_when_the_disk_has_taken_a_limits_worth_all_that_ran_are_walked_and_the_
     assert (sorted(order), 99 in order[:2]) == (list(range(2, 100)), True)
     host.surveys.ask_for_suspects(wards)
     assert walked(host.surveys) == []
+
+
+def test_below_the_reserve_a_sandbox_is_held_to_a_fresh_figure_and_never_to_an_old_one(host, monkeypatch):
+    monkeypatch.setattr(main_module, "time", ward_module.time)
+    monkeypatch.setattr(main_module, "free_space", lambda _: DISK - (host.ticks[0] << 20))
+    watchdog, ward, allowed = main_module.Watchdog(reserve=DISK), ward_of(0), []
+    for _ in range(3):
+        watchdog._defend_reserve(".", [ward])
+        allowed.append((ward.allowed, walked(watchdog._surveys)))
+        host.ticks[0] += 10
+    assert allowed == [(DISK, []), (DISK, [0]), (ward_module.SLACK, [])]
 
 
 def test_a_sandbox_that_is_gone_is_not_walked(host):

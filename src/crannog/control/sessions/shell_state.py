@@ -7,7 +7,7 @@ memory. The script is POSIX sh. In bash it uses `declare`, for arrays, and avoid
 from collections.abc import Iterable
 
 _SCRIPT = r"""
-if [ -n "${BASH_VERSION-}" ]; then
+if [ -n "${BASH_VERSION-}" ] && command -v compgen >/dev/null; then
   _crannog_list() { _crannog_names=$(compgen -v -X '_crannog*'); }
   _crannog_remember() {
     for _crannog_name in $_crannog_names; do
@@ -18,7 +18,7 @@ if [ -n "${BASH_VERSION-}" ]; then
   _crannog_compare() {
     for _crannog_name in $_crannog_names; do
       _crannog_all=$_crannog_name[*] _crannog_was=_crannog_was_$_crannog_name
-      [[ ${!_crannog_all+=${!_crannog_all}} == "${!_crannog_was-}" ]] || _crannog_changed+=" $_crannog_name"
+      [ "${!_crannog_all+=${!_crannog_all}}" = "${!_crannog_was-}" ] || _crannog_changed+=" $_crannog_name"
     done
   }
 else
@@ -74,7 +74,7 @@ _crannog_save() {
     ! _crannog_is_the_shells "$_crannog_name" || continue
     eval "_crannog_now=\${$_crannog_name+=\$$_crannog_name}"
     _crannog_to=1 _crannog_all=$_crannog_now
-    [ -z "${BASH_VERSION-}" ] || eval "_crannog_all=\${$_crannog_name[*]}"
+    [ -z "${BASH_VERSION-}" ] || eval "_crannog_all=\"\${$_crannog_name[*]} \${!$_crannog_name[*]}\""
     for _crannog_secret in $_crannog_secrets; do
       eval "case \$_crannog_all in *\"\${_crannog_was_$_crannog_secret#=}\"*) _crannog_to=3 ;; esac"
     done

@@ -89,13 +89,13 @@ class Restoring:
             with contextlib.suppress(FileExistsError):
                 os.mkdir(name, 0o700, dir_fd=directory)
             with self._tree.directory(path) as made:
-                return _describe(made, item._replace(mode=item.mode | stat.S_IRWXU))
+                return self._describe(path, made, item._replace(mode=item.mode | stat.S_IRWXU))
         is_there = self._still_is(now, directory, name)
         twin = self._twins.get(_identity(item)) if item.shared_on else None
         if stat.S_ISREG(item.mode) and not twin:
             with replacing(directory, name, at_once=not is_there) as file:
                 self._point.copy_to(item, file)
-                _describe(file, item._replace(mode=item.mode & ~SET_ID))
+                self._describe(path, file, item._replace(mode=item.mode & ~SET_ID))
             if item.shared_on:
                 self._twins[_identity(item)] = path
             return None
@@ -118,8 +118,19 @@ class Restoring:
             if _kind(item := self._point.items.get(path)) == stat.S_IFDIR and item:
                 with contextlib.suppress(OSError), self._tree.directory(path) as directory:
                     if path in restored:
-                        _describe(directory, item)
+                        self._describe(path, directory, item)
                     os.utime(directory, ns=(item.modified,) * 2)
+
+    def _describe(self, path: str, descriptor: int, item: Item) -> None:
+        with _where_possible():
+            os.fchown(descriptor, item.uid, item.gid)
+        with _where_possible():
+            mode = stat.S_IMODE(item.mode)
+            if item.attributes is not None and not give_attributes(descriptor, item.attributes, mode):
+                mode &= ~(stat.S_IRWXG | stat.S_IRWXO)  # They could let in those whom the ACL kept out.
+                self._failed[path] = "It came back without its ACL, so only its owner has access"
+            os.fchmod(descriptor, mode)
+        os.utime(descriptor, ns=(item.modified,) * 2)
 
     def _is_intact(self, path: str, item: Item) -> bool:
         """Another name for a guarded file would be a way to write it."""
@@ -139,17 +150,6 @@ class Restoring:
         if not item or not (stat.S_ISDIR(item.mode) or seen == (item.inode, item.modified)):
             raise OSError(errno.EBUSY, "It was changed during the restore")
         return True
-
-
-def _describe(descriptor: int, item: Item) -> None:
-    with _where_possible():
-        os.fchown(descriptor, item.uid, item.gid)
-    mode = stat.S_IMODE(item.mode)
-    if item.attributes is not None and not give_attributes(descriptor, item.attributes):
-        mode &= stat.S_IRWXU  # Without its ACL, the rest of its mode could let in those whom that kept out.
-    with _where_possible():
-        os.fchmod(descriptor, mode)
-    os.utime(descriptor, ns=(item.modified,) * 2)
 
 
 @contextlib.contextmanager

@@ -38,7 +38,7 @@ class Saving:
         self._check(_size(items), sum(items[path].stored for path in new))
         for path in files:
             if saved := self._save(path, items[path]):
-                items[path] = saved._replace(attributes=items[path].attributes) if saved.mode else saved
+                items[path] = saved
             else:
                 del items[path]
         if unless_same and self._is_same and self._touched < _WORTH_NOTING and self._has_same_shape(items):
@@ -67,7 +67,7 @@ class Saving:
 
     def _save(self, path: str, item: Item) -> Item | None:
         old = self._earlier.get(path, UNREADABLE)
-        is_untouched = item.is_untouched_since(old)
+        is_untouched = item.is_untouched_since(old) and old.attributes is not None
         if is_untouched and old.place in self._shareable:
             return old
         try:
@@ -113,7 +113,8 @@ class Saving:
     def _has_same_shape(self, items: Items) -> bool:
         earlier = self._earlier
         return items.keys() == earlier.keys() and all(
-            looks_alike(earlier[path], items[path]) for path in items
+            looks_alike(earlier[path], item) and earlier[path].attributes == item.attributes
+            for path, item in items.items()
         )
 
     def _finish(self, items: Items) -> None:

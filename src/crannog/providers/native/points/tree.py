@@ -15,7 +15,7 @@ from typing import NamedTuple
 from crannog.guest import linux
 from crannog.model.errors import TooLargeError
 from crannog.providers.native.git_guards import COMMONDIR, POINTS_AT_ITSELF
-from crannog.providers.native.points.attributes import attributes_of
+from crannog.providers.native.points.attributes import TOO_MUCH, attributes_of
 
 TOP = "."
 MAX_ITEMS = 1_000_000
@@ -23,7 +23,6 @@ MAX_PATH_BYTES = 256 << 20
 LARGE = 1 << 20  # A smaller file is stored whole, with its holes filled.
 
 _MAX_DIRECTORY_PATH = 3800  # Leaves room for a name within PATH_MAX.
-_TOO_MUCH = "?"  # In place of attributes that there is no room for. It differs from any that were saved.
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
 _KEPT_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 # A file that is written again within one tick of its file system's clock keeps its times.
@@ -146,7 +145,7 @@ class Tree:
             raise
         status = os.fstat(descriptor)
         if stat.S_ISREG(status.st_mode):
-            return descriptor, item_of(status, time.time_ns())
+            return descriptor, item_of(status, time.time_ns(), attributes=attributes_of(descriptor))
         os.close(descriptor)
         return None
 
@@ -161,8 +160,7 @@ class Scan:
     """
 
     def __init__(self, tree: Tree, known: Container[str] | None) -> None:
-        with tree.directory(TOP) as directory:
-            self.items = {TOP: item_of(os.fstat(directory), 0, attributes=attributes_of(TOP))}
+        self.items: Items = {}
         self.overfull: set[str] = set()
         self._known = known
         self._count = self._bytes = 0
@@ -183,6 +181,8 @@ class Scan:
     def _list(self, directory: int, parent: str) -> list[str]:
         """Adds what is in it, and returns the directories among that."""
         items, below, now = self.items, [], time.time_ns()
+        # From the open directory, since its name may have come to mean one with another owner.
+        items[parent] = self._item(os.fstat(directory), now, "", attributes_of(directory))
         prefix = "" if parent == TOP else f"{parent}/"
         prefix_weight = weight(prefix)
         with os.scandir(directory) as listing:
@@ -196,21 +196,25 @@ class Scan:
                     if is_passing(name, status.st_mode, directory):
                         continue
                     target = os.readlink(name, dir_fd=directory) if stat.S_ISLNK(status.st_mode) else ""
-                    attributes = "" if target or stat.S_ISFIFO(status.st_mode) else attributes_of(path)
+                    attributes = attributes_of(path) if stat.S_ISREG(status.st_mode) else ""
                 except OSError as error:
                     if error.errno not in (*_GONE, errno.EINVAL):  # Those mean that it was replaced just now.
                         items[path] = UNREADABLE
                     continue
-                self._bytes += weight(target or attributes)
-                if attributes and self._known is not None and self._bytes > MAX_PATH_BYTES:
-                    attributes = _TOO_MUCH
-                items[path] = item_of(status, now, target, attributes)
+                items[path] = self._item(status, now, target, attributes)
                 if stat.S_ISDIR(status.st_mode):
                     if len(os.fsencode(path)) > _MAX_DIRECTORY_PATH:
                         items[path] = UNREADABLE
                     else:
                         below.append(path)
         return below
+
+    def _item(self, status: os.stat_result, now: int, target: str, attributes: str) -> Item:
+        if target or attributes:
+            self._bytes += weight(target or attributes)
+            if attributes and self._known is not None and self._bytes > MAX_PATH_BYTES:
+                attributes = TOO_MUCH
+        return item_of(status, now, target, attributes)
 
     def _admits(self, path: str, size: int) -> bool:
         if self._known is not None and path in self._known:

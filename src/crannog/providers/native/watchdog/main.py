@@ -20,7 +20,7 @@ from crannog.providers.native.instance import RUN_DIRECTORY, load_instance, open
 from crannog.providers.native.watchdog.census import Census
 from crannog.providers.native.watchdog.spreading import Spreader
 from crannog.providers.native.watchdog.surveys import Surveys
-from crannog.providers.native.watchdog.ward import FASTEST_WRITER, SLACK, Ward
+from crannog.providers.native.watchdog.ward import FASTEST_WRITER, SLACK, SURVEY_SECONDS, Ward
 
 _SHORTEST_NAP, _LONGEST_NAP = 0.01, 0.1
 _MOST_IN_A_NAP = int(FASTEST_WRITER * _LONGEST_NAP)
@@ -119,7 +119,11 @@ class Watchdog:
                 with contextlib.suppress(OSError):
                     self._defend_reserve(directory, [ward])
         soon = self._surveys.written + _MOST_IN_A_NAP
-        near_limit = [ward for ward in self._wards.values() if soon - ward.written_before > ward.headroom]
+        near_limit = [
+            ward
+            for ward in self._wards.values()
+            if soon - ward.written_before > ward.headroom and not ward.note["hard_disk_limit"]
+        ]
         self._surveys.ask_for_suspects(near_limit)
         return near_limit
 
@@ -137,7 +141,10 @@ class Watchdog:
                 continue
             if path == "." and free > self._reserve // 2 and not ward.note["hard_disk_limit"]:
                 # There is still time to see who grows, and to spare the others.
-                ward.allowed = min(ward.allowed, ward.used + SLACK)
+                if time.monotonic() - ward.measured_at > SURVEY_SECONDS:
+                    self._surveys.press(ward)  # Or what it wrote long ago would count as growth.
+                else:
+                    ward.allowed = min(ward.allowed, ward.used + SLACK)
             else:
                 ward.halt("out_of_disk")
 

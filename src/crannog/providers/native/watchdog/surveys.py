@@ -30,10 +30,15 @@ class Surveys:
 
     def ask_for_those_due(self, wards: list[Ward], most_quiet: int, *, is_disk_tight: bool) -> None:
         """Of those that have hardly run, only the `most_quiet` that have waited longest."""
+        self._pressing |= {ward: None for ward in self._patient if ward.could_be_full}
         due = [ward for ward in wards if ward.is_due(is_disk_tight=is_disk_tight) and self._may_survey(ward)]
         for place, ward in enumerate(sorted(due, key=lambda ward: (ward.could_be_full, ward.surveyed_at))):
             if place < most_quiet or ward.could_be_full or is_disk_tight:
                 self._ask(ward)
+
+    def press(self, ward: Ward) -> None:
+        if self._may_survey(ward):
+            self._pressing[ward] = None
 
     def begin(self) -> None:
         while len(self.running) < _AT_ONCE and any(self._turns):

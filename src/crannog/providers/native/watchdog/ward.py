@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import select
 import signal
@@ -48,6 +49,7 @@ class Ward:
         self._ticks_unsurveyed = 1
         self.active_at = 0.0
         self.used = 0
+        self.measured_at = -math.inf
         self.allowed: int = note["disk"]
         self.written_before = 0  # How much the whole disk had taken at the last survey.
         self.surveyed_at = time.monotonic()
@@ -117,6 +119,7 @@ class Ward:
         if not report:
             return
         self.used, self._in_memfds = map(int, report.split())
+        self.measured_at = self.surveyed_at
         if self.used > self.allowed and not just_halted:
             self.halt("out_of_disk")
             self._just_halted = True
