@@ -120,6 +120,18 @@ def test_idleness_pauses_then_hibernates_and_looking_is_no_activity(world):
     assert world.exec(box, "echo back") == "back\n"
 
 
+def test_a_crowd_is_swept_less_often_up_to_a_limit(monkeypatch):
+    monkeypatch.setattr("crannog.control.control._SWEPT_IN_A_TICK", 1)
+    monkeypatch.setattr("crannog.control.control._MOST_TICKS_SKIPPED", 2)
+    with new_world() as world:
+        (box, *_), states = [world.create() for _ in range(4)], []
+        world.wait(0)
+        for seconds in (HOUR, 0, 0):
+            world.wait(seconds)
+            states.append(world.state(box))
+        assert states == [RUNNING, RUNNING, FROZEN]
+
+
 def test_a_foreground_command_is_activity_for_four_hours(world):
     working, waiting = world.create(), world.create()
     world.ask(working, "start", id="a", command="sleep 999")

@@ -24,6 +24,8 @@ from crannog.store.database import Store
 from crannog.store.records import UNWATCHED
 
 _LOG_SECONDS = 5
+_SWEPT_IN_A_TICK = 250
+_MOST_TICKS_SKIPPED = 9
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +48,7 @@ class Control(Parts):
         self.confirm_lead = self._store.confirm
         self.check_host = self._provider.diagnose
         self._logged_at = 0.0
+        self._ticks_to_skip = 0
         self._heartbeat = settings.home / "heartbeat"
         self._syncing: asyncio.Task[None] | None = None
         self._flushing: asyncio.Task[None] | None = None
@@ -69,16 +72,13 @@ class Control(Parts):
             self._syncing = self.in_background(self._sync())
         for chore in (
             self._beat,
-            self.upkeep.tick,
-            self.keeper.tick,
+            self._sweep,
             self.pools.tick,
             self.images.tick,
             *([self._storage.tick] if self._storage else []),
             self.audit.tick,
             self.skills.tick,
             self.templates.tick,
-            self._forget_holders,
-            self.ports.reopen,
             self._registry.flush,
         ):
             with _logging_failure():
@@ -170,6 +170,16 @@ class Control(Parts):
 
     def room(self) -> dict[str, int]:
         return {"memory": self._admission.available_memory(), "disk": self._admission.available_disk()}
+
+    def _sweep(self) -> None:
+        """It looks at every active sandbox while all calls wait, so a crowd is swept less often."""
+        self._ticks_to_skip -= 1
+        if self._ticks_to_skip >= 0 and not self.keeper.is_short_of_memory():
+            return
+        self._ticks_to_skip = min(len(self._registry.active()) // _SWEPT_IN_A_TICK, _MOST_TICKS_SKIPPED)
+        for chore in (self.upkeep.tick, self.keeper.tick, self._forget_holders, self.ports.reopen):
+            with _logging_failure():
+                chore()
 
     def _forget_holders(self) -> None:
         self.holders.keep_only(

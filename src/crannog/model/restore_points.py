@@ -42,7 +42,7 @@ class RestoreRequest(Selection, frozen=True, forbid_unknown_fields=True):
 
 
 class Restored(msgspec.Struct, frozen=True):
-    """`undo` is the point of the state before. What is `guarded` or `failed` was left as it was.
+    """`undo` is the point of the state before. What is `guarded` was left as it was; `failed` has causes.
 
     `guarded` is only Git's config and hooks. Each list is cut at 4 MB, and `undone` lacks `unlisted` entries.
     """

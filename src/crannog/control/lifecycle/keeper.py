@@ -106,6 +106,9 @@ class Keeper:
         if deadlines.work_counts(entry.record, self._settings, now):
             self._registry.note(entry, active_at=now)
 
+    def is_short_of_memory(self) -> bool:
+        return self._admission.available_memory() < 2 * self._settings.memory_reserve
+
     def _is_in_reach(self, entry: Entry) -> bool:
         return self._fleet.of(entry.record).online.is_set()
 
@@ -121,7 +124,7 @@ class Keeper:
 
     def _crowded_out(self, active: list[Entry]) -> Entry | None:
         """One at a time, oldest first, since each may free enough."""
-        if self._admission.available_memory() >= 2 * self._settings.memory_reserve:
+        if not self.is_short_of_memory():
             return None
         paused = [
             entry
