@@ -114,7 +114,7 @@ def database(cluster):
 def test_the_pod_has_limits_and_nothing_of_the_cluster(cluster, keyed):
     (resources,) = [each["resources"] for each in pod_of(cluster, keyed)["spec"]["containers"][1:]]
     assert resources["limits"] == {"cpu": "1", "memory": "2147483648", "ephemeral-storage": str(22 << 30)}
-    assert resources["requests"]["memory"] == "16Mi"
+    assert resources["requests"]["memory"] == "134217728"  # The rig overcommits 16 times.
     assert "KUBERNETES" not in out(keyed, "env")
     assert not keyed.exec("sudo find /var/run/secrets /run/crannog -type f").stdout
     assert not keyed.exec("sudo touch /.crannog/ca.pem").success

@@ -65,6 +65,7 @@ class Cluster:
             "CRANNOG_PROVIDERS": "kubernetes",
             "CRANNOG_KUBERNETES_IMAGE": self.image,
             "CRANNOG_KUBERNETES_DEFAULT_IMAGE": self.debian,
+            "CRANNOG_KUBERNETES_OVERCOMMIT": "16",
         }
 
     def install(self) -> None:

@@ -49,6 +49,7 @@ class Settings(msgspec.Struct, frozen=True):
     kubernetes_pull_secrets: tuple[str, ...]
     kubernetes_ranges: tuple[str, ...]
     kubernetes_start_timeout: float
+    kubernetes_overcommit: int
     audit_for: float
     abandon_after: float
     serving: Serving | None = None  # None for the local daemon.
@@ -108,6 +109,12 @@ def _parse_ranges(text: str) -> tuple[str, ...]:
         raise InvalidRequestError(f"{error}.", "Write it like 11.0.0.0/16,12.0.0.1.") from None
 
 
+def _parse_factor(text: str) -> int:
+    if not (text.isdecimal() and len(text) < 5 and int(text)):
+        raise InvalidRequestError(f"{text!r} is not a whole number from 1 to 9999.")
+    return int(text)
+
+
 def _parse_url(text: str) -> str:
     if not text.startswith(("https://", "http://")) or "@" in text:
         raise InvalidRequestError("That is not an https:// URL without a login.")
@@ -163,6 +170,7 @@ DEFINITIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "kubernetes_pull_secrets": ("", _parse_names, "The Secrets with which pods' images are pulled"),
     "kubernetes_ranges": ("", _parse_ranges, "The cluster's own addresses, which no pod may reach"),
     "kubernetes_start_timeout": ("10m", parse_duration, "For a pod to start, with the pull of its image"),
+    "kubernetes_overcommit": ("1", _parse_factor, "A pod requests its size's memory divided by this"),
     "default_profile": ("default", str, "The profile of sandboxes that name none"),
     "key_file": ("", str, "The key that encrypts secrets; by default secrets.key in the home"),
     "registry_mirror": ("", _parse_mirror, "The registry that is asked in place of Docker Hub"),

@@ -45,6 +45,9 @@ class Manifests:
             "volumeMounts": [{"name": "kit", "mountPath": KIT, "readOnly": True}],
         }
         if not is_survey:
+            # A node that runs short evicts first the pods that use more than they requested, files and all.
+            memory = limits.memory // self._settings.kubernetes_overcommit
+            sandbox["resources"]["requests"] = _REQUESTS | {"memory": str(memory)}
             sandbox["securityContext"] |= {"runAsUser": 0, "runAsGroup": 0}
         warden = self._helper("warden", _ON_FILES)
         warden["env"] = [{"name": SERVER_VARIABLE, "value": self._certificate}]
