@@ -1,7 +1,8 @@
 """Asyncio tasks that outlast the call which began them."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable
+import contextlib
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any, TypeVar
 
 K = TypeVar("K")
@@ -14,6 +15,17 @@ async def cancel_all(tasks: Iterable[asyncio.Future[Any]]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
+
+
+@contextlib.contextmanager
+def ungrouped(*kinds: type[Exception]) -> Iterator[None]:
+    """Raises a group's first error, if all are of those kinds. Before 3.11.4, `except*` groups it anew."""
+    try:
+        yield
+    except ExceptionGroup as group:
+        if group.split(kinds)[1]:
+            raise
+        raise group.exceptions[0] from None
 
 
 class SharedTasks(dict[K, asyncio.Task[T]]):

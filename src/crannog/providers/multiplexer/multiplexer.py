@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from crannog.model.tasks import ungrouped
 from crannog.providers.multiplexer import frames
 from crannog.providers.multiplexer.frames import ProtocolError
 from crannog.providers.multiplexer.pacing import LARGE, Allowance, Throttle
@@ -91,14 +92,13 @@ class Multiplexer:
         self._kept.clear()
         self._unsent_bytes, self._silent_beats, self._allowance = self._in_flight, 0, Allowance()
         self._has_work.set()
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                for work in (self._send(pipe), self._receive(pipe), self._beat()):
-                    tasks.create_task(work)
-        except* ProtocolError as errors:
-            raise errors.exceptions[0] from None
-        except* ConnectionError:
-            pass
+        with ungrouped(ProtocolError):
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    for work in (self._send(pipe), self._receive(pipe), self._beat()):
+                        tasks.create_task(work)
+            except* ConnectionError:
+                pass
 
     def post(self, kind: int, number: int, payload: bytes = b"") -> None:
         self._unsent.append(_Frame(frames.HEADER.pack(kind, number, len(payload)), payload, number))
