@@ -12,7 +12,10 @@ _REFERENCE = re.compile(r"(\$?)\$\{\{([^{}]*)\}\}")
 _SHELL_LINES = re.compile(r"\.(setup\[\]|secrets\..*\.command|lifecycle\.\w+\[\]\.command)")
 _INERT = re.compile(r"[\w@%+=:,./-]*", re.ASCII)
 # Escapes, comments and closed quotes, and then the quote that is still open, if there is one.
-_OPEN_QUOTE = re.compile(r"""(?:\\.|(?<!\S)#[^\n]*|'[^']*'|"(?:\\.|[^"\\])*+"|[^'"])*+(['"]?)""", re.DOTALL)
+# The groups are atomic, because possessive ones match wrongly before Python 3.11.5.
+_OPEN_QUOTE = re.compile(
+    r"""(?>(?:\\.|(?<!\S)#[^\n]*|'[^']*'|"(?>(?:\\.|[^"\\])*)"|[^'"])*)(['"]?)""", re.DOTALL
+)
 _EXPANSIONS = {"": '"${%s}"', '"': "${%s}", "'": "'\"${%s}\"'"}
 _MAX_IN_A_COMMAND = 100
 
