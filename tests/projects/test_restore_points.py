@@ -91,8 +91,18 @@ def test_an_acl_that_cannot_come_back_leaves_the_file_to_its_owner(home, project
         {"system.posix_acl_access": access_list(-1).hex()}
     )  # As for an unmapped id.
     manifest.write_text(json.dumps(items))
-    assert "without its ACL" in points()[0].restore().failed[".env"]
+    assert "only its owner has access" in points()[0].restore().failed[".env"]
     assert ((project / ".env").read_bytes(), (project / ".env").stat().st_mode & 0o777) == (content, 0o600)
+
+
+def test_a_swollen_attribute_does_not_take_the_room_of_the_others(project, points, agent_on):
+    os.setxattr(project / "src", "user.a", bytes(300))
+    os.setxattr(project / "src", "user.b", b"b")
+    before = picture(project), attributes_in(project)
+    swell = "import os; os.setxattr('src', 'user.a', b''); os.setxattr('src', 'user.b', bytes(3900))"
+    out(agent_on(project), f'chmod 777 src; python -c "{swell}"')
+    assert points()[0].restore().failed == {}
+    assert (picture(project), attributes_in(project)) == before
 
 
 def test_more_attributes_than_can_be_listed_do_not_bar_the_way_back(points, agent_on):
@@ -105,7 +115,7 @@ for path in (".", "kept", "new"):
         sandbox = agent_on(project)
         out(sandbox, "echo damage >kept; touch new")
         subprocess.run([sys.executable, "-c", flood], cwd=project, check=False)
-        points()[0].restore()
+        assert set(points()[0].restore().failed) <= {"."}
         assert [(file.name, file.read_text(), os.listxattr(file)) for file in project.iterdir()] == [
             ("kept", "kept", [])
         ]
@@ -294,7 +304,7 @@ def test_long_paths_make_no_long_reply_and_do_not_bar_the_way_back(home, project
     outcome = second.restore(save_first=False)
     assert (len(outcome.undone) + outcome.unlisted, outcome.unlisted > 0) == (300, True)
     out(sandbox, ["python", "-c", f"{LONG}for name in range(13_000): os.link('0', f'more{{name}}')"])
-    with pytest.raises(TooLargeError, match=r"paths and attributes of its files.*--no-undo"):
+    with pytest.raises(TooLargeError, match=r"paths of its files.*--no-undo"):
         first.restore()
     assert not first.restore(save_first=False).failed
     assert picture(project) == before

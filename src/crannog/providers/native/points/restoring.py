@@ -9,11 +9,14 @@ import stat
 from collections.abc import Iterator
 
 from crannog.model.whole_file import replacing
-from crannog.providers.native.points.attributes import give_attributes
+from crannog.providers.native.points.attributes import give_attributes, has_acl
 from crannog.providers.native.points.comparing import SET_ID, changes
 from crannog.providers.native.points.point import Point
 from crannog.providers.native.points.protection import PROTECTED, Protection, gits_own
 from crannog.providers.native.points.tree import Item, Items, Tree, is_passing, parent_of
+
+# Without a file's ACL, these could let in those whom that kept out.
+_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
 class Restoring:
@@ -89,7 +92,8 @@ class Restoring:
             with contextlib.suppress(FileExistsError):
                 os.mkdir(name, 0o700, dir_fd=directory)
             with self._tree.directory(path) as made:
-                return self._describe(path, made, item._replace(mode=item.mode | stat.S_IRWXU))
+                mode = item.mode & ~_OTHERS if has_acl(item.attributes) else item.mode
+                return self._describe(path, made, item._replace(mode=mode | stat.S_IRWXU, attributes=None))
         is_there = self._still_is(now, directory, name)
         twin = self._twins.get(_identity(item)) if item.shared_on else None
         if stat.S_ISREG(item.mode) and not twin:
@@ -124,11 +128,16 @@ class Restoring:
     def _describe(self, path: str, descriptor: int, item: Item) -> None:
         with _where_possible():
             os.fchown(descriptor, item.uid, item.gid)
+        mode = stat.S_IMODE(item.mode)
+        try:
+            if item.attributes is not None:
+                give_attributes(descriptor, item.attributes, mode)
+        except OSError as error:
+            self._failed[path] = f"Its ACL or attributes could not be set ({error.strerror})"
+            if has_acl(item.attributes):
+                mode &= ~_OTHERS
+                self._failed[path] += ", so only its owner has access"
         with _where_possible():
-            mode = stat.S_IMODE(item.mode)
-            if item.attributes is not None and not give_attributes(descriptor, item.attributes, mode):
-                mode &= ~(stat.S_IRWXG | stat.S_IRWXO)  # They could let in those whom the ACL kept out.
-                self._failed[path] = "It came back without its ACL, so only its owner has access"
             os.fchmod(descriptor, mode)
         os.utime(descriptor, ns=(item.modified,) * 2)
 

@@ -15,14 +15,16 @@ from typing import NamedTuple
 from crannog.guest import linux
 from crannog.model.errors import TooLargeError
 from crannog.providers.native.git_guards import COMMONDIR, POINTS_AT_ITSELF
-from crannog.providers.native.points.attributes import TOO_MUCH, attributes_of
+from crannog.providers.native.points.attributes import attributes_of
 
 TOP = "."
 MAX_ITEMS = 1_000_000
 MAX_PATH_BYTES = 256 << 20
 LARGE = 1 << 20  # A smaller file is stored whole, with its holes filled.
 
+_MAX_ATTRIBUTE_BYTES = 128 << 20
 _MAX_DIRECTORY_PATH = 3800  # Leaves room for a name within PATH_MAX.
+_NOT_HELD = "?"  # For attributes that a scan has no room for. It differs from any that were saved.
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
 _KEPT_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 # A file that is written again within one tick of its file system's clock keeps its times.
@@ -163,7 +165,7 @@ class Scan:
         self.items: Items = {}
         self.overfull: set[str] = set()
         self._known = known
-        self._count = self._bytes = 0
+        self._count = self._bytes = self._attribute_bytes = 0
         pending = [TOP]
         while pending:
             path = pending.pop()
@@ -210,10 +212,14 @@ class Scan:
         return below
 
     def _item(self, status: os.stat_result, now: int, target: str, attributes: str) -> Item:
-        if target or attributes:
-            self._bytes += weight(target or attributes)
-            if attributes and self._known is not None and self._bytes > MAX_PATH_BYTES:
-                attributes = TOO_MUCH
+        self._bytes += weight(target) if target else 0
+        self._attribute_bytes += len(attributes)
+        if attributes and self._attribute_bytes > 2 * _MAX_ATTRIBUTE_BYTES:  # They are held in hex.
+            if self._known is None:
+                raise TooLargeError(
+                    f"Its extended attributes come to more than {_MAX_ATTRIBUTE_BYTES >> 20} MB."
+                )
+            attributes = _NOT_HELD
         return item_of(status, now, target, attributes)
 
     def _admits(self, path: str, size: int) -> bool:
@@ -227,6 +233,4 @@ class Scan:
             return False
         if self._count > MAX_ITEMS:
             raise TooLargeError(f"It has more than {MAX_ITEMS:,} files.")
-        raise TooLargeError(
-            f"The paths and attributes of its files come to more than {MAX_PATH_BYTES >> 20} MB."
-        )
+        raise TooLargeError(f"The paths of its files come to more than {MAX_PATH_BYTES >> 20} MB.")
