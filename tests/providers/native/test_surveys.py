@@ -89,6 +89,7 @@ def test_below_the_reserve_a_sandbox_is_held_to_a_fresh_figure_and_never_to_an_o
         watchdog._defend_reserve(".", [ward])
         allowed.append((ward.allowed, walked(watchdog._surveys)))
         host.ticks[0] += 10
+        host.now += 60  # Pauses between bursts earn no second fresh start.
     assert allowed == [(DISK, []), (DISK, [0]), (ward_module.SLACK, [])]
 
 

@@ -50,6 +50,7 @@ class Watchdog:
         self._notes_changed_at = 0
         self._free = free_space(".")
         self._lowest: dict[str, int] = {}
+        self._had_room_at = time.monotonic()
         self._next_round = 0.0
         self._daemon_lives = True
 
@@ -130,6 +131,8 @@ class Watchdog:
     def _defend_reserve(self, path: str, suspects: Iterable[Ward]) -> None:
         free = free_space(path)
         lowest = self._lowest.setdefault(path, free)
+        if path == "." and free >= self._reserve:
+            self._had_room_at = time.monotonic()
         if free >= self._reserve or free > lowest:
             self._lowest[path] = free
             return
@@ -141,7 +144,7 @@ class Watchdog:
                 continue
             if path == "." and free > self._reserve // 2 and not ward.note["hard_disk_limit"]:
                 # There is still time to see who grows, and to spare the others.
-                if time.monotonic() - ward.measured_at > SURVEY_SECONDS:
+                if ward.measured_at < self._had_room_at - SURVEY_SECONDS:
                     self._surveys.press(ward)  # Or what it wrote long ago would count as growth.
                 else:
                     ward.allowed = min(ward.allowed, ward.used + SLACK)
