@@ -9,7 +9,7 @@ from crannog.gateway.egress import Egress
 from crannog.gateway.limits import CONNECTIONS_PER_SECOND, MAX_CONNECTIONS, Pace
 from crannog.gateway.pod_link import EGRESS, LOOKUPS, Dialler, PodAddress, PodStream
 from crannog.gateway.streams import prepare
-from crannog.model.tasks import cancel_all
+from crannog.model.tasks import cancel_all, task_group
 
 _WAITING = 2
 _RETRY_SECONDS = 0.5
@@ -33,7 +33,7 @@ class PodIntake:
             try:
                 with await self._dialler.dial(LOOKUPS) as lookups:
                     await lookups.take(1)  # The earlier gateway's are gone.
-                    async with asyncio.TaskGroup() as group:
+                    async with task_group() as group:
                         for _ in range(_WAITING):
                             group.create_task(self._take_connections())
                         group.create_task(self._answer(lookups))

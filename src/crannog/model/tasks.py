@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from typing import Any, TypeVar
 
 K = TypeVar("K")
@@ -15,6 +16,21 @@ async def cancel_all(tasks: Iterable[asyncio.Future[Any]]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
+
+
+@contextlib.asynccontextmanager
+async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
+    """One that fails leaves its parent marked as cancelled, which before 3.11.3 breaks its later timeouts."""
+    parent = asyncio.current_task()
+    assert parent
+    cancellations = parent.cancelling()
+    try:
+        async with asyncio.TaskGroup() as group:
+            yield group
+    except ExceptionGroup:
+        while sys.version_info < (3, 11, 3) and parent.cancelling() > cancellations:
+            parent.uncancel()
+        raise
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from crannog.api.ssh_server.visit import Visit
 from crannog.model import wire
 from crannog.model.errors import CrannogError
 from crannog.model.ports import PortNumber
+from crannog.model.tasks import task_group
 from crannog.providers.guest_client import validated
 
 MAX_CONNECTIONS = 256  # Of one SSH connection.
@@ -44,7 +45,7 @@ class _Forward(Flow, asyncssh.SSHTCPSession[bytes]):
     async def _carry(self) -> None:
         await self._opened.wait()
         try:
-            async with asyncio.TaskGroup() as directions:
+            async with task_group() as directions:
                 replies = directions.create_task(self._reply())
                 await self.copy_to(self._stream)
                 # The client may close the channel outright, while the port has nothing to say.

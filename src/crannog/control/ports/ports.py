@@ -17,6 +17,7 @@ from crannog.control.sandboxes.registry import Entry, Registry
 from crannog.model.errors import ConflictError, CrannogError, NotFoundError, TooLargeError
 from crannog.model.ports import Port, PortRequest
 from crannog.model.settings import Settings
+from crannog.model.tasks import task_group
 from crannog.store.records import SandboxRecord
 
 _LOOPBACK = "127.0.0.1"
@@ -151,7 +152,7 @@ class Ports:
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
         try:
-            async with self.tunnels.open(entry, port) as tunnel, asyncio.TaskGroup() as directions:
+            async with self.tunnels.open(entry, port) as tunnel, task_group() as directions:
                 directions.create_task(_carry(client, tunnel.stream, tunnel.note_inward))
                 directions.create_task(_carry(tunnel.stream, client, tunnel.note_outward))
         except* (OSError, CrannogError):

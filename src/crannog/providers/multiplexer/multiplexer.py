@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from crannog.model.tasks import ungrouped
+from crannog.model.tasks import task_group, ungrouped
 from crannog.providers.multiplexer import frames
 from crannog.providers.multiplexer.frames import ProtocolError
 from crannog.providers.multiplexer.pacing import LARGE, Allowance, Throttle
@@ -94,7 +94,7 @@ class Multiplexer:
         self._has_work.set()
         with ungrouped(ProtocolError):
             try:
-                async with asyncio.TaskGroup() as tasks:
+                async with task_group() as tasks:
                     for work in (self._send(pipe), self._receive(pipe), self._beat()):
                         tasks.create_task(work)
             except* ConnectionError:

@@ -18,7 +18,7 @@ from crannog.model.commands import check_environment
 from crannog.model.errors import ConflictError, CrannogError, ProviderOfflineError, TooLargeError
 from crannog.model.rootfs import RootFileSystem
 from crannog.model.snapshots import Change
-from crannog.model.tasks import ungrouped
+from crannog.model.tasks import task_group, ungrouped
 from crannog.model.units import format_bytes
 
 T = TypeVar("T")
@@ -110,7 +110,7 @@ class RunnerLayers:
     async def _transfer(self, request: protocol.Request, moving: Coroutine[Any, Any, None]) -> None:
         """A stream that breaks just ends, so it is whole only if the link is the same afterwards."""
         with ungrouped(CrannogError, OSError):
-            async with asyncio.TaskGroup() as tasks:
+            async with task_group() as tasks:
                 answer = tasks.create_task(self._link.call(request, None, LONG_SECONDS))
                 moved, epoch = tasks.create_task(moving), self._link.epoch
                 await _soon(asyncio.wait([moved]), LONG_SECONDS)
