@@ -31,13 +31,19 @@ def open_list(browser, stack):
     return [row for row in json.loads(line)["rows"] if "many" in row.get("used_by", ())]
 
 
-def measure_beside(table, side, what, count, alone):
+def measure_beside(table, side, what, count, alone, idle_seconds=3):
     """`alone` is a Peer for each of `quick_calls`. All `count` have the label `many`."""
     size, listing = f"{count:,}", f"List of {what}"
     row = functools.partial(table.time, wanted=count, found=len, size=size)
     note = functools.partial(table.note, size=size)
     note(f"Daemon's memory with {what}", f"daemon{side.suffix}", memory_of(side.pid), MEGABYTES)
-    note(f"Idle CPU with {what}", f"daemon{side.suffix}", cpu_share(side.pid), PERCENT, goal=under(5, "%"))
+    note(
+        f"Idle CPU with {what}",
+        f"daemon{side.suffix}",
+        cpu_share(side.pid, idle_seconds),
+        PERCENT,
+        goal=under(5, "%"),
+    )
     for name, seconds, peer in zip(("create", "exec"), quick_calls(side), alone, strict=True):
         note(f"Beside {what}", name + side.suffix, seconds, MILLISECONDS, peer, within(1.5))
     row(listing, f"SDK{side.suffix}", lambda: Sandbox.list(client=side.client, label="many"))
@@ -47,7 +53,7 @@ def measure_beside(table, side, what, count, alone):
         note(
             f"Idle CPU with {what}",
             f"dashboard open{side.suffix}",
-            cpu_share(side.pid),
+            cpu_share(side.pid, idle_seconds),
             PERCENT,
             goal=under(5, "%"),
         )

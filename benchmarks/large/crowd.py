@@ -10,6 +10,7 @@ from crannog import AsyncSandbox
 
 SIZE = 2000
 _AT_ONCE = 16
+_BETWEEN_LOOKS = 30  # Seconds. The daemon asks each sandbox once in that time whether it is at work.
 
 
 async def for_each(items, work):
@@ -33,10 +34,11 @@ def grow(table, side, sandboxes, count, alone):
     seconds, _ = timed(lambda: asyncio.run(for_each(sandboxes, async_answered)))
     table.note("Each of a crowd", "exec after that", seconds / count, MILLISECONDS, size=size)
     time.sleep(6)  # Until each guest's waiting child has gone.
-    measure_beside(table, side, "live ones", count, alone)
+    measure_beside(table, side, "live ones", count, alone, _BETWEEN_LOOKS)
 
 
 def measure(runs, side, _server):
+    time.sleep(_BETWEEN_LOOKS)  # Until the host has cleared up after the part before.
     alone, sandboxes = [Peer("alone", seconds) for seconds in quick_calls(side)], []
     for table, count in runs:
         grow(table, side, sandboxes, count, alone)
