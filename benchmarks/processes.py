@@ -12,7 +12,7 @@ def memory_of(pid, field="RssAnon"):
     return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) << 10
 
 
-def cpu_share(daemon, seconds=3):
+def cpu_share(daemon, seconds):
     """With its helpers, such as the watchdog and the gateway."""
 
     def used():

@@ -36,27 +36,20 @@ def measure_beside(table, side, what, count, alone, idle_seconds=3):
     size, listing = f"{count:,}", f"List of {what}"
     row = functools.partial(table.time, wanted=count, found=len, size=size)
     note = functools.partial(table.note, size=size)
+
+    def note_idle_cpu(interface):
+        share = cpu_share(side.pid, idle_seconds)
+        note(f"Idle CPU with {what}", interface + side.suffix, share, PERCENT, goal=under(5, "%"))
+
     note(f"Daemon's memory with {what}", f"daemon{side.suffix}", memory_of(side.pid), MEGABYTES)
-    note(
-        f"Idle CPU with {what}",
-        f"daemon{side.suffix}",
-        cpu_share(side.pid, idle_seconds),
-        PERCENT,
-        goal=under(5, "%"),
-    )
+    note_idle_cpu("daemon")
     for name, seconds, peer in zip(("create", "exec"), quick_calls(side), alone, strict=True):
         note(f"Beside {what}", name + side.suffix, seconds, MILLISECONDS, peer, within(1.5))
     row(listing, f"SDK{side.suffix}", lambda: Sandbox.list(client=side.client, label="many"))
     row(listing, f"`ls`{side.suffix}", lambda: side.cli("ls", "--label", "many").splitlines()[1:])
     with contextlib.ExitStack() as stack:
         row(listing, f"dashboard{side.suffix}", functools.partial(open_list, side.browser(), stack))
-        note(
-            f"Idle CPU with {what}",
-            f"dashboard open{side.suffix}",
-            cpu_share(side.pid, idle_seconds),
-            PERCENT,
-            goal=under(5, "%"),
-        )
+        note_idle_cpu("dashboard open")
     usage = functools.partial(side.cli, "usage")
     row(
         f"Usage of {what}",

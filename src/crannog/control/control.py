@@ -70,7 +70,7 @@ class Control(Parts):
         self.confirm_lead()
         if not self._syncing or self._syncing.done():
             self._syncing = self.in_background(self._sync())
-        for chore in (
+        _do_each(
             self._beat,
             self._sweep,
             self.pools.tick,
@@ -80,9 +80,7 @@ class Control(Parts):
             self.skills.tick,
             self.templates.tick,
             self._registry.flush,
-        ):
-            with _logging_failure():
-                chore()
+        )
         if not self._flushing or self._flushing.done():
             self._flushing = self.in_background(self._flush_store())
         for node in self._fleet:
@@ -177,9 +175,7 @@ class Control(Parts):
         if self._ticks_to_skip >= 0 and not self.keeper.is_short_of_memory():
             return
         self._ticks_to_skip = min(len(self._registry.active()) // _SWEPT_IN_A_TICK, _MOST_TICKS_SKIPPED)
-        for chore in (self.upkeep.tick, self.keeper.tick, self._forget_holders, self.ports.reopen):
-            with _logging_failure():
-                chore()
+        _do_each(self.upkeep.tick, self.keeper.tick, self._forget_holders, self.ports.reopen)
 
     def _forget_holders(self) -> None:
         self.holders.keep_only(
@@ -288,3 +284,9 @@ def _logging_failure() -> Iterator[None]:
         logger.error("%s", error)
     except Exception:
         logger.exception("A chore failed")
+
+
+def _do_each(*chores: Callable[[], object]) -> None:
+    for chore in chores:
+        with _logging_failure():
+            chore()

@@ -1,4 +1,4 @@
-"""Asyncio tasks that outlast the call which began them."""
+"""Asyncio tasks: in groups, and those that outlast the call which began them."""
 
 import asyncio
 import contextlib

@@ -23,7 +23,7 @@ from crannog.model.errors import CrannogError, FileError, TooLargeError
 from crannog.model.images import PullProgress
 from crannog.model.rootfs import DEFAULT_SHARER, RootFileSystem, Sharer
 from crannog.model.settings import Settings
-from crannog.model.tasks import cancel_all, task_group
+from crannog.model.tasks import cancel_all, task_group, ungrouped
 from crannog.model.units import format_bytes
 from crannog.model.version import __version__
 
@@ -157,12 +157,11 @@ class LayerStore:
         progress.layers_done, progress.layers = 0, len(missing)
         turns = asyncio.Semaphore(_AT_ONCE)
         try:
-            async with task_group() as tasks:
-                # The largest takes longest, so it starts first.
-                for diff_id in sorted(missing, key=lambda key: -missing[key].size):
-                    tasks.create_task(self._obtain(workspace, diff_id, missing[diff_id], intake, turns))
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
+            with ungrouped(Exception):
+                async with task_group() as tasks:
+                    # The largest takes longest, so it starts first.
+                    for diff_id in sorted(missing, key=lambda key: -missing[key].size):
+                        tasks.create_task(self._obtain(workspace, diff_id, missing[diff_id], intake, turns))
         finally:
             intake.is_over = True
 
